@@ -1,0 +1,1 @@
+"""Finds the fastest correct kernel for each matrix product on each card."""

@@ -1,0 +1,1 @@
+"""The API, the store, scheduling, search and exports."""

@@ -1,0 +1,1 @@
+"""What the server and the workers agree on. No database, network or device."""

@@ -1,0 +1,1 @@
+"""Matrix products: their types, sizes, solutions, rules and kernels."""

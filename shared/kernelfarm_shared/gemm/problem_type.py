@@ -1,0 +1,119 @@
+"""D = alpha op(A) op(B) + beta C: the types, transposes, batching and beta of a product."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.gemm.datatypes import DataType, Scalar
+from kernelfarm_shared.spaces import Problem
+
+KIND = "gemm"
+
+Triple = tuple[DataType, DataType, DataType]
+
+
+def _legal_triples() -> dict[str, Triple]:
+    t = DataType
+    triples: list[Triple] = [
+        *((each, each, each) for each in (t.S, t.D, t.C, t.Z, t.H)),
+        *((each, dest, t.S) for each in (t.H, t.B) for dest in (each, t.S)),
+        *((each, t.I32, t.I32) for each in (t.I8, t.I8X4)),
+        *((each, dest, t.S) for each in (t.F8, t.B8, t.F8B8, t.B8F8) for dest in (t.S, t.H)),
+        (t.F8, t.F8, t.S),
+        *((each, t.B8, t.S) for each in (t.B8, t.F8B8, t.B8F8)),
+    ]
+    return {
+        "".join(each.letter for each in (triple if len(set(triple)) > 1 else triple[:1])): triple for triple in triples
+    }
+
+
+# Tensile's 23 combinations of input, destination and compute type, by their letters.
+TRIPLES = _legal_triples()
+_LETTERS = {triple: letters for letters, triple in TRIPLES.items()}
+_TYPE_FIELDS = ("data_type", "dest_type", "compute_type")
+
+
+class Scalars(NamedTuple):
+    a: Scalar
+    b: Scalar
+    dest: Scalar
+    compute: Scalar
+
+
+@dataclass(frozen=True)
+class ProblemType:
+    data_type: DataType
+    dest_type: DataType
+    compute_type: DataType
+    transpose_a: bool
+    transpose_b: bool
+    high_precision_accumulate: bool = False
+    use_beta: bool = True
+    batched: bool = True
+    strided_batched: bool = True
+    conjugate_a: bool = False
+    conjugate_b: bool = False
+    xfloat32: bool = False
+    # The letters of Tensile's AMD-only variants, which change the name and have no kernels: "R", "I", "_SR" ...
+    variants: tuple[str, ...] = ()
+
+    @classmethod
+    def from_letters(cls, letters: str, transposes: str) -> Self:
+        """The batched type with beta that `--type HHS --trans TN` means."""
+        spelt = {"".join(each.letter for each in triple): triple for triple in TRIPLES.values()} | TRIPLES
+        triple = {name.upper(): triple for name, triple in spelt.items()}.get(letters.upper())
+        if triple is None:
+            raise InputError(f"unknown type {letters!r}. Choose from {', '.join(TRIPLES)}")
+        if transposes.upper() not in ("NN", "NT", "TN", "TT"):
+            raise InputError(f"unknown transposes {transposes!r}. Choose from NN, NT, TN, TT")
+        transpose_a, transpose_b = (letter == "T" for letter in transposes.upper())
+        return cls(*triple, transpose_a, transpose_b, high_precision_accumulate=triple[0] != triple[2])
+
+    @property
+    def letters(self) -> str:
+        return _LETTERS[self.data_type, self.dest_type, self.compute_type]
+
+    @cached_property
+    def name(self) -> str:
+        """Tensile's name, such as `Cijk_Ailk_Bljk_HHS_BH`."""
+        if self.batched:
+            c, a, b = "Cijk", "Alik" if self.transpose_a else "Ailk", "Bjlk" if self.transpose_b else "Bljk"
+        else:
+            c, a, b = "Cij", "Aki" if self.transpose_a else "Aik", "Bjk" if self.transpose_b else "Bkj"
+        return "".join(
+            (
+                f"{c}_{a}{'C' * self.conjugate_a}_{b}{'C' * self.conjugate_b}_{self.letters}",
+                "_" * (self.letters != self.data_type.letter),
+                "B" * self.use_beta,
+                "H" * self.high_precision_accumulate,
+                *(variant for variant in self.variants if not variant.startswith("_")),
+                "_GB" * (not self.strided_batched),
+                "_MX" * self.xfloat32,
+                *(variant for variant in self.variants if variant.startswith("_")),
+            )
+        )
+
+    @cached_property
+    def scalars(self) -> Scalars:
+        """Only for a type that passes the rules."""
+        inputs, dest, compute = self.data_type.scalars, self.dest_type.scalars, self.compute_type.scalars
+        if not (inputs and dest and compute):
+            raise ValueError(f"{self.name} has no kernels")
+        return Scalars(*inputs, dest[0], compute[0])
+
+    def to_problem(self) -> Problem:
+        # Options that are off stay out, so that one added later does not rename stored problem types.
+        definition: Json = {name: value for name, value in asdict(self).items() if value}
+        definition |= {name: definition[name].name for name in _TYPE_FIELDS}
+        if self.variants:
+            definition["variants"] = list(self.variants)
+        return Problem(kind=KIND, name=self.name, definition=definition)
+
+    @classmethod
+    def from_problem(cls, problem: Problem) -> Self:
+        fields: Json = dict.fromkeys(("transpose_a", "transpose_b", "use_beta", "batched", "strided_batched"), False)
+        fields |= problem.definition
+        fields |= {name: DataType[fields[name]] for name in _TYPE_FIELDS}
+        return cls(**fields | {"variants": tuple(fields.get("variants", ()))})

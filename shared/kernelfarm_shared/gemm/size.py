@@ -1,0 +1,71 @@
+"""The dimensions of a product, and how its column-major matrices lie in memory."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from kernelfarm_shared.gemm.problem_type import ProblemType
+from kernelfarm_shared.spaces import SizeKey
+
+
+class Layout(NamedTuple):
+    """One matrix as it is stored. Element (row, column, b) is at row + column * leading + b * batch_stride."""
+
+    rows: int
+    columns: int
+    batch: int
+    leading: int
+    batch_stride: int
+
+    @property
+    def elements(self) -> int:
+        """From the first element to the last."""
+        if 0 in (self.rows, self.columns, self.batch):
+            return 0
+        return self.rows + (self.columns - 1) * self.leading + (self.batch - 1) * self.batch_stride
+
+
+class Size(NamedTuple):
+    m: int
+    n: int
+    batch: int
+    k: int
+    d: Layout
+    c: Layout
+    a: Layout
+    b: Layout
+
+    @classmethod
+    def of(cls, problem_type: ProblemType, numbers: Sequence[int]) -> Self:
+        """From M, N, batch and K; then, if given, ldd, ldc, lda and ldb; then, if given, their batch strides."""
+        m, n, batch, k = numbers[:4]
+        shapes = (
+            (m, n),
+            (m, n),
+            (k, m) if problem_type.transpose_a else (m, k),
+            (n, k) if problem_type.transpose_b else (k, n),
+        )
+        leading = numbers[4:8] or [rows for rows, _ in shapes]
+        strides = numbers[8:12] or [each * columns for each, (_, columns) in zip(leading, shapes, strict=True)]
+        layouts = (Layout(*shape, batch, *steps) for shape, *steps in zip(shapes, leading, strides, strict=True))
+        return cls(m, n, batch, k, *layouts)
+
+    @property
+    def key(self) -> SizeKey:
+        """The fewest numbers that give this size again."""
+        layouts = self.d, self.c, self.a, self.b
+        numbers = self.m, self.n, self.batch, self.k, *(each.leading for each in layouts)
+        if any(each.batch_stride != each.leading * each.columns for each in layouts):
+            return *numbers, *(each.batch_stride for each in layouts)
+        return numbers if any(each.leading != each.rows for each in layouts) else numbers[:4]
+
+    @property
+    def operations(self) -> int:
+        return 2 * self.m * self.n * self.batch * self.k
+
+    @property
+    def variables(self) -> dict[str, int]:
+        """The names that a launch plan uses."""
+        variables = {"m": self.m, "n": self.n, "batch": self.batch, "k": self.k}
+        for name, layout in zip("dcab", (self.d, self.c, self.a, self.b), strict=True):
+            variables |= {f"ld{name}": layout.leading, f"stride_{name}": layout.batch_stride}
+        return variables

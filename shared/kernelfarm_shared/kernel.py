@@ -1,0 +1,92 @@
+"""A generated kernel: its source, and the plan that launches it. The plan is data and names no OpenCL call."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal
+
+from typing_extensions import TypeAliasType
+
+from kernelfarm_shared.canonical import Value, digest
+
+# Raise it whenever the same solution gives another kernel. A worker with another version is refused.
+GENERATOR_VERSION = 1
+
+# A number, a variable's name, or an operator's name followed by its operands.
+Expression = TypeAliasType("Expression", "int | str | tuple[Expression, ...]")
+
+_OPERATORS: dict[Expression, Callable[[Sequence[int]], int]] = {
+    "mul": math.prod,
+    "min": min,
+    "ceil_div": lambda operands: -(-operands[0] // operands[1]),
+}
+
+
+def evaluate(expression: Expression, variables: Mapping[str, int]) -> int:
+    if isinstance(expression, int):
+        return expression
+    if isinstance(expression, str):
+        return variables[expression]
+    operator, *operands = expression
+    return _OPERATORS[operator]([evaluate(each, variables) for each in operands])
+
+
+class Argument(Value):
+    """A buffer, tensor map, size variable or scalar of the caller, by its name."""
+
+    name: str
+    type: Literal["buffer", "int32", "int64", "float32", "float64"]
+
+
+class Launch(Value):
+    """One launch of a one-dimensional grid."""
+
+    function: str
+    groups: Expression
+    threads: int
+    arguments: tuple[Argument, ...]
+
+
+class Scratch(Value):
+    """Working memory. It needs no initial value."""
+
+    name: str
+    bytes: Expression
+
+
+class TensorMap(Value):
+    """Describes a buffer to NVIDIA's tensor memory accelerator, with 128-byte swizzle and zeros past the edges."""
+
+    name: str
+    buffer: str
+    element_bytes: int
+    extents: tuple[Expression, ...]
+    # In elements, for every dimension but the first.
+    strides: tuple[Expression, ...]
+    box: tuple[int, ...]
+
+
+class LaunchPlan(Value):
+    version: Literal[1] = 1
+    launches: tuple[Launch, ...]
+    scratch: tuple[Scratch, ...] = ()
+    tensor_maps: tuple[TensorMap, ...] = ()
+
+
+class Retarget(Value):
+    """NVIDIA's OpenCL compiler cannot aim at `target`, so it is set in the PTX afterwards.
+
+    Instructions that need it stand behind `marker`, a comment sign that is removed at the same time.
+    """
+
+    target: str
+    marker: str
+
+
+class Kernel(Value):
+    source: str
+    plan: LaunchPlan
+    retarget: Retarget | None = None
+
+    @property
+    def hash(self) -> str:
+        return digest(self.model_dump(mode="json", exclude_defaults=True))

@@ -1,0 +1,138 @@
+"""What scheduling, search and storage know about the things that they tune. None of it is particular to GEMM."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from pydantic import Field
+
+from kernelfarm_shared.architectures import Architecture
+from kernelfarm_shared.canonical import Json, Value
+from kernelfarm_shared.environment import Environment
+from kernelfarm_shared.kernel import Kernel
+
+# One index into each axis of a space.
+Point = tuple[int, ...]
+# A size as it is stored and shown. Its kind gives the numbers their meaning.
+SizeKey = tuple[int, ...]
+
+
+class Submission(Value):
+    """What a user asked for, as it is stored with the job."""
+
+    kind: str
+    # A config's file name, as messages show it.
+    name: str
+    definition: Json
+
+
+class Problem(Value):
+    """A problem type of any kind."""
+
+    kind: str
+    name: str
+    definition: Json
+
+
+class Timing(Value):
+    """How to time. The counts are a config's own: its race takes at least that many samples.
+
+    Under the protocol `config`, every candidate is timed exactly as they say.
+    """
+
+    cache: Literal["warm", "cold"] = "warm"
+    protocol: Literal["race", "config"] = "race"
+    warmups: int = Field(default=0, ge=0)
+    launches_per_sync: int = Field(default=1, ge=1)
+    syncs: int = Field(default=1, ge=1)
+    repeats: int = Field(default=1, ge=1)
+    sleep_percent: int = Field(default=0, ge=0)
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    values: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """The first rule that a candidate fails, and how to pass it."""
+
+    rule: str
+    message: str
+
+
+class Space(Protocol):
+    """The candidates for some sizes of one problem type, on one architecture.
+
+    Several spaces may share a problem type and a size. They then compete for one winner.
+    """
+
+    @property
+    def problem(self) -> Problem: ...
+
+    @property
+    def sizes(self) -> Sequence[SizeKey]: ...
+
+    @property
+    def axes(self) -> Sequence[Axis]: ...
+
+    @property
+    def timing(self) -> Timing: ...
+
+    @property
+    def data(self) -> Json:
+        """Tells a worker which data to time."""
+
+    @property
+    def exhaustive(self) -> bool:
+        """Whether the user listed the candidates. If not, the space is too large to finish and needs a budget."""
+
+    def solution(self, point: Point) -> Json | Rejection:
+        """Different points may give equal solutions, which are one kernel."""
+
+    def first_points(self, size: SizeKey, compute_units: int) -> Sequence[Point]:
+        """Points that suit the size and the device, the most promising first. Often there are none."""
+
+
+class Winner(Value):
+    """The fully validated kernel that won the final race for a size."""
+
+    job: int
+    submission: Submission
+    problem: Problem
+    size: SizeKey
+    environment: Environment
+    solution: Json
+    kernel: Kernel
+    gflops: float
+
+
+@dataclass(frozen=True)
+class Export:
+    """Files by their relative paths, and what the user must be told about them."""
+
+    files: Mapping[str, bytes]
+    notes: Sequence[str]
+
+
+class Kind(Protocol):
+    """A family of things to tune. Reading a bad submission raises InputError."""
+
+    @property
+    def export_formats(self) -> Sequence[str]: ...
+
+    def spaces(self, submission: Submission, architecture: Architecture) -> Sequence[Space]: ...
+
+    def notes(self, submission: Submission, architecture: Architecture) -> Sequence[str]: ...
+
+    def kernel(self, problem: Problem, solution: Json, architecture: Architecture) -> Kernel: ...
+
+    def operations(self, problem: Problem, size: SizeKey) -> int:
+        """Divided by nanoseconds, this gives the reported speed."""
+
+    def broken_promise(self, problem: Problem, solution: Json, size: SizeKey) -> str | None:
+        """Why the solution must be skipped on this size, if it must."""
+
+    def export(self, export_format: str, winners: Sequence[Winner]) -> Export: ...

@@ -1,0 +1,26 @@
+"""What a test needs from the machine. Lacking it skips the test, except in CI, where it fails."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+
+def missing(reason):
+    if os.environ.get("CI") == "true":
+        pytest.fail(f"{reason}; .ci/run must provide it", pytrace=False)
+    pytest.skip(reason)
+
+
+def program(name, *other_folders):
+    search_path = os.pathsep.join([os.environ["PATH"], *map(str, other_folders)])
+    return shutil.which(name, path=search_path) or missing(f"{name} is not installed")
+
+
+def corpus():
+    """The folder that holds `reference/` and `corpus/`."""
+    folder = os.environ.get("KERNELFARM_TEST_CORPUS")
+    if not folder or not Path(folder, "corpus").is_dir():
+        missing("KERNELFARM_TEST_CORPUS does not name the folder of outside test files")
+    return Path(folder)

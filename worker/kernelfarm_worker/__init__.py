@@ -1,0 +1,1 @@
+"""Compiles, validates and times kernels on the devices of one host."""
