@@ -116,4 +116,5 @@ class ProblemType:
         fields: Json = dict.fromkeys(("transpose_a", "transpose_b", "use_beta", "batched", "strided_batched"), False)
         fields |= problem.definition
         fields |= {name: DataType[fields[name]] for name in _TYPE_FIELDS}
-        return cls(**fields | {"variants": tuple(fields.get("variants", ()))})
+        fields["variants"] = tuple(fields.get("variants", ()))
+        return cls(**fields)

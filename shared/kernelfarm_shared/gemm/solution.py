@@ -90,4 +90,7 @@ class Solution:
 _PARAMETERS = [(each.name, each.metadata["name"], each.metadata["read"]) for each in fields(Solution)]
 
 # The config parameters that can change a kernel. Every other one has no effect here.
-HONOURED_PARAMETERS = frozenset(name for _, name, _ in _PARAMETERS) - {"Path"} | {"GlobalReadVectorWidth"}
+HONOURED_PARAMETERS = frozenset(name for _, name, _ in _PARAMETERS) - {"Path"} | {
+    "GlobalReadVectorWidth",
+    "WavefrontSize",
+}
