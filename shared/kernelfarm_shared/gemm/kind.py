@@ -1,0 +1,63 @@
+"""GEMM, as the scheduler and the store see it."""
+
+from collections.abc import Sequence
+
+from kernelfarm_shared.architectures import Architecture
+from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.gemm.automatic import automatic_spaces
+from kernelfarm_shared.gemm.generator import generate
+from kernelfarm_shared.gemm.problem_type import ProblemType
+from kernelfarm_shared.gemm.promises import broken_promise
+from kernelfarm_shared.gemm.size import Size
+from kernelfarm_shared.gemm.solution import Solution
+from kernelfarm_shared.gemm.submission import has_config, submitted_config, submitted_sizes, submitted_type
+from kernelfarm_shared.kernel import Kernel
+from kernelfarm_shared.spaces import Export, Problem, SizeKey, Space, Submission, Winner
+from kernelfarm_shared.tensile.candidates import group_space
+from kernelfarm_shared.tensile.export import export_logic
+from kernelfarm_shared.tensile.library_names import LibraryNames
+from kernelfarm_shared.tensile.notes import config_notes
+
+
+class GemmKind:
+    export_formats = ("logic",)
+
+    def __init__(self) -> None:
+        # A name says everything about a problem type, and the scheduler asks for every kernel and size.
+        self._problem_types: dict[str, ProblemType] = {}
+
+    def spaces(self, submission: Submission, architecture: Architecture) -> Sequence[Space]:
+        if not has_config(submission):
+            return automatic_spaces(submitted_type(submission), submitted_sizes(submission), architecture)
+        config = submitted_config(submission)
+        return [group_space(config, group, architecture) for group in config.groups if group.sizes]
+
+    def notes(self, submission: Submission, architecture: Architecture) -> Sequence[str]:
+        return config_notes(submitted_config(submission), architecture) if has_config(submission) else ()
+
+    def kernel(self, problem: Problem, solution: Json, architecture: Architecture) -> Kernel:
+        return generate(self._problem_type(problem), Solution.from_json(solution), architecture)
+
+    def operations(self, problem: Problem, size: SizeKey) -> int:
+        m, n, batch, k = size[:4]
+        return 2 * m * n * batch * k
+
+    def broken_promise(self, problem: Problem, solution: Json, size: SizeKey) -> str | None:
+        problem_type = self._problem_type(problem)
+        return broken_promise(problem_type, Solution.from_json(solution), Size.of(problem_type, size))
+
+    def export(self, export_format: str, winners: Sequence[Winner]) -> Export:
+        if export_format not in self.export_formats:
+            formats = ", ".join(self.export_formats)
+            raise InputError(f"GEMM winners cannot be exported as {export_format!r}. Choose from {formats}")
+        return export_logic(winners, _library_names)
+
+    def _problem_type(self, problem: Problem) -> ProblemType:
+        if problem.name not in self._problem_types:
+            self._problem_types[problem.name] = ProblemType.from_problem(problem)
+        return self._problem_types[problem.name]
+
+
+def _library_names(submission: Submission) -> LibraryNames:
+    return submitted_config(submission).library_names if has_config(submission) else LibraryNames()

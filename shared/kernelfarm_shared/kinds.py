@@ -1,0 +1,15 @@
+"""The families of things that the farm can tune."""
+
+from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.gemm.kind import GemmKind
+from kernelfarm_shared.gemm.problem_type import KIND as GEMM
+from kernelfarm_shared.spaces import Kind
+
+KINDS: dict[str, Kind] = {GEMM: GemmKind()}
+
+
+def kind_named(name: str) -> Kind:
+    try:
+        return KINDS[name]
+    except KeyError:
+        raise InputError(f"unknown kind {name!r}. Choose from {', '.join(KINDS)}") from None

@@ -1,0 +1,85 @@
+"""Reads a config's bytes as YAML, within the limits."""
+
+from dataclasses import dataclass
+
+import yaml
+
+from kernelfarm_shared.errors import InputError, Mistake
+from kernelfarm_shared.tensile.item import Item
+from kernelfarm_shared.tensile.limits import MAX_BYTES, MAX_DEPTH, MAX_NODES
+
+
+def config_text(file: str, content: bytes) -> str:
+    if len(content) > MAX_BYTES:
+        raise InputError(Mistake(f"the config is over the limit of {MAX_BYTES >> 20} MiB. Split it", file))
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(Mistake("this is not UTF-8 text. Save the config as UTF-8", file, line)) from None
+
+
+def read_document(file: str, text: str) -> Item:
+    try:
+        _check_limits(file, text)
+        root = yaml.compose(text, Loader=yaml.CSafeLoader)
+    except yaml.MarkedYAMLError as error:
+        raise InputError(_syntax_mistake(file, text, error)) from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        raise InputError(Mistake("YAML allows no control characters. Remove the one here", file, line)) from None
+    if root is None:
+        raise InputError(Mistake("the config is empty. It needs a BenchmarkProblems section", file, 1))
+    return Item(file, "the config", root, root.start_mark.line + 1)
+
+
+@dataclass(slots=True)
+class _Collection:
+    anchor: str | None
+    nodes_before: int
+    height: int = 1
+
+
+def _check_limits(file: str, text: str) -> None:
+    """Counts what the aliases would expand to, before anything is built."""
+    nodes = 0
+    unfinished = [_Collection(None, 0)]
+    nodes_and_height: dict[str | None, tuple[int, int]] = {}
+    for event in yaml.parse(text, Loader=yaml.CSafeLoader):
+        height = 0
+        if isinstance(event, yaml.ScalarEvent):
+            nodes += 1
+        elif isinstance(event, yaml.CollectionStartEvent):
+            unfinished.append(_Collection(event.anchor, nodes))
+            nodes += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            finished = unfinished.pop()
+            height = finished.height
+            nodes_and_height[finished.anchor] = nodes - finished.nodes_before, height
+        elif isinstance(event, yaml.AliasEvent):
+            if any(each.anchor == event.anchor for each in unfinished):
+                raise _refusal(file, event, "this alias is inside its own anchor, so it never ends. Remove it")
+            expanded, height = nodes_and_height.get(event.anchor, (1, 0))
+            nodes += expanded
+        if height >= unfinished[-1].height:
+            unfinished[-1].height = height + 1
+        if len(unfinished) - 1 + height > MAX_DEPTH:
+            raise _refusal(file, event, f"the nesting is over the limit of {MAX_DEPTH} levels. Check the brackets")
+        if nodes > MAX_NODES:
+            cause = f"with its aliases expanded, the config is over the limit of {MAX_NODES:,} nodes. Split it"
+            raise _refusal(file, event, cause)
+
+
+def _refusal(file: str, event: yaml.Event, message: str) -> InputError:
+    return InputError(Mistake(message, file, event.start_mark.line + 1 if event.start_mark else None))
+
+
+def _syntax_mistake(file: str, text: str, error: yaml.MarkedYAMLError) -> Mistake:
+    lines = text.splitlines()
+    line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
+    cause = f"not valid YAML: {error.problem}"
+    if error.context and error.context_mark:
+        cause += f" ({error.context}, line {error.context_mark.line + 1})"
+    if "\t" in lines[line - 1]:
+        return Mistake(f"{cause}. Use spaces instead of tabs", file, line)
+    return Mistake(f"{cause}. Check the indentation, brackets and quotes", file, line)

@@ -1,0 +1,66 @@
+"""Says what a config would run, and accounts for every permutation."""
+
+import itertools
+import math
+from collections import Counter
+
+from kernelfarm_shared.architectures import Architecture
+from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.gemm.space import GemmSpace
+from kernelfarm_shared.spaces import Rejection
+from kernelfarm_shared.tensile.candidates import effective_axes
+from kernelfarm_shared.tensile.config import Config, SizeGroup
+from kernelfarm_shared.tensile.forks import permutations
+from kernelfarm_shared.tensile.notes import config_notes
+
+
+def plan_config(config: Config, architecture: Architecture, *, rules: bool = True) -> Json:
+    return {
+        "file": config.file,
+        "architecture": architecture.name,
+        "notes": config_notes(config, architecture),
+        "groups": [_outline(group) | (_verdicts(group, architecture) if rules else {}) for group in config.groups],
+    }
+
+
+def _outline(group: SizeGroup) -> Json:
+    outline: Json = {
+        "line": group.line,
+        "problem_type": group.problem_type.name,
+        "permutations": group.forks.permutations,
+        "sizes": [list(size) for size in group.sizes],
+    }
+    if group.forks.stages:
+        outline["stages"] = [
+            {"section": stage.section, "parameters": list(stage.names), "permutations": permutations(stage.axes)}
+            for stage in group.forks.stages
+        ]
+    return outline
+
+
+def _verdicts(group: SizeGroup, architecture: Architecture) -> Json:
+    """Resolves each candidate once, and counts it for all the permutations that it stands for."""
+    effective = effective_axes(group.forks.before_stages)
+    space = GemmSpace(group.problem_type, architecture, group.sizes, [each.axis for each in effective])
+    without_effect = group.forks.permutations // math.prod(sum(each.weights) for each in effective)
+    points = itertools.product(*(range(len(each.weights)) for each in effective))
+    weights = itertools.product(*(each.weights for each in effective))
+    solutions = set()
+    rejected: Counter[str] = Counter()
+    examples: dict[str, str] = {}
+    passed = 0
+    for point, point_weights in zip(points, weights, strict=True):
+        resolved = space.resolve(point)
+        count = without_effect * math.prod(point_weights)
+        if isinstance(resolved, Rejection):
+            rejected[resolved.rule] += count
+            examples.setdefault(resolved.rule, resolved.message)
+        else:
+            solutions.add(resolved)
+            passed += count
+    return {
+        "kernels": len(solutions),
+        "duplicates": passed - len(solutions),
+        "rejected": dict(rejected.most_common()),
+        "rejection_examples": examples,
+    }
