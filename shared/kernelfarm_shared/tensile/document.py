@@ -8,6 +8,8 @@ from kernelfarm_shared.errors import InputError, Mistake
 from kernelfarm_shared.tensile.item import Item
 from kernelfarm_shared.tensile.limits import MAX_BYTES, MAX_DEPTH, MAX_NODES
 
+_TOO_DEEP = f"the nesting is over the limit of {MAX_DEPTH} levels. Check the brackets"
+
 
 def config_text(file: str, content: bytes) -> str:
     if len(content) > MAX_BYTES:
@@ -64,7 +66,7 @@ def _check_limits(file: str, text: str) -> None:
         if height >= unfinished[-1].height:
             unfinished[-1].height = height + 1
         if len(unfinished) - 1 + height > MAX_DEPTH:
-            raise _refusal(file, event, f"the nesting is over the limit of {MAX_DEPTH} levels. Check the brackets")
+            raise _refusal(file, event, _TOO_DEEP)
         if nodes > MAX_NODES:
             cause = f"with its aliases expanded, the config is over the limit of {MAX_NODES:,} nodes. Split it"
             raise _refusal(file, event, cause)
@@ -77,6 +79,9 @@ def _refusal(file: str, event: yaml.Event, message: str) -> InputError:
 def _syntax_mistake(file: str, text: str, error: yaml.MarkedYAMLError) -> Mistake:
     lines = text.splitlines()
     line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
+    # The scanner reads ahead, so it can reach its own limit before we see ours passed.
+    if "nesting depth" in (error.problem or ""):
+        return Mistake(_TOO_DEEP, file, line)
     cause = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         cause += f" ({error.context}, line {error.context_mark.line + 1})"

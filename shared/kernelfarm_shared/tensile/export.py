@@ -32,7 +32,7 @@ def export_logic(winners: Sequence[Winner], names_of: Callable[[Submission], Lib
         notes.append(f"Left out, because a faster winner has the same size: {len(winners) - rows} of {len(winners)}")
     summary = [
         "The timings are of kernelfarm's OpenCL kernels, not of the code that Tensile would generate",
-        f"{stand_ins} of {solutions} solutions are stand-ins with a similar tile, where Tensile cannot express what ran",
+        f"{stand_ins} of {solutions} solutions are stand-ins: a similar tile, where Tensile cannot express what ran",
     ]
     return Export(files, [*summary, *dict.fromkeys(notes)])
 

@@ -49,7 +49,7 @@ class Item:
 
     @property
     def is_null(self) -> bool:
-        return self.node.tag == f"{_TAG}null"
+        return isinstance(self.node, yaml.ScalarNode) and self.node.tag == f"{_TAG}null"
 
     @property
     def is_list(self) -> bool:

@@ -30,9 +30,8 @@ def tensile_keys(problem_type: ProblemType, solution: Solution, size: SizeKey) -
     # Tensile passes over a solution whose loads are wider than the matrix.
     widths = tuple(width for width in (4, 2, 1) if width <= max(min(size[:2]), 1))
     stand_in = _stand_in(problem_type, solution.macro_tile, solution.depth_u, widths)
-    mapping = max(abs(solution.work_group_mapping), 1)
-    parameters = stand_in.to_json() | {"EdgeType": EdgeType.SHIFT_POINTER.value, "WorkGroupMapping": mapping}
-    return TensileKeys(parameters, stand_in=True)
+    order = {"EdgeType": EdgeType.SHIFT_POINTER.value, "WorkGroupMapping": solution.work_group_mapping}
+    return TensileKeys(stand_in.to_json() | order, stand_in=True)
 
 
 def _exactly(problem_type: ProblemType, solution: Solution) -> Json | None:
@@ -69,7 +68,6 @@ def _needs_assembly(solution: Solution) -> bool:
     return (
         solution.path is not KernelPath.VECTOR
         or solution.load_width_a != solution.load_width_b
-        or solution.work_group_mapping < -1
         or solution.local_dot_layout > 1
         or solution.persistent_kernel != 0
         or solution.store_remap_width != 0
