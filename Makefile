@@ -1,0 +1,36 @@
+# `make demo` and `make test` need only Python and make. All that they install goes into .uv/ and .venv/.
+
+PYTHON ?= python3
+UV := .uv/bin/uv
+BIN := .venv/bin
+# --inexact keeps the cpu extra once it is there.
+SYNC := $(UV) sync --frozen --inexact
+
+.PHONY: demo test setup
+
+demo: setup
+	$(BIN)/kernelfarm tune examples/quickstart.yaml --out out
+
+test: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -n 2
+
+setup: $(UV)
+	$(SYNC)
+	@$(BIN)/kernelfarm devices; status=$$?; \
+	if [ $$status -ne 1 ]; then exit $$status; fi; \
+	echo "No OpenCL device passed the probe, so the 'cpu' extra is being installed: Intel's OpenCL runtime for CPUs."; \
+	echo "It is proprietary, under the Intel End User License Agreement for Developer Tools."; \
+	echo "For a free runtime, install PoCL instead (Debian and Ubuntu: pocl-opencl-icd)."; \
+	$(SYNC) --extra cpu && $(BIN)/kernelfarm devices
+
+# Some systems ship Python with pip and without venv, and some the other way round.
+$(UV):
+	@if $(PYTHON) -m pip --version >/dev/null 2>&1; then \
+		$(PYTHON) -m pip install --quiet --upgrade --target .uv uv; \
+	else \
+		$(PYTHON) -m venv .uv && .uv/bin/python -m pip install --quiet uv; \
+	fi
