@@ -1,11 +1,11 @@
 """Walks over every point of a space without listing them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 
-from kernelfarm_shared.spaces import Point
+from kernelfarm_shared.spaces import Axis, Point
 
 FEISTEL_ROUNDS = 4
 
@@ -14,6 +14,10 @@ FEISTEL_ROUNDS = 4
 class Grid:
     # How many values each axis has.
     shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, axes: Sequence[Axis]) -> "Grid":
+        return cls(tuple(len(axis.values) for axis in axes))
 
     @property
     def size(self) -> int:

@@ -1,15 +1,25 @@
-"""Points that earlier costs suggest."""
+"""The points that a model of the costs so far finds most promising."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
+from kernelfarm_server.search.candidates import Candidates
 from kernelfarm_server.search.grid import Grid
+from kernelfarm_server.search.history import History
 from kernelfarm_server.search.proposals import Search
 from kernelfarm_shared.spaces import Axis, Point
 
+if TYPE_CHECKING:
+    from kernelfarm_server.search.guide import Guide
+
+# With no earlier winner to start from, the model waits for this many costs.
+RANDOM_STARTS = 8
+# Before any cost is known, earlier experiments' runners-up get one place in this many.
+PLACES_PER_RUNNER_UP = 4
+
 
 class ModelSearch(Search):
-    """Spends half of each batch next to the best points so far, and the rest at random."""
-
     def __init__(
         self,
         axes: Sequence[Axis],
@@ -18,17 +28,37 @@ class ModelSearch(Search):
         seed: int,
         history: Sequence[Mapping[Point, float]],
     ) -> None:
-        super().__init__(Grid(tuple(len(axis.values) for axis in axes)), admissible, first_points)
+        super().__init__(Grid.of(axes), admissible, first_points)
+        self._axes = axes
+        self._seed = seed
+        self._experiments = history
         self._walk = self._grid.shuffled(seed)
-        self._history = history
 
     def _propose(self, count: int) -> list[Point]:
-        points = self._take(self._promising(), count // 2)
+        points = self._take(iter(self._history.winners), count)
+        if not self._costs:
+            points += self._take(iter(self._history.leaders), (count - len(points)) // PLACES_PER_RUNNER_UP)
+        if self._model_can_help(count - len(points)):
+            chosen = self._guide.choose(self._costs, list(self._pending), count - len(points))
+            self._pending.update(dict.fromkeys(chosen))
+            points += chosen
+        # The walk also finds the last points of a space, which random draws would miss.
         return points + self._take(self._walk, count - len(points))
 
-    def _promising(self) -> Iterator[Point]:
-        for experiment in self._history:
-            yield from sorted(experiment, key=experiment.__getitem__)[:5]
-        for _, point in sorted((cost, point) for point, cost in self._costs.items() if cost is not None)[:5]:
-            for axis, length in enumerate(self._grid.shape):
-                yield from ((*point[:axis], index, *point[axis + 1 :]) for index in range(length))
+    def _model_can_help(self, count: int) -> bool:
+        if not 0 < count < self._grid.size - len(self._costs) - len(self._pending):
+            return False
+        if self._history.winners:
+            return True
+        return len(self._costs) >= RANDOM_STARTS and any(cost is not None for cost in self._costs.values())
+
+    @cached_property
+    def _history(self) -> History:
+        return History.digest(self._experiments, self._grid, self._admissible)
+
+    @cached_property
+    def _guide(self) -> "Guide":
+        # This brings in scikit-learn, which a job that never fits a model should not wait for.
+        from kernelfarm_server.search.guide import Guide
+
+        return Guide(self._axes, Candidates(self._grid, self._admissible, self._seed), self._history)

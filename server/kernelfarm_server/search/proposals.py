@@ -1,10 +1,10 @@
 """The promises that every strategy keeps."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
+from kernelfarm_server.search.evidence import is_time
 from kernelfarm_server.search.grid import Grid
 from kernelfarm_shared.spaces import Point
 
@@ -28,15 +28,15 @@ class Search(ABC):
         return points
 
     def tell(self, point: Point, cost: float | None) -> None:
-        """Lower is better, and None means that the point failed. The point need not have been asked."""
+        """The cost is a time, or None if the point failed. The point need not have been asked."""
         if point not in self._grid:
             raise ValueError(f"{point} is not a point of a space whose axes have {self._grid.shape} values")
         self._pending.pop(point, None)
-        self._costs[point] = cost if cost is not None and math.isfinite(cost) else None
+        self._costs[point] = cost if cost is not None and is_time(cost) else None
 
     @abstractmethod
     def _propose(self, count: int) -> list[Point]:
-        """The strategy's choice, once the first points are used up. Each point goes through `_take`."""
+        """The strategy's choice, once the first points are used up. It marks its points as pending."""
 
     def _is_new(self, point: Point) -> bool:
         return point not in self._costs and point not in self._pending

@@ -29,9 +29,9 @@ def make_search(
     """Does no work until the search is first asked.
 
     `first_points` are proposed before any others. Each entry of `history` is one earlier experiment, with times on
-    a scale of its own. It may be partial or misleading, and only the model reads it.
+    a scale of its own. It may be partial or misleading, and only the model reads it. Put the closest first.
     """
-    grid = Grid(tuple(len(axis.values) for axis in axes))
+    grid = Grid.of(axes)
     match Strategy(strategy):
         case Strategy.EXHAUSTIVE:
             return ExhaustiveSearch(grid, admissible, first_points)

@@ -1,0 +1,82 @@
+"""Draws the few thousand points that the model scores for one batch, and tests the best of them for admission."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelfarm_server.search.arrays import Points, as_rows
+from kernelfarm_server.search.grid import Grid
+from kernelfarm_shared.spaces import Point
+
+DRAWS_PER_POOL = 1000
+# The rules cost more per point than the model does, and may pass only a few points in a hundred.
+CHECKS_PER_POOL = 250
+REMEMBERED_REJECTIONS = 4096
+
+
+class Candidates:
+    def __init__(self, grid: Grid, admissible: Callable[[Point], bool], seed: int) -> None:
+        self._shape = np.array(grid.shape)
+        self._varying_axes = np.flatnonzero(self._shape > 1)
+        self._admissible = admissible
+        self._random = np.random.default_rng(seed % 2**64)
+        self._hash_weights = self._random.integers(2**63, size=len(grid.shape))
+        # Unexplored points attract the model, and rejected ones stay unexplored: it would test them at every ask.
+        self._rejected = np.empty(0, np.int64)
+
+    def pools(self, parents: Points, suggested: Points, seen: Sequence[Point]) -> list[Points]:
+        """Points one step from a parent, a few steps from one, and anywhere. None is seen or comes twice.
+
+        The pools stay apart because far fewer points are admissible in the last than in the first.
+        """
+        drawn = [np.vstack([suggested, self._neighbours(parents)]), self._offspring(parents), self._anywhere()]
+        excluded = np.append(self._rejected, self._hashes(as_rows(seen, len(self._shape))))
+        pools = []
+        for points in drawn:
+            hashes, rows = np.unique(self._hashes(points), return_index=True)
+            pools.append(points[rows[~np.isin(hashes, excluded)]])
+            excluded = np.append(excluded, hashes)
+        return pools
+
+    def admit(self, ranked: Points, count: int) -> Points:
+        """The first `count` admissible points, or as many as turn up within the allowed checks."""
+        admitted: list[int] = []
+        rejected: list[int] = []
+        for row, point in enumerate(ranked[:CHECKS_PER_POOL].tolist()):
+            (admitted if self._admissible(tuple(point)) else rejected).append(row)
+            if len(admitted) == count:
+                break
+        self._rejected = np.append(self._rejected[-REMEMBERED_REJECTIONS:], self._hashes(ranked[rejected]))
+        return ranked[admitted]
+
+    def _hashes(self, points: Points) -> NDArray[np.int64]:
+        return points @ self._hash_weights
+
+    def _neighbours(self, parents: Points) -> Points:
+        """Every change of one axis, for as many parents as fit."""
+        axes = np.repeat(np.arange(len(self._shape)), self._shape)
+        indices = np.concatenate([np.arange(length) for length in self._shape])
+        changes = self._random.permutation(len(axes))[:DRAWS_PER_POOL]
+        parents = parents[: DRAWS_PER_POOL // len(changes)]
+        points: Points = np.repeat(parents, len(changes), axis=0)
+        changes = np.tile(changes, len(parents))
+        points[np.arange(len(points)), axes[changes]] = indices[changes]
+        return points
+
+    def _offspring(self, parents: Points) -> Points:
+        """Half take some axes from a second parent, and all have a few axes drawn afresh. Early parents breed most."""
+        if not len(parents):
+            return parents
+        first, second = parents[(len(parents) * self._random.random((2, DRAWS_PER_POOL)) ** 3).astype(int)]
+        crossed = self._random.random(first.shape) < self._random.choice([0, 0.5], (DRAWS_PER_POOL, 1))
+        points = np.where(crossed, second, first)
+        rows = np.arange(DRAWS_PER_POOL)
+        for chance in (1, 1, 0.6, 0.3):
+            mutated = rows[self._random.random(DRAWS_PER_POOL) < chance]
+            axes = self._random.choice(self._varying_axes, len(mutated))
+            points[mutated, axes] = self._random.integers(self._shape[axes])
+        return points
+
+    def _anywhere(self) -> Points:
+        return self._random.integers(self._shape, size=(DRAWS_PER_POOL, len(self._shape)))
