@@ -1,5 +1,7 @@
 """Reads a config's bytes as YAML, within the limits."""
 
+import re
+import unicodedata
 from dataclasses import dataclass
 
 import yaml
@@ -8,6 +10,7 @@ from kernelfarm_shared.errors import InputError, Mistake
 from kernelfarm_shared.tensile.item import Item
 from kernelfarm_shared.tensile.limits import MAX_BYTES, MAX_DEPTH, MAX_NODES
 
+_ODD_SPACE = re.compile(r"[^\S ]")
 _TOO_DEEP = f"the nesting is over the limit of {MAX_DEPTH} levels. Check the brackets"
 
 
@@ -85,6 +88,11 @@ def _syntax_mistake(file: str, text: str, error: yaml.MarkedYAMLError) -> Mistak
     cause = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         cause += f" ({error.context}, line {error.context_mark.line + 1})"
-    if "\t" in lines[line - 1]:
-        return Mistake(f"{cause}. Use spaces instead of tabs", file, line)
+    if lines[line - 1].startswith("```"):
+        return Mistake(f"{cause}. Remove the Markdown fence around the config", file, line)
+    # The parser often stumbles a line after the odd space.
+    for number in range(line, max(line - 2, 0), -1):
+        if odd := _ODD_SPACE.search(lines[number - 1].partition("#")[0]):
+            name = "tabs" if odd[0] == "\t" else unicodedata.name(odd[0], "odd spaces")
+            return Mistake(f"{cause}. Use spaces instead of {name}", file, number)
     return Mistake(f"{cause}. Check the indentation, brackets and quotes", file, line)

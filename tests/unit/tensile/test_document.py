@@ -52,6 +52,8 @@ def test_other_encodings_are_refused_at_their_line():
         ("BenchmarkProblems:\n- DataType: s\n", "a.yaml:2: BenchmarkProblems must be a list of problems"),
         ("a: 1\nb: [1, 2\n", "a.yaml:2: not valid YAML"),
         ("a:\n\t- 1\n", "Use spaces instead of tabs"),
+        ("a:\n  b:\xa01\n  c: 2\n", "Use spaces instead of NO-BREAK SPACE"),
+        ("```yaml\na: 1\n```\n", "Remove the Markdown fence"),
         ("a: 1\n---\nb: 1\n", "a.yaml:2: not valid YAML"),
         ("a: *nowhere\n", "undefined alias"),
         ("# é\nb: \0\n", "a.yaml:2: YAML allows no control characters"),
