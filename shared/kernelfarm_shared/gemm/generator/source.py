@@ -23,25 +23,20 @@ _PTX_TYPES = {Scalar.HALF: "f16", Scalar.BFLOAT16: "bf16", Scalar.FLOAT8: "e4m3"
 _UNROLL_BUDGET = {"nvidia": 2048, "amd": 2048, "generic": 64}
 
 
-class Float8Format(NamedTuple):
+class FloatFormat(NamedTuple):
+    """The last three are bit patterns."""
+
     fraction_bits: int
     bias: int
     largest: int
-    # The magnitude bits of infinity, if it has one. Those above the largest finite value are NaN.
     infinity: int | None
-    largest_bits: int
     nan: int
 
 
-_FLOAT8_FORMATS: dict[Float8Encoding, dict[Scalar, Float8Format]] = {
-    "ocp": {
-        Scalar.FLOAT8: Float8Format(3, 7, 448, None, 0x7E, 0x7F),
-        Scalar.BFLOAT8: Float8Format(2, 15, 57344, 0x7C, 0x7B, 0x7F),
-    },
-    "fnuz": {
-        Scalar.FLOAT8: Float8Format(3, 8, 240, None, 0x7F, 0x80),
-        Scalar.BFLOAT8: Float8Format(2, 16, 57344, None, 0x7F, 0x80),
-    },
+_HALF = FloatFormat(10, 15, 0x7BFF, 0x7C00, 0x7E00)
+_FLOAT8_FORMATS: dict[Float8Encoding, dict[Scalar, FloatFormat]] = {
+    "ocp": {Scalar.FLOAT8: FloatFormat(3, 7, 0x7E, None, 0x7F), Scalar.BFLOAT8: FloatFormat(2, 15, 0x7B, 0x7C, 0x7F)},
+    "fnuz": {Scalar.FLOAT8: FloatFormat(3, 8, 0x7F, None, 0x80), Scalar.BFLOAT8: FloatFormat(2, 16, 0x7F, None, 0x80)},
 }
 
 
@@ -68,6 +63,7 @@ _templates.globals.update(
     layout=layout,
     vector=_vector,
     lanes=_lanes,
+    hex="0x{:X}u".format,
     storage=lambda scalar: _STORAGE[scalar.bytes],
     ptx_type=_PTX_TYPES.__getitem__,
     marker=SM_90A.marker,
@@ -82,7 +78,8 @@ def source(tiling: Tiling, architecture: Architecture) -> str:
         problem_type=problem_type,
         scalars=problem_type.scalars,
         nvidia=architecture.vendor == "nvidia",
-        float8_formats=_FLOAT8_FORMATS[architecture.float8_encoding],
+        gpu=architecture.vendor != "generic",
+        formats={Scalar.HALF: _HALF, **_FLOAT8_FORMATS[architecture.float8_encoding]},
         real=_STORAGE[tiling.real_bytes],
         split=solution.global_split_u > 1,
         atomic=solution.global_split_u > 1 and solution.split_algorithm is SplitAlgorithm.SINGLE_BUFFER,
