@@ -1,0 +1,157 @@
+"""Works through one batch: compile ahead, validate, time, report."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import wait
+from contextlib import contextmanager
+
+from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.kinds import kind_named
+from kernelfarm_shared.protocol import MAX_TEXT, Batch, Coordinator, Measurement, Outcome, Task, TimeSpent
+from kernelfarm_worker.bench import Candidate, Setup
+from kernelfarm_worker.binary_cache import BinaryCache
+from kernelfarm_worker.builds import Build, Builds
+from kernelfarm_worker.devices import Device
+from kernelfarm_worker.reporter import Reporter
+from kernelfarm_worker.rig import Trial, Verdict
+
+_PATIENCE_SECONDS = 0.1
+
+
+class BatchRun:
+    def __init__(
+        self, batch: Batch, device: Device, coordinator: Coordinator, cache: BinaryCache, stop: threading.Event
+    ) -> None:
+        self._batch = batch
+        self._device = device
+        self._stop = stop
+        self._started = time.monotonic()
+        self._spent_ns: Counter[str] = Counter()
+        self._builds = Builds(device.environment.architecture, device.pool, cache)
+        # A CPU is its own compiler's host, so the two take turns.
+        self._takes_turns = device.environment.device_type == "cpu"
+        self._reporter = Reporter(coordinator, batch)
+
+    def run(self, idle_seconds: float = 0) -> None:
+        try:
+            self._compile_ahead()
+            for number, task in enumerate(self._batch.tasks):
+                if task.purpose == "screen":
+                    self._screen(number, task)
+                else:
+                    self._race(number, task)
+        finally:
+            self._builds.cancel()
+            seconds = {name: max(0, nanoseconds / 1e9) for name, nanoseconds in self._spent_ns.items()}
+            self._reporter.finish(TimeSpent(**seconds, idle=idle_seconds))
+
+    def _compile_ahead(self) -> None:
+        if not self._takes_turns:
+            with self._spending("compiling"):
+                for task in self._batch.tasks:
+                    for solution in filter(None, (task.reference, *task.solutions)):
+                        self._builds.start(task, solution)
+
+    def _screen(self, number: int, task: Task) -> None:
+        trial = self._trial(task)
+        best_ns = task.best_ns
+        reference = None
+        for position in range(len(task.solutions)):
+            if self._out_of_time or not (build := self._built(task, task.solutions[position:])):
+                return
+            verdict = build if isinstance(build, Verdict) else build.candidate()
+            if isinstance(verdict, Candidate):
+                reference = reference or self._reference(task)
+                with self._spending("validating"):
+                    verdict = self._device.sandbox.screen(trial, verdict, reference, best_ns)
+                self._spent_ns.subtract(validating=int(1e9 * verdict.timing_seconds))
+                self._spent_ns.update(timing=int(1e9 * verdict.timing_seconds))
+            if verdict.timed:
+                best_ns = min(best_ns or verdict.timed.time_ns, verdict.timed.time_ns)
+            self._reporter.add([_measurement(number, position, build, verdict)])
+
+    def _race(self, number: int, task: Task) -> None:
+        """Reports all of a race or none of it."""
+        trial = self._trial(task)
+        builds: list[Build | Verdict] = []
+        verdicts: dict[int, Verdict] = {}
+        entrants: dict[int, Candidate] = {}
+        for position in range(len(task.solutions)):
+            if not (build := self._built(task, task.solutions[position:])):
+                return
+            builds.append(build)
+            entrant = build if isinstance(build, Verdict) else build.candidate()
+            if isinstance(entrant, Verdict):
+                verdicts[position] = entrant
+                continue
+            with self._spending("validating"):
+                verdicts[position] = self._device.sandbox.validate(trial, entrant, gate=True)
+            if verdicts[position].outcome is Outcome.OK:
+                entrants[position] = entrant
+        with self._spending("timing"):
+            verdicts |= self._device.sandbox.race(trial, entrants, hurried=self._out_of_time)
+        self._reporter.add([_measurement(number, at, build, verdicts[at]) for at, build in enumerate(builds)])
+
+    def _built(self, task: Task, solutions: tuple[Json, ...]) -> Build | Verdict | None:
+        """Waits for the first of the solutions. None if the batch is called off meanwhile."""
+        with self._spending("compiling"):
+            build = self._builds.start(task, solutions[0])
+            awaited = [] if isinstance(build, Verdict) or build.binary.done() else [build.binary]
+            if awaited and self._takes_turns:
+                for solution in solutions[1 : self._device.pool.size]:
+                    self._builds.start(task, solution)
+                awaited = self._builds.unfinished()
+            while self._wanted:
+                if not wait(awaited, _PATIENCE_SECONDS).not_done:
+                    return build
+        return None
+
+    def _reference(self, task: Task) -> Candidate | None:
+        build = self._built(task, (task.reference,)) if task.reference else None
+        candidate = build.candidate() if isinstance(build, Build) else None
+        return candidate if isinstance(candidate, Candidate) else None
+
+    def _trial(self, task: Task) -> Trial:
+        operations = kind_named(task.problem.kind).operations(task.problem, task.size)
+        setup = Setup(task.problem, task.size, task.data, self._device.environment.architecture, operations)
+        return Trial(setup, task.timing, self._device.sandbox.deadline_seconds(operations))
+
+    @property
+    def _wanted(self) -> bool:
+        return self._reporter.wanted and not self._stop.is_set()
+
+    @property
+    def _out_of_time(self) -> bool:
+        limit = self._batch.time_limit_seconds
+        return limit is not None and time.monotonic() - self._started > limit
+
+    @contextmanager
+    def _spending(self, activity: str) -> Iterator[None]:
+        started = time.monotonic_ns()
+        try:
+            yield
+        finally:
+            self._spent_ns[activity] += time.monotonic_ns() - started
+
+
+def _measurement(task: int, solution: int, build: Build | Verdict, verdict: Verdict) -> Measurement:
+    return Measurement(
+        task=task,
+        solution=solution,
+        kernel_hash=build.kernel_hash if isinstance(build, Build) else "",
+        outcome=verdict.outcome,
+        detail=_storable(verdict.detail),
+        samples_ns=tuple(verdict.timed.samples_ns) if verdict.timed else (),
+        time_ns=verdict.timed.time_ns if verdict.timed else None,
+        reference_ns=verdict.reference_ns,
+        clock_mhz=verdict.clock_mhz,
+        standing=verdict.standing,
+        build_log=_storable(build.log) if isinstance(build, Build) else "",
+    )
+
+
+def _storable(text: str) -> str:
+    """Drivers end their logs with a null character, which Postgres refuses."""
+    return text.replace("\0", "")[:MAX_TEXT]

@@ -1,0 +1,82 @@
+"""Takes each solution of a batch from its parameters to a binary, ahead of the device."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from kernelfarm_shared.architectures import Architecture
+from kernelfarm_shared.canonical import Json, canonical_json
+from kernelfarm_shared.kernel import Kernel
+from kernelfarm_shared.kinds import kind_named
+from kernelfarm_shared.protocol import Outcome, Task
+from kernelfarm_worker.bench import Candidate
+from kernelfarm_worker.binary_cache import BinaryCache
+from kernelfarm_worker.compilers import CompilePool, CompileTimeout
+from kernelfarm_worker.launching import Binary, BuildError
+from kernelfarm_worker.rig import Verdict
+
+
+@dataclass(frozen=True)
+class Build:
+    """A kernel on its way through the compiler."""
+
+    solution: Json
+    kernel: Kernel
+    kernel_hash: str
+    binary: Future[Binary]
+
+    def candidate(self) -> Candidate | Verdict:
+        try:
+            return Candidate(self.solution, self.kernel, self.kernel_hash, self.binary.result().code)
+        except BuildError as error:
+            return Verdict(Outcome.TIMEOUT if isinstance(error, CompileTimeout) else Outcome.COMPILE_ERROR, str(error))
+
+    @property
+    def log(self) -> str:
+        return "" if self.binary.exception() else self.binary.result().log
+
+
+class Builds:
+    """Those of one batch. A kernel is generated and compiled once, however many sizes it runs on."""
+
+    def __init__(self, architecture: Architecture, pool: CompilePool, cache: BinaryCache) -> None:
+        self._architecture = architecture
+        self._pool = pool
+        self._cache = cache
+        self._builds: dict[str, Build] = {}
+
+    def start(self, task: Task, solution: Json) -> Build | Verdict:
+        """A verdict, if there is nothing to compile."""
+        key = canonical_json([task.problem.model_dump(), solution])
+        kind = kind_named(task.problem.kind)
+        try:
+            if promise := kind.broken_promise(task.problem, solution, task.size):
+                return Verdict(Outcome.SKIPPED, promise)
+            if key in self._builds:
+                return self._builds[key]
+            kernel = kind.kernel(task.problem, solution, self._architecture)
+        except Exception as error:
+            # A fault in the generator costs one candidate, as a fault in the compiler does.
+            return Verdict(Outcome.COMPILE_ERROR, f"the generator failed: {error!r}")
+        kernel_hash = kernel.hash
+        self._builds[key] = Build(solution, kernel, kernel_hash, self._binary(kernel, kernel_hash))
+        return self._builds[key]
+
+    def unfinished(self) -> list[Future[Binary]]:
+        return [each.binary for each in self._builds.values() if not each.binary.done()]
+
+    def cancel(self) -> None:
+        for binary in self.unfinished():
+            binary.cancel()
+
+    def _binary(self, kernel: Kernel, kernel_hash: str) -> Future[Binary]:
+        def keep(binary: Future[Binary]) -> None:
+            if not (binary.cancelled() or binary.exception()):
+                self._cache.put(kernel_hash, binary.result())
+
+        if cached := self._cache.get(kernel_hash):
+            binary: Future[Binary] = Future()
+            binary.set_result(cached)
+        else:
+            binary = self._pool.submit(kernel)
+            binary.add_done_callback(keep)
+        return binary

@@ -1,0 +1,122 @@
+"""A pool of compiling processes. Threads would not do: drivers compile one program at a time in each process."""
+
+import contextlib
+import queue
+import threading
+from concurrent.futures import Future
+from functools import partial
+
+from kernelfarm_shared.kernel import Kernel
+from kernelfarm_worker.launching import Binary, BuildError, build
+from kernelfarm_worker.opencl import Listing, child_variables
+from kernelfarm_worker.processes import Child, ChildLost, usable_cores, yield_to_timing
+
+DEADLINE_SECONDS = 120.0
+# One core feeds the device, and one runs the worker itself.
+_RESERVED_CORES = 2
+# Each process holds a context, which takes about half a gigabyte of a GPU's memory.
+_DEVICE_BYTES_PER_PROCESS = 4 << 30
+_MOST_PROCESSES = 32
+
+
+class CompileTimeout(BuildError):
+    pass
+
+
+class Compiler:
+    def __init__(self, listing: Listing) -> None:
+        yield_to_timing()
+        self._context, self._device = listing.open()
+
+    def compile(self, kernel: Kernel) -> Binary | BuildError:
+        try:
+            return build(self._context, self._device, kernel)
+        except BuildError as error:
+            return BuildError(str(error))
+
+
+def pool_size(listing: Listing) -> int:
+    if listing.type == "cpu":
+        return min(usable_cores(), _MOST_PROCESSES)
+    by_memory = max(2, listing.memory_bytes // _DEVICE_BYTES_PER_PROCESS)
+    return max(1, min(usable_cores() - _RESERVED_CORES, by_memory, _MOST_PROCESSES))
+
+
+class CompilePool:
+    """Compiles in the order of submission. A process starts when it is first needed, and then stays."""
+
+    def __init__(self, listing: Listing, size: int) -> None:
+        self.listing = listing
+        self.size = size
+        self._requests: queue.SimpleQueue[tuple[Kernel, Future[Binary]] | None] = queue.SimpleQueue()
+        self._children = [Child(partial(Compiler, listing), child_variables()) for _ in range(size)]
+        self._threads: list[threading.Thread] = []
+        self._unfinished = 0
+        self._closed = False
+        self._lock = threading.Lock()
+
+    @property
+    def processes(self) -> int:
+        return sum(child.running for child in self._children)
+
+    def start_all(self) -> None:
+        with self._lock:
+            self._grow_to(self.size)
+
+    def submit(self, kernel: Kernel) -> Future[Binary]:
+        """The future raises BuildError if the kernel is at fault, and ChildLost if no compiler starts."""
+        future: Future[Binary] = Future()
+        with self._lock:
+            self._unfinished += 1
+            self._grow_to(min(self._unfinished, self.size))
+        future.add_done_callback(self._count_finished)
+        self._requests.put((kernel, future))
+        return future
+
+    def close(self) -> None:
+        """Ends the processes. Later work starts new ones."""
+        self._closed = True
+        for _ in self._threads:
+            self._requests.put(None)
+        # Again and again, as a thread may be starting its process just now.
+        while alive := [thread for thread in self._threads if thread.is_alive()]:
+            for child in self._children:
+                child.kill()
+            alive[0].join(0.05)
+        self._threads = []
+        self._closed = False
+
+    def _count_finished(self, _future: Future[Binary]) -> None:
+        with self._lock:
+            self._unfinished -= 1
+
+    def _grow_to(self, count: int) -> None:
+        for child in self._children[len(self._threads) : count]:
+            self._threads.append(threading.Thread(target=self._serve, args=[child], name="compiler", daemon=True))
+            self._threads[-1].start()
+
+    def _serve(self, child: Child[Compiler]) -> None:
+        # Work goes to the processes that are ready. A failure to start comes up again with the first request.
+        with contextlib.suppress(ChildLost, OSError):
+            child.wait_until_ready()
+        while request := self._requests.get():
+            kernel, future = request
+            if self._closed:
+                future.cancel()
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(_compile(child, kernel))
+                except Exception as error:
+                    future.set_exception(error)
+        child.stop()
+
+
+def _compile(child: Child[Compiler], kernel: Kernel) -> Binary:
+    child.wait_until_ready()
+    try:
+        result = child.call(DEADLINE_SECONDS, Compiler.compile, kernel)
+    except ChildLost as loss:
+        raise (CompileTimeout if loss.timed_out else BuildError)(f"compiling: {loss}") from None
+    if isinstance(result, BuildError):
+        raise result
+    return result

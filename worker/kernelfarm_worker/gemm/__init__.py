@@ -1,0 +1,1 @@
+"""The data, references and checks of matrix products."""

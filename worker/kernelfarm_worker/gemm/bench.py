@@ -1,0 +1,125 @@
+"""Checks and runs GEMM kernels on one size."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, lru_cache
+
+import pyopencl as cl
+
+from kernelfarm_shared.gemm.problem_type import ProblemType
+from kernelfarm_shared.gemm.promises import broken_promise
+from kernelfarm_shared.gemm.size import Size
+from kernelfarm_shared.gemm.solution import Solution
+from kernelfarm_shared.gemm.timed_data import TimedData
+from kernelfarm_worker.bench import Candidate, Run, Setup, WrongResult
+from kernelfarm_worker.gemm.cases import Case, exact_case, extreme_cases, in_place, real_case, without_c
+from kernelfarm_worker.gemm.checkers import Checkers
+from kernelfarm_worker.gemm.matrices import Matrices
+from kernelfarm_worker.gemm.product import Product
+from kernelfarm_worker.gemm.reference import Reference, compare, reference_for
+from kernelfarm_worker.gemm.timed_case import timed_case
+from kernelfarm_worker.launching import BoundKernel, load
+
+_LOADED_PROGRAMS = 256
+_REPEATED_RUNS = 3
+# Tiles and loop depths divide this, or come close, so a size that keeps its remainders keeps its edges and tails.
+_PERIOD = 256
+
+Check = tuple[Case, Reference]
+
+
+class GemmBenches:
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self.checkers = Checkers(queue)
+        self.program = lru_cache(_LOADED_PROGRAMS)(lambda code: load(queue.context, queue.device, code))
+
+    def bench(self, setup: Setup) -> "GemmBench":
+        problem_type = ProblemType.from_problem(setup.problem)
+        product = Product(problem_type, Size.of(problem_type, setup.size), setup.architecture.float8_encoding)
+        return GemmBench(self, product, TimedData.model_validate(setup.data))
+
+
+class GemmBench:
+    def __init__(self, shared: GemmBenches, product: Product, data: TimedData) -> None:
+        self._shared = shared
+        self._product = product
+        self._data = data
+        self._matrices = Matrices(shared.checkers, product)
+
+    def validate(self, candidate: Candidate, before_launch: Callable[[], None]) -> None:
+        self._pass(self._first_checks, candidate, before_launch)
+
+    def gate(self, candidate: Candidate, before_launch: Callable[[], None]) -> None:
+        self._pass(self._further_checks, candidate, before_launch)
+        bench = self._smaller or self
+        if broken_promise(self._product.problem_type, Solution.from_json(candidate.solution), bench._product.size):
+            bench = self
+        bench._pass(bench._stress_checks, candidate, before_launch)
+
+    def load_timed_data(self) -> None:
+        self._matrices.load(self._timed)
+
+    def timed_run(self, candidate: Candidate) -> Run:
+        return self._bound(candidate, self._timed).enqueue
+
+    def _pass(self, checks: list[Check], candidate: Candidate, before_launch: Callable[[], None]) -> None:
+        path = Solution.from_json(candidate.solution).path
+        try:
+            for case, reference in checks:
+                before_launch()
+                kernel = self._bound(candidate, case)
+                self._matrices.load(case)
+                kernel.enqueue()
+                seen = self._matrices.take_result(reference.weights, case.name)
+                compare(seen, reference, self._product, path, case.name)
+        except WrongResult:
+            self._matrices.restore_guards()
+            raise
+
+    def _bound(self, candidate: Candidate, case: Case) -> BoundKernel:
+        return BoundKernel(
+            self._shared.checkers.queue,
+            self._shared.program(candidate.code),
+            candidate.kernel.plan,
+            self._product.size.variables,
+            {"alpha": case.alpha, "beta": case.beta},
+            self._matrices.buffers(case),
+        )
+
+    def _check(self, case: Case, seed: int) -> Check:
+        return case, reference_for(case, self._product.size, seed)
+
+    @cached_property
+    def _timed(self) -> Case:
+        return timed_case(self._product, self._data)
+
+    @cached_property
+    def _first_checks(self) -> list[Check]:
+        return [self._check(exact_case(self._product, 1), 1), self._check(real_case(self._product, 1), 1)]
+
+    @cached_property
+    def _further_checks(self) -> list[Check]:
+        second, third = exact_case(self._product, 2), exact_case(self._product, 3)
+        return [self._check(in_place(second) if self._timed.in_place else second, 2), self._check(without_c(third), 3)]
+
+    @cached_property
+    def _stress_checks(self) -> list[Check]:
+        """Extreme values, and then the same run several times over, which exposes races."""
+        exact, reference = self._check(exact_case(self._product, 4), 4)
+        extremes = [(case, reference) for case in extreme_cases(self._product, exact)]
+        return [*extremes, *[(replace(exact, name="repeated exact check"), reference)] * _REPEATED_RUNS]
+
+    @cached_property
+    def _smaller(self) -> "GemmBench | None":
+        size = smaller_size(self._product.problem_type, self._product.size)
+        return None if size is None else GemmBench(self._shared, replace(self._product, size=size), self._data)
+
+
+def smaller_size(problem_type: ProblemType, size: Size) -> Size | None:
+    """Keeps the edges, the tail of K, the alignment and the gaps between columns. None if it saves little."""
+    m, n, k = (min(each, 2 * _PERIOD + each % _PERIOD) for each in (size.m, size.n, size.k))
+    tight = Size.of(problem_type, (m, n, min(size.batch, 3), k))
+    if 2 * tight.operations >= size.operations:
+        return None
+    layouts = zip((size.d, size.c, size.a, size.b), (tight.d, tight.c, tight.a, tight.b), strict=True)
+    return Size.of(problem_type, (*tight[:4], *(new.rows + (old.leading - old.rows) % _PERIOD for old, new in layouts)))

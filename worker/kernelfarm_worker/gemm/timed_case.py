@@ -1,0 +1,81 @@
+"""The data that a config asks to have timed."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from kernelfarm_shared.gemm.datatypes import Scalar
+from kernelfarm_shared.gemm.size import Layout
+from kernelfarm_shared.gemm.timed_data import Fill, TimedData
+from kernelfarm_worker.gemm.cases import Case
+from kernelfarm_worker.gemm.patterns import Floats, Pattern
+from kernelfarm_worker.gemm.product import Product
+
+_STARTS = 1 << 14
+_RANDOM_RANGE = {Scalar.FLOAT: 100, Scalar.DOUBLE: 1000}
+_OF_ELEMENT_NUMBER = {
+    Fill.SERIAL: np.positive,
+    Fill.SINE: np.sin,
+    Fill.COSINE: np.cos,
+    Fill.ABSOLUTE_SINE: lambda numbers: np.abs(np.sin(numbers)),
+    Fill.ABSOLUTE_COSINE: lambda numbers: np.abs(np.cos(numbers)),
+}
+
+
+def timed_case(product: Product, data: TimedData) -> Case:
+    problem_type, size, scalars = product.problem_type, product.size, product.problem_type.scalars
+    random = np.random.default_rng(0)
+
+    def pattern(fill: Fill, scalar: Scalar, layout: Layout, lines_are_rows: bool) -> Pattern:
+        lines, length = (layout.rows, layout.columns) if lines_are_rows else (layout.columns, layout.rows)
+        zeros = Pattern(np.zeros(length), np.zeros((layout.batch, lines), np.int64), length)
+        line = np.arange(lines) + zeros.starts
+        if fill is Fill.IDENTITY:
+            return Pattern(np.eye(1, lines + length, lines)[0], lines - line, length)
+        if fill in (Fill.ROW, Fill.COLUMN):
+            if (fill is Fill.COLUMN) == lines_are_rows:
+                return replace(zeros, table=np.arange(length, dtype=np.float64))
+            return Pattern(np.arange(lines, dtype=np.float64).repeat(length), line * length, length)
+        if fill in _OF_ELEMENT_NUMBER:
+            numbers = np.arange(layout.batch * lines * length, dtype=np.float64)
+            numbers = numbers.reshape(layout.batch, layout.columns, layout.rows)
+            table = _OF_ELEMENT_NUMBER[fill]((numbers.transpose(0, 2, 1) if lines_are_rows else numbers).ravel())
+            return Pattern(table, np.arange(line.size).reshape(line.shape) * length, length)
+        table = _values(fill, scalar, _STARTS + length, product, random)
+        return Pattern(table, random.integers(_STARTS, size=line.shape), length)
+
+    alpha, beta = (float(_values(fill, scalars.compute, 1, product, random)[0]) for fill in (data.alpha, data.beta))
+    return Case(
+        "timed data",
+        pattern(data.a, scalars.a, size.a, problem_type.transpose_a),
+        pattern(data.b, scalars.b, size.b, not problem_type.transpose_b),
+        pattern(data.c, scalars.dest, size.c, False),
+        alpha,
+        beta if problem_type.use_beta else 0,
+        in_place=data.c_equals_d and size.c == size.d,
+    )
+
+
+def _values(fill: Fill, scalar: Scalar, count: int, product: Product, random: np.random.Generator) -> Floats:
+    """For the fills that do not depend on an element's place."""
+    if fill is Fill.RANDOM:
+        largest = _RANDOM_RANGE.get(scalar, 3)
+        return random.integers(-largest, largest + 1, count).astype(np.float64)
+    if fill is Fill.RANDOM_NARROW:
+        return random.uniform(-1, 1, count)
+    limits = product.limits(scalar)
+    constants = {
+        Fill.ZERO: 0,
+        Fill.ONE: 1,
+        Fill.TWO: 2,
+        Fill.MINUS_ONE: -1,
+        Fill.NAN: math.nan,
+        Fill.BAD_INPUT: math.nan,
+        Fill.INFINITY: math.inf,
+        Fill.BAD_OUTPUT: math.inf,
+        Fill.LARGEST: float(limits.max),
+        Fill.SMALLEST_DENORMAL: float(limits.smallest_subnormal),
+        Fill.LARGEST_DENORMAL: float(limits.smallest_normal) - float(limits.smallest_subnormal),
+    }
+    return np.full(count, constants[fill], np.float64) if fill in constants else random.standard_normal(count)

@@ -1,0 +1,220 @@
+"""Child processes, signals and locks: everything that depends on the operating system."""
+
+import contextlib
+import fcntl
+import os
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+Resident = TypeVar("Resident")
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+
+_START_SECONDS = 120
+_LOCK_WAIT_SECONDS = 3600
+_LAST_WORDS_BYTES = 2000
+
+# Set in a child only.
+_parent: Connection | None = None
+
+
+class ChildLost(Exception):
+    """The child is gone. `subject` is what it last announced that it was working on."""
+
+    def __init__(self, message: str, subject: int | None, *, timed_out: bool) -> None:
+        super().__init__(message)
+        self.subject = subject
+        self.timed_out = timed_out
+
+
+class Child(Generic[Resident]):
+    """An object that lives in a process of its own. After a loss, the next call makes a new one."""
+
+    def __init__(self, make: Callable[[], Resident], variables: Mapping[str, str]) -> None:
+        self._make = make
+        self._variables = variables
+        self._process: subprocess.Popen[bytes] | None = None
+        self._starting = False
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None
+
+    def start(self) -> None:
+        """Returns at once; the child gets ready in the background."""
+        if self._process:
+            return
+        ours, theirs = socket.socketpair()
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 - stop() closes it
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
+                stdin=subprocess.PIPE,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[theirs.fileno()],
+                env={**os.environ, **self._variables},
+                # Ctrl-C is for the parent, which drains.
+                start_new_session=True,
+            )
+        self._connection = Connection(ours.detach())
+        self._connection.send(self._make)
+        self._starting = True
+
+    def wait_until_ready(self) -> None:
+        if self._process and self._process.poll() is not None and not self._starting:
+            self.stop()  # It died between calls, which is no fault of the next one.
+        self.start()
+        if self._starting:
+            self._starting = False
+            self._exchange(None, _START_SECONDS)
+
+    def call(
+        self,
+        seconds: float,
+        method: Callable[Concatenate[Resident, Arguments], Result],
+        /,
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> Result:
+        """Raises ChildLost if the child dies, lets an exception escape, or stays silent for `seconds`."""
+        self.wait_until_ready()
+        result: Result = self._exchange((method, arguments, keywords), seconds)
+        return result
+
+    def kill(self) -> None:
+        """Ends a call that another thread is waiting for."""
+        if process := self._process:
+            process.kill()
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process is None:
+            return
+        process.kill()
+        # A process stuck in a driver may never end, and must not take the worker with it.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+        for stream in (process.stdin, self._connection, self._output):
+            if stream:
+                stream.close()
+
+    def _exchange(self, request: object, seconds: float) -> Any:
+        subject = None
+        timed_out = False
+        try:
+            if request:
+                self._connection.send(request)
+            while self._connection.poll(seconds):
+                label, content = self._connection.recv()
+                if label == "result":
+                    return content
+                if label == "error":
+                    message = content
+                    break
+                subject, seconds = content
+            else:
+                message, timed_out = f"no answer within the deadline of {seconds:.3g} s; the process was killed", True
+        except (EOFError, OSError):
+            message = self._cause_of_death()
+        self.stop()
+        raise ChildLost(message, subject, timed_out=timed_out)
+
+    def _cause_of_death(self) -> str:
+        status = None
+        if self._process:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                status = self._process.wait(5)
+        cause = signal.strsignal(-status) if status and status < 0 else f"exit status {status}"
+        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES))
+        return f"the process died ({cause}) {self._output.read().decode(errors='replace')}".strip()
+
+
+def announce(subject: int | None, seconds: float) -> None:
+    """From a child: names what is to blame if it dies now, and sets a new deadline."""
+    if _parent:
+        _parent.send(("working", (subject, seconds)))
+
+
+def serve(descriptor: int) -> None:
+    """The whole life of a child."""
+    global _parent
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # A service manager signals every process of the unit. The parent needs its children in order to drain.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _parent = Connection(descriptor)
+    try:
+        resident = _parent.recv()()
+        _parent.send(("result", None))
+        while True:
+            method, arguments, keywords = _parent.recv()
+            _parent.send(("result", method(resident, *arguments, **keywords)))
+    except Exception as error:
+        with contextlib.suppress(OSError):
+            _parent.send(("error", "".join(traceback.format_exception_only(error)).strip()))
+    os._exit(1)
+
+
+def _exit_with_parent() -> None:
+    """A kernel in an endless loop would outlive its pipes."""
+    os.read(0, 1)
+    os._exit(1)
+
+
+@contextlib.contextmanager
+def device_lock(slot: str) -> Iterator[None]:
+    """One user of a device on this host at a time. A child holds it, so a frozen or killed worker never does."""
+    path = Path(tempfile.gettempdir(), f"kernelfarm-{slot.replace(':', '-')}.lock")
+    try:
+        # Linux refuses O_CREAT on another user's file in a shared folder.
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+    except FileNotFoundError:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_CREAT)
+        with contextlib.suppress(PermissionError):
+            os.fchmod(descriptor, 0o644)
+    try:
+        announce(None, _LOCK_WAIT_SECONDS)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        announce(None, _START_SECONDS)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def stop_on_signals(stop: threading.Event) -> None:
+    """The first SIGTERM or Ctrl-C asks the worker to drain, and the second ends it."""
+
+    def drain(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        stop.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, drain)
+
+
+def yield_to_timing() -> None:
+    """Lets the processes that feed a device go first."""
+    os.nice(5)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def intel_runtime_variables() -> dict[str, str]:
+    """Makes the runtime of the `cpu` extra visible. Its own .icd file holds a placeholder path."""
+    library = Path(sys.prefix, "lib", "libintelocl.so")
+    if not library.exists():
+        return {}
+    return {"OCL_ICD_FILENAMES": os.pathsep.join(filter(None, [os.environ.get("OCL_ICD_FILENAMES"), str(library)]))}

@@ -1,0 +1,128 @@
+"""Times finalists interleaved, in random order, until each is known to be behind the leader or its equal."""
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from kernelfarm_shared.protocol import MAX_SAMPLES
+from kernelfarm_worker.standings import gaps, is_behind, is_equal
+from kernelfarm_worker.stopwatch import Lap, NoUsableTime
+
+# Nobody is dropped before this round, unless time runs out.
+_FIRST_VERDICT_ROUND = 8
+_FEWEST_ROUNDS = 3
+_MOST_ROUNDS = 1000
+# A lap holds several rounds of short kernels, so that a GPU seldom waits for the host.
+_LAP_NS = 10_000_000
+_MOST_RUNS_IN_LAP = 64
+_MOST_LAPS_LOST_IN_A_ROW = 20
+# Shorter kernels leave a card idle between launches, and never slow its clock.
+_HEATING_NS = 40_000
+
+
+@dataclass(frozen=True)
+class Pace:
+    """In seconds: the load before the first sample, and the least and most time spent on samples."""
+
+    warm_up: float
+    shortest: float
+    longest: float
+
+
+# A card's clock settles after half a second of load, and then swings around its power limit.
+HEATING = Pace(warm_up=0.6, shortest=0.3, longest=0.8)
+BRIEF = Pace(warm_up=0.01, shortest=0.02, longest=0.2)
+HURRIED = Pace(warm_up=0, shortest=0, longest=0)
+
+
+@dataclass(frozen=True)
+class RaceResult:
+    samples: dict[int, list[int]]
+    throttled: bool
+
+
+def pace_for(times_ns: Sequence[int | None], *, gpu: bool) -> Pace:
+    shortest = min(filter(None, times_ns), default=0)
+    if shortest < _HEATING_NS:
+        return BRIEF
+    return HEATING if gpu else Pace(warm_up=0, shortest=0.02, longest=min(1.0, 0.2 + shortest * 1e-7))
+
+
+def warm_up(lap: Callable[[Sequence[int]], Lap], first_times_ns: dict[int, int], seconds: float) -> None:
+    """Under the load of those who may win: a slow kernel draws less power, and would leave the clock high."""
+    best = min(first_times_ns.values())
+    order = [number for number, each in first_times_ns.items() if each <= 1.2 * best]
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        lap(order * _rounds_in_lap([best] * len(order)))
+
+
+def race(
+    lap: Callable[[Sequence[int]], Lap],
+    entrants: Sequence[int],
+    pace: Pace,
+    fewest_rounds: int = 1,
+    *,
+    clock: Callable[[], float] = time.monotonic,
+    shuffle: Callable[[list[int]], None] = random.shuffle,
+) -> RaceResult:
+    samples: dict[int, list[int]] = {number: [] for number in entrants}
+    running = list(entrants)
+    fewest_rounds = min(max(fewest_rounds, _FEWEST_ROUNDS), MAX_SAMPLES - _MOST_RUNS_IN_LAP)
+    next_verdict = max(fewest_rounds, _FIRST_VERDICT_ROUND)
+    started = clock()
+    rounds = laps_lost = 0
+    settled = keep_throttled = False
+    while True:
+        count = _rounds_in_lap([samples[number][-1] for number in running]) if rounds else 1
+        finished = _run_rounds(lap, running, count, shuffle, keep_throttled)
+        for times in finished:
+            for number, each in times.items():
+                samples[number].append(each)
+        rounds += len(finished)
+
+        laps_lost = 0 if finished else laps_lost + 1
+        if laps_lost == _MOST_LAPS_LOST_IN_A_ROW:
+            if keep_throttled:
+                raise NoUsableTime
+            # A card that is always throttled still treats everyone in a round alike.
+            keep_throttled, laps_lost = True, 0
+
+        if rounds >= next_verdict:
+            gap = gaps(samples)
+            running = [number for number in running if not is_behind(gap[number])]
+            settled = all(is_equal(gap[number]) for number in running)
+            next_verdict = math.ceil(1.5 * rounds)
+        elapsed = clock() - started
+        enough = elapsed >= pace.longest or (settled and elapsed >= pace.shortest)
+        if rounds >= fewest_rounds and (enough or rounds >= max(_MOST_ROUNDS, fewest_rounds)):
+            return RaceResult(samples, keep_throttled)
+
+
+def _run_rounds(
+    lap: Callable[[Sequence[int]], Lap],
+    running: list[int],
+    count: int,
+    shuffle: Callable[[list[int]], None],
+    keep_throttled: bool,
+) -> list[dict[int, int]]:
+    """The rounds in which every sample can be trusted."""
+    order: list[int] = []
+    for _ in range(count):
+        shuffle(running)
+        order += running
+    result = lap(order)
+    if result.throttled and not keep_throttled:
+        return []
+    pairs = list(zip(order, result.times_ns, strict=True))
+    rounds = (pairs[start : start + len(running)] for start in range(0, len(pairs), len(running)))
+    usable = ({number: each for number, each in times if each} for times in rounds)
+    return [times for times in usable if len(times) == len(running)]
+
+
+def _rounds_in_lap(times_ns: Sequence[int]) -> int:
+    runs = min(_MOST_RUNS_IN_LAP, _LAP_NS / statistics.fmean(times_ns))
+    return math.ceil(runs / len(times_ns))

@@ -1,0 +1,116 @@
+"""Times runs by the device's own events, and leaves out the samples that cannot be trusted."""
+
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyopencl as cl
+
+from kernelfarm_worker.bench import Run
+from kernelfarm_worker.nvml import Sensors
+from kernelfarm_worker.processes import announce
+
+# Twice what the fastest matrix unit of today does per nanosecond.
+_MOST_OPERATIONS_PER_NS_AND_UNIT = 1 << 16
+# The host's clock and the device's are not the same clock.
+_HOST_CLOCK_SLACK = 1.1
+_LOWEST_CLOCK_SHARE = 0.75
+# NVIDIA reports its L1 as the cache, so a GPU's size cannot be asked for.
+_GPU_FLUSH_BYTES = 256 << 20
+
+
+class NoUsableTime(Exception):
+    """The device's timer gave only impossible figures."""
+
+
+@dataclass(frozen=True)
+class Lap:
+    """Some runs, one after another. An impossible time is None."""
+
+    times_ns: Sequence[int | None]
+    throttled: bool
+
+
+class CacheFlusher:
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self._queue = queue
+        self._buffer: cl.Buffer | None = None
+
+    def flush(self) -> None:
+        if self._buffer is None:
+            device = self._queue.device
+            wanted = max(2 * device.global_mem_cache_size, 1 << 20)
+            if not device.type & cl.device_type.CPU:
+                wanted = max(wanted, _GPU_FLUSH_BYTES)
+            size = min(wanted, device.max_mem_alloc_size) // 16 * 16
+            self._buffer = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, size)
+        cl.enqueue_fill_buffer(self._queue, self._buffer, np.zeros(4, np.uint32), 0, self._buffer.size)
+
+
+class Stopwatch:
+    """Runs are known by number.
+
+    Pipelined, a lap is queued whole, which keeps a GPU under steady load; but a fault then has no one to blame.
+    """
+
+    def __init__(
+        self,
+        queue: cl.CommandQueue,
+        runs: Mapping[int, Run],
+        *,
+        operations: int,
+        deadline_seconds: float,
+        sensors: Sensors,
+        flusher: CacheFlusher | None,
+        pipelined: bool,
+    ) -> None:
+        self._queue = queue
+        self._runs = runs
+        self._deadline_seconds = deadline_seconds
+        self._sensors = sensors
+        self._flusher = flusher
+        self._pipelined = pipelined
+        self.shortest_ns = max(1, operations // (_MOST_OPERATIONS_PER_NS_AND_UNIT * queue.device.max_compute_units))
+        self._clocks: list[int] = []
+
+    @property
+    def clock_mhz(self) -> int | None:
+        return statistics.median_low(self._clocks) if self._clocks else None
+
+    def forget_clocks(self) -> None:
+        self._clocks.clear()
+
+    def lap(self, order: Sequence[int]) -> Lap:
+        started = time.perf_counter_ns()
+        if self._pipelined:
+            announce(None, self._deadline_seconds)
+        launched = [self._launch(number) for number in order]
+        self._queue.flush()
+        # Asked now, while the device still works.
+        throttled = self._is_throttled()
+        for events in launched:
+            if len(launched) > 1 and self._pipelined and time.perf_counter_ns() - started > 1e9:
+                announce(None, self._deadline_seconds)
+            events[-1].wait()
+        longest_ns = _HOST_CLOCK_SLACK * (time.perf_counter_ns() - started)
+        times = (events[-1].profile.end - events[0].profile.start for events in launched)
+        return Lap([each if self.shortest_ns <= each <= longest_ns else None for each in times], throttled)
+
+    def _launch(self, number: int) -> list[cl.Event]:
+        if not self._pipelined:
+            announce(number, self._deadline_seconds)
+        if self._flusher:
+            self._flusher.flush()
+        events = self._runs[number]()
+        if not self._pipelined:
+            events[-1].wait()
+        return events
+
+    def _is_throttled(self) -> bool:
+        clock = self._sensors.clock_mhz()
+        if not clock:
+            return False
+        self._clocks.append(clock)
+        return self._sensors.throttled() or clock < _LOWEST_CLOCK_SHARE * statistics.median(self._clocks)
