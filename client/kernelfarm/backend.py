@@ -1,0 +1,45 @@
+"""Opens a server's settings and database for a command, and puts their failures into the command's terms."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import ValidationError
+from sqlalchemy.exc import DBAPIError
+
+from kernelfarm.errors import FarmError
+from kernelfarm.files import make_folder
+from kernelfarm_server.errors import Conflict, NotFound, SchemaMismatch
+from kernelfarm_server.settings import Settings
+from kernelfarm_server.store.database import Database
+from kernelfarm_server.store.migration import migrate
+from kernelfarm_shared.errors import InputError
+
+
+def read_settings(data: Path | None = None) -> Settings:
+    try:
+        return Settings() if data is None else Settings(data=data)
+    except ValidationError as error:
+        mistakes = (f"KERNELFARM_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors())
+        raise InputError(*mistakes) from None
+
+
+@contextmanager
+def opened_database(settings: Settings, *, local: bool = False, upgrade: bool = False) -> Iterator[Database]:
+    """An empty database is set up. The `local` one, which `tune` keeps in the data folder, is upgraded too."""
+    if settings.database_url and not local:
+        database = Database(settings.database_url)
+    else:
+        make_folder(settings.data)
+        database = Database.in_folder(settings.data)
+    try:
+        migrate(database, only_if_empty=not (local or upgrade))
+        yield database
+    except DBAPIError as error:
+        raise FarmError(f"cannot use the database {database.engine.url}: {error.orig}") from None
+    except NotFound as error:
+        raise InputError(str(error)) from None
+    except (Conflict, SchemaMismatch) as error:
+        raise FarmError(str(error)) from None
+    finally:
+        database.close()

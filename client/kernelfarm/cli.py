@@ -1,0 +1,45 @@
+"""The `kernelfarm` command. Commands import what they need only when they run, which keeps `--help` quick."""
+
+import json
+import sys
+from typing import NoReturn
+
+import typer
+
+from kernelfarm.commands import hosts, jobs, plan, server, tune
+from kernelfarm.errors import FarmError
+from kernelfarm_shared.errors import InputError
+
+app = typer.Typer(
+    help="Find the fastest correct GPU kernel for each matrix product, on one machine or on a fleet.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+for command in (
+    *(tune.tune, plan.plan, jobs.submit, jobs.status, jobs.jobs, jobs.export, jobs.retime),
+    *(jobs.pause, jobs.resume, jobs.cancel, hosts.devices, hosts.worker, server.serve, server.migrate),
+):
+    app.command()(command)
+app.add_typer(hosts.fleet, name="fleet")
+app.add_typer(server.token, name="token")
+
+
+def main() -> None:
+    try:
+        app(prog_name="kernelfarm")
+    except InputError as error:
+        _leave(2, str(error))
+    except FarmError as error:
+        _leave(2 if error.status == 404 else 1, str(error))
+    except OSError as error:
+        _leave(1, str(error))
+
+
+def _leave(status: int, message: str) -> NoReturn:
+    typer.echo(message, err=True)
+    if "--json" in sys.argv:
+        typer.echo(json.dumps({"error": message}))
+    sys.exit(status)

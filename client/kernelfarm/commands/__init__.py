@@ -1,0 +1,1 @@
+"""The commands. Each parses its options, calls the client, the server or the worker, and prints."""

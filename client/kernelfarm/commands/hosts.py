@@ -1,0 +1,90 @@
+"""Commands about devices: this host's, and the fleet's."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from kernelfarm.commands import options as o
+from kernelfarm.errors import FarmError
+
+fleet = typer.Typer(help="List the farm's devices, and release one from quarantine.", no_args_is_help=True)
+
+
+def devices(device: o.DeviceText = None, as_json: o.AsJson = False) -> None:
+    """List this host's devices that can build and run a kernel."""
+    from kernelfarm import display
+    from kernelfarm_worker.devices import NoDeviceError, usable_devices
+
+    try:
+        found = usable_devices(device)
+    except NoDeviceError as error:
+        raise FarmError(str(error)) from None
+    if as_json:
+        described = [
+            {"slot": each.slot, "memory_bytes": each.memory_bytes, "environment": each.environment.name}
+            | each.environment.model_dump(mode="json")
+            for each in found
+        ]
+        typer.echo(json.dumps(described))
+        return
+    rows = (
+        (
+            *(each.slot, each.environment.device_model, each.environment.architecture.name),
+            *(", ".join(each.environment.architecture.paths), f"{each.memory_bytes / (1 << 30):.1f} GiB"),
+            each.environment.driver,
+        )
+        for each in found
+    )
+    display.console().print(display.table(("slot", "device", "architecture", "paths", "memory", "driver"), rows))
+
+
+def worker(device: o.DeviceText = None, data: o.Data = None, as_json: o.AsJson = False) -> None:
+    """Serve the farm with this host's devices, until SIGTERM or Ctrl-C."""
+    from kernelfarm.backend import read_settings
+    from kernelfarm.client import farm_address
+    from kernelfarm.files import make_folder
+    from kernelfarm_server.logs import log_as_json
+    from kernelfarm_shared.protocol import Refused
+    from kernelfarm_worker.devices import NoDeviceError
+    from kernelfarm_worker.host import serve_farm
+
+    url, token = farm_address()
+    settings = read_settings(data)
+    make_folder(settings.data)
+    log_as_json()
+    try:
+        serve_farm(url, token, settings.broker_url, settings.data, device)
+    except (NoDeviceError, Refused) as error:
+        raise FarmError(str(error)) from None
+
+
+@fleet.command("list")
+def list_fleet(
+    state: Annotated[str | None, typer.Option(help="ready, busy, quarantined or offline.")] = None,
+    model: Annotated[str | None, typer.Option(help="Part of a device's name.")] = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """List the farm's devices."""
+    from kernelfarm import display
+    from kernelfarm.client import Client
+    from kernelfarm_shared.views import DeviceFilter
+
+    wanted = o.checked(DeviceFilter, state=state, model=model)
+    with Client() as client:
+        found = list(client.devices(wanted))
+    if as_json:
+        typer.echo(json.dumps([each.model_dump(mode="json") for each in found]))
+        return
+    rows = ((each.id, each.host, each.slot, each.environment, each.state, each.reason) for each in found)
+    display.console().print(display.table(("device", "host", "slot", "environment", "state", "reason"), rows))
+
+
+@fleet.command()
+def release(device_id: Annotated[int, typer.Argument(metavar="DEVICE", min=0)], as_json: o.AsJson = False) -> None:
+    """End a device's quarantine. Needs an admin's token."""
+    from kernelfarm.client import Client
+
+    with Client() as client:
+        device = client.release(device_id)
+    typer.echo(device.model_dump_json() if as_json else f"device {device.id} is {device.state}")

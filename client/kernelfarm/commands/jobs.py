@@ -1,0 +1,208 @@
+"""Commands that submit, follow and export a farm's jobs."""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kernelfarm.commands import options as o
+from kernelfarm_shared.errors import InputError
+
+if TYPE_CHECKING:
+    from kernelfarm.client import Client
+    from kernelfarm_shared.views import JobView
+
+Wait = Annotated[bool, typer.Option("--wait", help="Show progress until the end. Exit with 1 unless it is done.")]
+
+
+def submit(
+    configs: Annotated[list[str] | None, typer.Argument(metavar="[CONFIG]...", help="Each becomes a job.")] = None,
+    wait: Wait = False,
+    on: Annotated[list[str] | None, typer.Option(metavar="MODEL", help="Part of a device's name. May repeat.")] = None,
+    priority: Annotated[int, typer.Option(help="A higher one goes first.")] = 0,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Wait, then export the logic here.")] = None,
+    letters: o.Letters = None,
+    transposes: o.Transposes = None,
+    sizes: o.Sizes = None,
+    budget: o.Budget = None,
+    search: o.Search = None,
+    seed: o.Seed = 0,
+    protocol: o.Protocol = None,
+    cache: o.Cache = None,
+    fresh: o.Fresh = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Send configs to the farm. They share one budget."""
+    from kernelfarm.client import Client
+    from kernelfarm.files import make_folder, read_config
+    from kernelfarm_shared.gemm.request import gemm_submission
+
+    chosen = {"search": search, "seed": seed, "protocol": protocol, "cache": cache, "fresh": fresh}
+    options = o.job_options(budget, shared_by=len(configs or [""]), on=on or (), priority=priority, **chosen)
+    # A mistake in the last config must not leave the first ones running.
+    for name in configs or [""]:
+        config = read_config(name) if configs else None
+        gemm_submission(name.encode(errors="replace").decode(), config, letters, transposes, sizes)
+    if out:
+        make_folder(out)
+    with Client() as client:
+        submitted: list[JobView] = []
+        try:
+            for each in configs or ():
+                submitted.append(client.submit(each, options, sizes=sizes))
+        except InputError:
+            for job in submitted:
+                client.cancel(job.id)
+            raise
+        if letters and sizes:
+            submitted.append(client.submit_type(letters, transposes or "NN", sizes, options))
+        _show(client, submitted, wait=wait, out=out, as_json=as_json)
+
+
+def status(job_ids: o.JobIds, wait: Wait = False, as_json: o.AsJson = False) -> None:
+    """Show how far jobs have got, and their winners."""
+    from kernelfarm.client import Client
+
+    with Client() as client:
+        _show(client, [client.job(each) for each in job_ids], wait=wait, out=None, as_json=as_json)
+
+
+def retime(
+    job_id: Annotated[int, typer.Argument(metavar="JOB", min=0, max=(1 << 53) - 1)],
+    wait: Wait = False,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Wait, then export the logic here.")] = None,
+    local: Annotated[bool, typer.Option("--local", help="The job is one of 'kernelfarm tune'. Needs --out.")] = False,
+    device: o.DeviceText = None,
+    data: o.Data = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Race a job's finalists again, as after a change of driver. Nothing new is searched for."""
+    if not (local or data or device):
+        from kernelfarm.client import Client
+
+        with Client() as client:
+            return _show(client, [client.retime(job_id)], wait=wait, out=out, as_json=as_json)
+    if out is None:
+        raise InputError("a job that is timed again on this machine needs --out DIR")
+
+    from kernelfarm.backend import opened_database, read_settings
+    from kernelfarm.tuning import tune_here
+    from kernelfarm_server.farm import Farm
+    from kernelfarm_server.submitting import retiming_of
+
+    with opened_database(read_settings(data), local=True) as database:
+        submission, options = retiming_of(Farm(database), job_id)
+    if not tune_here(submission, options, out, data, device, as_json=as_json):
+        raise typer.Exit(1)
+    return None
+
+
+def jobs(
+    state: Annotated[str | None, typer.Option(help="queued, running, paused, done, failed or cancelled.")] = None,
+    owner: Annotated[str | None, typer.Option(help="The name of the submitter's token.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1 << 30)] = 20,
+    as_json: o.AsJson = False,
+) -> None:
+    """List the farm's jobs, newest first."""
+    from kernelfarm import display
+    from kernelfarm.client import Client
+    from kernelfarm_shared.views import JobFilter
+
+    wanted = o.checked(JobFilter, state=state, owner=owner, limit=min(limit, 1000))
+    with Client() as client:
+        found = list(islice(client.jobs(wanted), limit))
+    if as_json:
+        typer.echo(json.dumps([job.model_dump(mode="json") for job in found]))
+        return
+    rows = (
+        (
+            job.id,
+            job.name,
+            job.owner,
+            job.state,
+            f"{job.progress:.0%}",
+            display.outcomes_text(job),
+            job.waiting_for or "",
+        )
+        for job in found
+    )
+    display.console().print(
+        display.table(("job", "name", "owner", "state", "progress", "outcomes", "waiting for"), rows)
+    )
+
+
+def export(
+    job_ids: o.JobIds,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files are written.")],
+    export_format: Annotated[str, typer.Option("--format", help="One of the job's export formats.")] = "logic",
+    as_json: o.AsJson = False,
+) -> None:
+    """Download the winners of one or more jobs, joined. An unfinished job gives its best so far."""
+    from kernelfarm import display
+    from kernelfarm.client import Client
+    from kernelfarm.files import write_export
+
+    with Client() as client:
+        exported = client.export(job_ids, export_format)
+    paths = write_export(exported, out)
+    if as_json:
+        typer.echo(json.dumps({"files": list(map(str, paths)), "notes": exported.notes}))
+    else:
+        display.show_export(paths, exported.notes, out)
+
+
+def pause(job_ids: o.JobIds, as_json: o.AsJson = False) -> None:
+    """Free the devices that jobs hold, and keep their progress."""
+    _steer(lambda client, job: client.pause(job), job_ids, as_json)
+
+
+def resume(job_ids: o.JobIds, as_json: o.AsJson = False) -> None:
+    """Let paused jobs go on."""
+    _steer(lambda client, job: client.resume(job), job_ids, as_json)
+
+
+def cancel(job_ids: o.JobIds, as_json: o.AsJson = False) -> None:
+    """End jobs for good. What they have measured is kept."""
+    _steer(lambda client, job: client.cancel(job), job_ids, as_json)
+
+
+def _steer(action: "Callable[[Client, int], JobView]", job_ids: Sequence[int], as_json: bool) -> None:
+    from kernelfarm import display
+    from kernelfarm.client import Client
+
+    with Client() as client:
+        for job_id in job_ids:
+            job = action(client, job_id)
+            typer.echo(job.model_dump_json() if as_json else display.headline(job))
+
+
+def _show(client: "Client", shown: "Sequence[JobView]", *, wait: bool, out: Path | None, as_json: bool) -> None:
+    from kernelfarm import display
+    from kernelfarm.files import write_export
+
+    if wait or out:
+        display.say(f"Waiting for job {', '.join(str(job.id) for job in shown)}. Ctrl-C stops only the waiting.")
+        _watch(client, [job.id for job in shown])
+        shown = [client.job(job.id) for job in shown]
+    for job in shown:
+        display.show_job(job, as_json=as_json)
+    if out and (with_winners := [job for job in shown if job.winners]):
+        exported = client.export([job.id for job in with_winners], with_winners[0].export_formats[0])
+        display.show_export(write_export(exported, out), exported.notes, out, to_stderr=as_json)
+    if (wait or out) and any(job.state != "done" for job in shown):
+        raise typer.Exit(1)
+
+
+def _watch(client: "Client", job_ids: Sequence[int]) -> None:
+    from kernelfarm import display
+
+    latest = [client.progress(each) for each in job_ids]
+    with display.Watch() as watch:
+        while not all(job.state.is_final for job in latest):
+            watch.show(latest)
+            time.sleep(0.25 + 0.05 * len(latest))
+            latest = [job if job.state.is_final else client.progress(job.id) for job in latest]

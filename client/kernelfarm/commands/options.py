@@ -1,0 +1,64 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from kernelfarm_shared.errors import InputError
+
+if TYPE_CHECKING:
+    from kernelfarm_shared.jobs import JobOptions
+
+Model = TypeVar("Model")
+
+
+class SearchName(StrEnum):
+    EXHAUSTIVE = "exhaustive"
+    RANDOM = "random"
+    MODEL = "model"
+
+
+class ProtocolName(StrEnum):
+    RACE = "race"
+    CONFIG = "config"
+
+
+class CacheName(StrEnum):
+    WARM = "warm"
+    COLD = "cold"
+
+
+AsJson = Annotated[bool, typer.Option("--json", help="Write only JSON to stdout.")]
+JobIds = Annotated[list[int], typer.Argument(metavar="JOB...", min=0, max=(1 << 53) - 1)]
+Data = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Where measurements and binaries are kept. Or set KERNELFARM_DATA.")
+]
+DeviceText = Annotated[str | None, typer.Option(metavar="TEXT", help="Use only devices whose name holds this text.")]
+Letters = Annotated[str | None, typer.Option("--type", help="In place of a config: S, H, HHS, BBS, F8B8HS ...")]
+Transposes = Annotated[str | None, typer.Option("--trans", help="With --type: NN (the default), NT, TN or TT.")]
+Sizes = Annotated[str | None, typer.Option(metavar="MxNxK,...", help="Replaces the config's. 64x100x64:16 is a batch.")]
+Budget = Annotated[str | None, typer.Option(metavar="TIME", help="End after about this long: 90s, 10m, 2h.")]
+Search = Annotated[SearchName | None, typer.Option(help="The default is model with a budget, else exhaustive.")]
+Seed = Annotated[int, typer.Option(help="Seeds the search.")]
+Protocol = Annotated[ProtocolName | None, typer.Option(help="'config' times every kernel exactly as the config says.")]
+Cache = Annotated[CacheName | None, typer.Option(help="Whether the device's cache is flushed before each sample.")]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Time everything again, and reuse no measurement.")]
+
+
+def job_options(budget: str | None, *, shared_by: int = 1, **values: Any) -> "JobOptions":
+    from kernelfarm_shared.jobs import JobOptions, parse_duration
+
+    seconds = None if budget is None else parse_duration(budget) / shared_by
+    return checked(JobOptions, budget_seconds=seconds, **values)
+
+
+def checked(model: Callable[..., Model], /, **options: Any) -> Model:
+    from pydantic import ValidationError
+
+    try:
+        return model(**options)
+    except ValidationError as error:
+        raise InputError(*(f"--{each['loc'][0]}: {each['msg']}" for each in error.errors())) from None

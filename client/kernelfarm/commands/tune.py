@@ -1,0 +1,38 @@
+"""`kernelfarm tune`: a whole farm in one command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelfarm.commands import options as o
+
+
+def tune(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the library logic is written.")],
+    config: Annotated[str | None, typer.Argument(metavar="[CONFIG]", help="A Tensile benchmark config.")] = None,
+    letters: o.Letters = None,
+    transposes: o.Transposes = None,
+    sizes: o.Sizes = None,
+    budget: o.Budget = None,
+    device: o.DeviceText = None,
+    data: o.Data = None,
+    search: o.Search = None,
+    seed: o.Seed = 0,
+    protocol: o.Protocol = None,
+    cache: o.Cache = None,
+    fresh: o.Fresh = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Tune on this machine, with no server. If it is interrupted, the same command goes on where it stopped."""
+    from kernelfarm.files import read_config
+    from kernelfarm_shared.gemm.request import gemm_submission
+
+    options = o.job_options(budget, search=search, seed=seed, protocol=protocol, cache=cache, fresh=fresh)
+    name = (config or "").encode(errors="replace").decode()
+    submission = gemm_submission(name, None if config is None else read_config(config), letters, transposes, sizes)
+
+    from kernelfarm.tuning import tune_here
+
+    if not tune_here(submission, options, out, data, device, as_json=as_json):
+        raise typer.Exit(1)

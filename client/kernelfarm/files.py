@@ -1,0 +1,38 @@
+"""Reads configs from the disk, and writes exports to it."""
+
+from pathlib import Path
+
+from kernelfarm.errors import FarmError
+from kernelfarm_shared.errors import InputError, Mistake
+from kernelfarm_shared.jobs import MAX_CONFIG_BYTES
+from kernelfarm_shared.spaces import Export
+
+
+def read_config(path: str | Path) -> bytes:
+    try:
+        with Path(path).open("rb") as stream:
+            config = stream.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise InputError(Mistake(f"cannot read it ({error.strerror}). Give the path of a config", str(path))) from None
+    if len(config) > MAX_CONFIG_BYTES:
+        raise InputError(Mistake(f"it is over the limit of {MAX_CONFIG_BYTES >> 20} MiB. Split it", str(path)))
+    return config
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(Mistake(f"cannot make this folder ({error.strerror}). Choose another", str(folder))) from None
+
+
+def write_export(export: Export, folder: Path) -> list[Path]:
+    make_folder(folder)
+    for name in export.files:
+        if Path(name).anchor or ".." in Path(name).parts:
+            raise FarmError(f"the export holds {name!r}, which lies outside of its folder")
+    paths = [folder / name for name in export.files]
+    for path, content in zip(paths, export.files.values(), strict=True):
+        make_folder(path.parent)
+        path.write_bytes(content)
+    return paths

@@ -1,0 +1,91 @@
+"""Runs a job on this machine: the server's code on SQLite, and the worker's loop in a thread."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from pathlib import Path
+
+from kernelfarm import display
+from kernelfarm.errors import FarmError
+from kernelfarm.files import make_folder, write_export
+from kernelfarm_shared.jobs import JobOptions, JobState
+from kernelfarm_shared.spaces import Submission
+from kernelfarm_worker.devices import Device, NoDeviceError, usable_devices
+
+_LOOK_SECONDS = 0.15
+
+
+def tune_here(
+    submission: Submission, options: JobOptions, out: Path, data: Path | None, device_text: str | None, *, as_json: bool
+) -> bool:
+    """Returns whether the job is done."""
+    make_folder(out)
+    # The probe runs in a child process, so the server's imports can take their second meanwhile.
+    with ThreadPoolExecutor(1) as pool:
+        probing = pool.submit(_devices_of_one_model, device_text)
+        from kernelfarm.backend import opened_database, read_settings
+        from kernelfarm_server import exports, queries
+        from kernelfarm_server.local import local_job
+        from kernelfarm_worker.host import run_worker
+
+    devices, settings = probing.result(), read_settings(data)
+    environment = devices[0].environment
+
+    def on_wait() -> None:
+        display.say("The same command is running in another process. Waiting for it to end.")
+
+    with (
+        opened_database(settings, local=True) as database,
+        local_job(database, settings.data, submission, options, environment, len(devices), on_wait) as local,
+    ):
+        display.say(f"{'Resuming' if local.resumed else 'Starting'} job {local.id} on {environment.device_model}")
+        stop = threading.Event()
+        worker: Future[None] = Future()
+
+        def work() -> None:
+            try:
+                run_worker(devices, local.coordinator, data_folder=settings.data, stop=stop)
+            except BaseException as error:
+                worker.set_exception(error)
+            else:
+                worker.set_result(None)
+
+        # A daemon, so that a second Ctrl-C ends the process without waiting for the kernel that is running.
+        threading.Thread(target=work, name="worker", daemon=True).start()
+        try:
+            with _explaining_interrupt(), display.Watch() as watch:
+                while not (progress := queries.job_progress(database, local.id)).state.is_final:
+                    watch.show([progress])
+                    if wait([worker], _LOOK_SECONDS).done:
+                        raise FarmError(f"the worker stopped: {worker.exception() or 'it has no device left'}")
+                    if reason := local.coordinator.quarantine_of_all():
+                        raise FarmError(f"{environment.device_model} cannot be trusted: {reason}")
+        finally:
+            stop.set()
+            local.farm.bell.close()
+            wait([worker])
+        job = queries.job(database, local.id)
+        display.show_job(job, as_json=as_json)
+        if job.winners:
+            exported = exports.export(database, [job.id], job.export_formats[0])
+            display.show_export(write_export(exported, out), exported.notes, out, to_stderr=as_json)
+    return job.state is JobState.DONE
+
+
+def _devices_of_one_model(text: str | None) -> Sequence[Device]:
+    try:
+        devices = usable_devices(text)
+    except NoDeviceError as error:
+        raise FarmError(str(error)) from None
+    chosen = min(devices, key=lambda device: device.environment.device_type != "gpu")
+    return [device for device in devices if device.environment == chosen.environment]
+
+
+@contextmanager
+def _explaining_interrupt() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        display.say("Stopping. Nothing measured is lost: the same command goes on from here.")
+        raise

@@ -1,0 +1,37 @@
+"""Puts the routes together."""
+
+from importlib.metadata import version
+
+from fastapi import APIRouter, FastAPI, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from kernelfarm_server import metrics, queries
+from kernelfarm_server.api import jobs, results, workers
+from kernelfarm_server.api.gate import READER, Gate, TheFarm
+from kernelfarm_server.api.problems import explain_errors
+from kernelfarm_server.farm import Farm
+
+operations = APIRouter(tags=["operations"])
+
+
+@operations.get("/healthz")
+def health(farm: TheFarm) -> dict[str, str]:
+    queries.check_database(farm.database)
+    return {"status": "ok"}
+
+
+@operations.get("/metrics", dependencies=[READER], response_class=Response)
+def scrape(farm: TheFarm) -> Response:
+    return Response(metrics.exposition(farm.database), media_type=CONTENT_TYPE_LATEST)
+
+
+def create_app(farm: Farm) -> FastAPI:
+    # FastAPI's own documentation pages load their scripts from another host.
+    app = FastAPI(title="kernelfarm", version=version("kernelfarm"), docs_url=None, redoc_url=None)
+    app.state.farm = farm
+    app.add_middleware(Gate, farm=farm)
+    explain_errors(app)
+    for router in (workers.router, jobs.router, results.router):
+        app.include_router(router, prefix="/api/v1")
+    app.include_router(operations)
+    return app

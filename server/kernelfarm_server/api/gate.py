@@ -1,0 +1,99 @@
+"""What every request passes before its body is read: the token, and the limit on its size."""
+
+import re
+import time
+from typing import Annotated, Any
+
+from fastapi import Depends, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.security import HTTPBearer
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from kernelfarm_server import access, metrics
+from kernelfarm_server.access import Caller
+from kernelfarm_server.api.problems import outage, problem
+from kernelfarm_server.farm import Farm
+from kernelfarm_server.store.database import OUTAGES
+from kernelfarm_shared.jobs import MAX_CONFIG_BYTES
+from kernelfarm_shared.views import Role
+
+MAX_REPORT_BYTES = 64 << 20
+
+_PUBLIC_PATHS = ("/healthz", "/openapi.json")
+_REPORT_PATH = re.compile(r"/api/v1/batches/[^/]+/reports")
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, farm: Farm) -> None:
+        self._app = app
+        self._farm = farm
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] in _PUBLIC_PATHS:
+            return await self._app(scope, receive, send)
+        started = time.monotonic()
+
+        async def send_timed(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                route = getattr(scope.get("route"), "name", "none")
+                metrics.REQUEST_SECONDS.labels(route, message["status"]).observe(time.monotonic() - started)
+            await send(message)
+
+        headers = Headers(scope=scope)
+        caller = await self._identify(headers)
+        if isinstance(caller, Response):
+            return await caller(scope, receive, send_timed)
+        scope["caller"] = caller
+        reports = caller.role in (Role.WORKER, Role.ADMIN) and _REPORT_PATH.fullmatch(scope["path"])
+        limit = MAX_REPORT_BYTES if reports else MAX_CONFIG_BYTES
+        too_large = f"the body is over the limit of {limit >> 20} MiB"
+        if int(headers.get("content-length", 0)) > limit:
+            return await problem(413, too_large)(scope, receive, send_timed)
+        received = 0
+
+        async def receive_within_limit() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > limit:
+                raise HTTPException(413, too_large)
+            return message
+
+        return await self._app(scope, receive_within_limit, send_timed)
+
+    async def _identify(self, headers: Headers) -> Caller | Response:
+        scheme, _, secret = headers.get("authorization", "").partition(" ")
+        detail = "send a token as 'Authorization: Bearer TOKEN'. 'kernelfarm token create' makes one"
+        if scheme.lower() == "bearer":
+            try:
+                caller = await run_in_threadpool(access.identify, self._farm.database, secret.strip())
+            except OUTAGES:
+                return outage()
+            if caller:
+                return caller
+            detail = "the token is unknown, has expired or was revoked"
+        return problem(401, detail, {"WWW-Authenticate": "Bearer"})
+
+
+def _with_role(*roles: Role) -> Any:
+    # The scheme is only named here so that the OpenAPI document shows it.
+    async def caller(request: Request, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]) -> Caller:
+        identified: Caller = request.scope["caller"]
+        identified.require(*roles)
+        return identified
+
+    return Depends(caller)
+
+
+async def _farm(request: Request) -> Farm:
+    farm: Farm = request.app.state.farm
+    return farm
+
+
+READER = _with_role(Role.VIEWER, Role.SUBMITTER)
+ADMIN = _with_role()
+Submitter = Annotated[Caller, _with_role(Role.SUBMITTER)]
+Worker = Annotated[Caller, _with_role(Role.WORKER)]
+TheFarm = Annotated[Farm, Depends(_farm)]

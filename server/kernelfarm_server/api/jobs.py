@@ -1,0 +1,141 @@
+"""Routes that submit, show, steer and export jobs."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from pydantic import Field
+
+from kernelfarm_server import control, exports, queries, submitting
+from kernelfarm_server.api.gate import READER, Submitter, TheFarm
+from kernelfarm_server.farm import Farm
+from kernelfarm_shared.canonical import Value
+from kernelfarm_shared.gemm.request import gemm_submission
+from kernelfarm_shared.jobs import JobOptions, ModelPattern, parse_duration
+from kernelfarm_shared.views import Id, JobFilter, JobProgress, JobSummary, JobView, Page
+
+router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+_EVENT_SECONDS = 0.5
+_CONFIG_BODY = {"requestBody": {"content": {"application/yaml": {"schema": {"type": "string"}}}}}
+
+IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=200)]
+
+
+class JobRequest(Value, extra="forbid"):
+    name: str = Field(default="config.yaml", min_length=1, max_length=1000)
+    type: str | None = Field(default=None, description="In place of a config", examples=["HHS"])
+    trans: str | None = Field(default=None, examples=["TN"])
+    sizes: str | None = Field(default=None, examples=["64x64x64,64x100x64:16"])
+    budget: str | None = Field(default=None, examples=["90s"])
+    on: list[ModelPattern] = Field(default=[], max_length=100)
+    priority: int = Field(default=0, ge=-1000, le=1000)
+    search: Literal["exhaustive", "random", "model"] | None = None
+    seed: int = Field(default=0, ge=0, lt=1 << 31)
+    protocol: Literal["race", "config"] | None = None
+    cache: Literal["warm", "cold"] | None = None
+    fresh: bool = False
+
+    @property
+    def options(self) -> JobOptions:
+        budget = None if self.budget is None else parse_duration(self.budget)
+        return JobOptions(budget_seconds=budget, **self.model_dump(include=set(JobOptions.model_fields)))
+
+
+async def _raw_body(request: Request) -> bytes:
+    return await request.body()
+
+
+@router.post("", status_code=201, openapi_extra=_CONFIG_BODY)
+def submit_job(
+    farm: TheFarm,
+    caller: Submitter,
+    asked: Annotated[JobRequest, Query()],
+    config: Annotated[bytes, Depends(_raw_body)],
+    response: Response,
+    idempotency_key: IdempotencyKey = None,
+) -> JobView:
+    """The body is a Tensile config as it stands in its file."""
+    given = config if config or asked.type is None else None
+    submission = gemm_submission(asked.name, given, asked.type, asked.trans, asked.sizes)
+    job_id = submitting.submit(farm, caller.name, submission, asked.options, idempotency_key=idempotency_key)
+    response.headers["Location"] = f"/api/v1/jobs/{job_id}"
+    return queries.job(farm.database, job_id)
+
+
+@router.post("/{job_id}/retime", status_code=201)
+def retime_job(farm: TheFarm, caller: Submitter, job_id: Id, idempotency_key: IdempotencyKey = None) -> JobView:
+    """Makes a job that races this one's finalists again, and searches for nothing new."""
+    submission, options = submitting.retiming_of(farm, job_id)
+    return queries.job(
+        farm.database, submitting.submit(farm, caller.name, submission, options, idempotency_key=idempotency_key)
+    )
+
+
+@router.get("", dependencies=[READER])
+def list_jobs(farm: TheFarm, wanted: Annotated[JobFilter, Query()]) -> Page[JobSummary]:
+    return queries.job_page(farm.database, wanted)
+
+
+@router.get("/{job_id}", dependencies=[READER])
+def get_job(farm: TheFarm, job_id: Id) -> JobView:
+    return queries.job(farm.database, job_id)
+
+
+@router.get("/{job_id}/progress", dependencies=[READER])
+def get_progress(farm: TheFarm, job_id: Id) -> JobProgress:
+    """The job without its list of winners, which may be long."""
+    return queries.job_progress(farm.database, job_id)
+
+
+@router.get("/{job_id}/events", dependencies=[READER], response_class=StreamingResponse)
+def follow_job(farm: TheFarm, job_id: Id, seconds: Annotated[float, Query(ge=0, le=3600)] = 3600) -> StreamingResponse:
+    """The job's progress as server-sent events, until it ends or `seconds` have passed."""
+    events = _events(farm, queries.job_progress(farm.database, job_id), seconds)
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return StreamingResponse(events, media_type="text/event-stream", headers=headers)
+
+
+async def _events(farm: Farm, progress: JobProgress, seconds: float) -> AsyncIterator[str]:
+    clock = asyncio.get_running_loop().time
+    deadline, sent = clock() + seconds, None
+    while True:
+        yield ": no change\n\n" if progress == sent else f"data: {progress.model_dump_json()}\n\n"
+        if progress.state.is_final or farm.bell.closed or clock() >= deadline:
+            return
+        await asyncio.sleep(_EVENT_SECONDS)
+        sent, progress = progress, await run_in_threadpool(queries.job_progress, farm.database, progress.id)
+
+
+@router.post("/{job_id}/pause")
+def pause_job(farm: TheFarm, caller: Submitter, job_id: Id) -> JobView:
+    control.pause(farm, caller, job_id)
+    return queries.job(farm.database, job_id)
+
+
+@router.post("/{job_id}/resume")
+def resume_job(farm: TheFarm, caller: Submitter, job_id: Id) -> JobView:
+    control.resume(farm, caller, job_id)
+    return queries.job(farm.database, job_id)
+
+
+@router.post("/{job_id}/cancel")
+def cancel_job(farm: TheFarm, caller: Submitter, job_id: Id) -> JobView:
+    control.cancel(farm, caller, job_id)
+    return queries.job(farm.database, job_id)
+
+
+@router.get("/{job_id}/exports/{export_format}", dependencies=[READER], response_class=Response)
+def export_job(
+    farm: TheFarm,
+    job_id: Id,
+    export_format: str,
+    others: Annotated[list[Id] | None, Query(alias="with", max_length=1000, description="Jobs to join")] = None,
+) -> Response:
+    """A zip of the winners, or of the best so far."""
+    packed = exports.as_zip(exports.export(farm.database, [job_id, *(others or ())], export_format))
+    headers = {"Content-Disposition": f'attachment; filename="job-{job_id}-{export_format}.zip"'}
+    return Response(packed, media_type="application/zip", headers=headers)

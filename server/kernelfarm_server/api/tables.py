@@ -1,0 +1,56 @@
+"""Streams every page of a query as CSV or JSON Lines."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, TypeVar
+
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
+
+from kernelfarm_shared.views import Filter, Page
+
+Wanted = TypeVar("Wanted", bound=Filter)
+TableFormat = Literal["csv", "jsonl"]
+
+_PAGE = 1000
+
+
+def stream(
+    fetch: Callable[[Wanted], Page[Any]], wanted: Wanted, model: type[BaseModel], table_format: TableFormat
+) -> StreamingResponse:
+    wanted = wanted.model_copy(update={"limit": _PAGE})
+    # The first page is read before the answer starts, so that an outage is still a proper error.
+    pages = _pages(fetch, wanted, fetch(wanted))
+    if table_format == "csv":
+        return StreamingResponse(_csv(pages, list(model.model_fields)), media_type="text/csv")
+    lines = ("".join(f"{item.model_dump_json()}\n" for item in page.items) for page in pages)
+    return StreamingResponse(lines, media_type="application/x-ndjson")
+
+
+def _pages(fetch: Callable[[Wanted], Page[Any]], wanted: Wanted, page: Page[Any]) -> Iterator[Page[Any]]:
+    yield page
+    while page.next is not None:
+        yield (page := fetch(wanted.model_copy(update={"before": page.next})))
+
+
+def _csv(pages: Iterable[Page[Any]], columns: list[str]) -> Iterator[str]:
+    yield _csv_text([columns])
+    for page in pages:
+        yield _csv_text(map(_cell, item.model_dump(mode="json").values()) for item in page.items)
+
+
+def _csv_text(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, dict | list):
+        return json.dumps(value, separators=(",", ":"))
+    # A spreadsheet would run it as a formula.
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return value

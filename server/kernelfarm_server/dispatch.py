@@ -1,0 +1,231 @@
+"""The server's side of the worker protocol: enrol, heartbeat, claim and report."""
+
+import logging
+from collections import Counter
+
+import sqlalchemy as sa
+
+from kernelfarm_server import calibration, metrics
+from kernelfarm_server.errors import Forbidden, NotFound, VersionMismatch
+from kernelfarm_server.fair_share import in_turn
+from kernelfarm_server.farm import Farm
+from kernelfarm_server.store import batches, devices, measurements, runs
+from kernelfarm_server.store.batches import work_of
+from kernelfarm_server.store.database import Row
+from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.kernel import GENERATOR_VERSION
+from kernelfarm_shared.protocol import (
+    PROTOCOL_VERSION,
+    Batch,
+    DeviceStatus,
+    Enrolment,
+    Heartbeat,
+    LeaseLost,
+    Measurement,
+    Outcome,
+    Receipt,
+    Report,
+    Task,
+    Versions,
+)
+from kernelfarm_shared.spaces import Problem
+from kernelfarm_shared.views import DeviceView
+
+log = logging.getLogger(__name__)
+
+VERSIONS = Versions(protocol=PROTOCOL_VERSION, generator=GENERATOR_VERSION)
+
+# The least time in which a screen is worth starting.
+_SHORTEST_LIMIT_SECONDS = 0.5
+
+
+def enrol(farm: Farm, owner: str, enrolment: Enrolment) -> DeviceStatus:
+    _check_versions(enrolment.versions)
+    with farm.database.write() as connection:
+        status = _status(devices.get(connection, devices.enrol(connection, owner, enrolment)))
+    log.info("device enrolled", extra={"device": status.id, "environment": enrolment.environment.name})
+    farm.news.set()
+    return status
+
+
+def heartbeat(farm: Farm, owner: str, device_id: int, beat: Heartbeat) -> DeviceStatus:
+    with farm.database.write() as connection:
+        device = _own_device(connection, owner, device_id)
+        devices.mark_seen(connection, device_id, state=beat.state, reason=beat.reason)
+        # A time taken while someone else uses the card says nothing about the card.
+        if beat.calibration and (beat.state == "ready" or beat.calibration.time_ns is None):
+            reason = calibration.record(connection, device, beat.calibration, mind_drift=farm.only_job is None)
+            if reason and device.quarantine is None:
+                devices.update(connection, device_id, quarantine=reason)
+                batches.recall_from_device(connection, device_id)
+                log.warning("device quarantined", extra={"device": device_id, "reason": reason})
+        status = _status(devices.get(connection, device_id))
+    if status.state != device.shown_state:
+        farm.news.set()
+    return status
+
+
+def release(farm: Farm, device_id: int) -> DeviceView:
+    """Ends a quarantine. The device's record starts afresh."""
+    with farm.database.write() as connection:
+        if devices.get(connection, device_id).quarantine is not None:
+            devices.update(connection, device_id, quarantine=None)
+            devices.restart_record(connection, device_id)
+        return devices.view(devices.get(connection, device_id))
+
+
+def claim(farm: Farm, owner: str, device_id: int, versions: Versions) -> tuple[Batch | None, str]:
+    """Does not wait. Also returns the device's environment, whose bell rings when there may be more."""
+    _check_versions(versions)
+    with farm.database.write() as connection:
+        device = _own_device(connection, owner, device_id)
+        devices.mark_seen(connection, device_id, state="ready", reason="")
+        contenders = [] if device.quarantine else batches.contenders(connection, device.environment_id, farm.only_job)
+        batch = None
+        for run in in_turn(contenders):
+            if leased := batches.lease_next(connection, run.id, device_id, owner, farm.lease_seconds):
+                batch = _fill_in(connection, leased, run.screening_seconds_left, farm.lease_seconds)
+                break
+    if batch:
+        metrics.CLAIMS.inc()
+        farm.news.set()
+    return batch, device.environment_id
+
+
+def report(farm: Farm, owner: str, batch_id: int, news: Report) -> Receipt:
+    with farm.database.write() as connection:
+        batch = batches.lock(connection, batch_id)
+        if batch is None:
+            raise NotFound(f"there is no batch {batch_id}")
+        if batch.owner != owner:
+            raise Forbidden(f"batch {batch_id} was not claimed with this token")
+        if batch.fencing_token != news.fencing_token or batch.ending not in (None, "final"):
+            metrics.STALE_REPORTS.inc()
+            raise LeaseLost(f"the lease on batch {batch_id} is lost, and its work has gone to another claim")
+        if batch.ending == "final":
+            _check_is_repeat(connection, batch, news)
+            return Receipt(proceed=False)
+        measurements.add(connection, [_stored(batch, each) for each in news.measurements])
+        changes: Json = {
+            "reports": batch.reports + bool(news.measurements),
+            "lease_until": batch.now + farm.lease_seconds,
+        }
+        if news.final:
+            spent = news.spent and news.spent.model_dump()
+            changes |= {"state": "ended", "ending": "final", "ended_at": batch.now, "spent": spent}
+        batches.update(connection, batch_id, **changes)
+    if news.final:
+        # Apart from the rest, because a heartbeat locks the device before its batches.
+        with farm.database.write() as connection:
+            devices.mark_seen(connection, batch.device_id)
+    for outcome, count in Counter(each.outcome for each in news.measurements).items():
+        metrics.MEASUREMENTS.labels(outcome).inc(count)
+    if news.final:
+        farm.news.set()
+    return Receipt(proceed=bool(batch.wanted))
+
+
+def _check_versions(versions: Versions) -> None:
+    if versions != VERSIONS:
+        raise VersionMismatch(
+            f"this worker has protocol {versions.protocol} and generator {versions.generator}, but the server has "
+            f"protocol {VERSIONS.protocol} and generator {VERSIONS.generator}. Install the same kernelfarm on both"
+        )
+
+
+def _own_device(connection: sa.Connection, owner: str, device_id: int) -> Row:
+    device = devices.get(connection, device_id)
+    if device.owner != owner:
+        raise Forbidden(f"device {device_id} was not enrolled with this token")
+    return device
+
+
+def _status(device: Row) -> DeviceStatus:
+    return DeviceStatus(id=device.id, state=device.shown_state, reason=device.quarantine or device.reason)
+
+
+def _fill_in(connection: sa.Connection, batch: Row, screening_left: float | None, lease_seconds: float) -> Batch:
+    """A batch is made ahead of need, so its best times and references are looked up only now."""
+    work = work_of(batch.work)
+    screens = batch.purpose == "screen"
+    targets = runs.targets_with_problems(connection, [task.target_id for task in work])
+    references = {target.reference_solution_id for target in targets.values() if screens} - {None}
+    solutions = runs.solution_definitions(connection, references.union(*(task.solution_ids for task in work)))
+    tasks, context = [], []
+    for task in work:
+        target = targets[task.target_id]
+        tasks.append(
+            Task(
+                purpose=batch.purpose,
+                problem=Problem(kind=target.kind, name=target.name, definition=target.definition),
+                size=target.size,
+                solutions=tuple(solutions[each] for each in task.solution_ids),
+                best_ns=target.best_time_ns if screens else None,
+                reference=solutions.get(target.reference_solution_id) if screens else None,
+                **target.settings,
+            )
+        )
+        context.append([target.problem_id, target.size, target.reference_score_ns])
+    batches.update(connection, batch.id, context=context)
+    limit = batch.time_limit_seconds
+    if batch.ends_with_screening and screening_left is not None:
+        limit = min(limit, max(screening_left, _SHORTEST_LIMIT_SECONDS))
+    return Batch(
+        id=batch.id,
+        fencing_token=batch.fencing_token,
+        lease_seconds=lease_seconds,
+        tasks=tuple(tasks),
+        time_limit_seconds=limit,
+    )
+
+
+def _check_is_repeat(connection: sa.Connection, batch: Row, news: Report) -> None:
+    if {(each.task, each.solution) for each in news.measurements} - measurements.measured_positions(
+        connection, batch.id
+    ):
+        metrics.STALE_REPORTS.inc()
+        raise LeaseLost(f"batch {batch.id} has had its final report")
+
+
+def _stored(batch: Row, measurement: Measurement) -> Json:
+    try:
+        target_id, _, solution_ids = batch.work[measurement.task]
+        solution_id = solution_ids[measurement.solution]
+    except IndexError:
+        raise InputError(
+            f"batch {batch.id} has no solution {measurement.solution} in task {measurement.task}"
+        ) from None
+    problem_id, size, reference_score_ns = batch.context[measurement.task]
+    score_ns = None
+    if measurement.outcome is Outcome.OK and measurement.time_ns is None:
+        raise InputError(f"measurement {measurement.id} is ok, so it needs a time_ns")
+    if measurement.outcome is Outcome.OK and measurement.time_ns and batch.purpose == "screen":
+        scale = reference_score_ns / measurement.reference_ns if reference_score_ns and measurement.reference_ns else 1
+        score_ns = measurement.time_ns * scale
+    return {
+        "uuid": measurement.id,
+        "target_id": target_id,
+        "job_id": batch.job_id,
+        "environment_id": batch.environment_id,
+        "problem_id": problem_id,
+        "size": size,
+        "solution_id": solution_id,
+        "purpose": batch.purpose,
+        "device_id": batch.device_id,
+        "batch_id": batch.id,
+        "report": batch.reports + 1,
+        "task": measurement.task,
+        "position": measurement.solution,
+        "kernel_hash": measurement.kernel_hash,
+        "outcome": measurement.outcome.value,
+        "detail": measurement.detail,
+        "time_ns": measurement.time_ns,
+        "reference_ns": measurement.reference_ns,
+        "score_ns": score_ns,
+        "clock_mhz": measurement.clock_mhz,
+        "samples_ns": measurement.samples_ns,
+        "standing": measurement.standing and measurement.standing.model_dump(),
+        "build_log": measurement.build_log,
+        "created_at": batch.now,
+    }

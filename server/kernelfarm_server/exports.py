@@ -1,0 +1,73 @@
+"""Hands the winners of some jobs to their kind's exporter, and packs the result."""
+
+import io
+import zipfile
+from collections.abc import Sequence
+from functools import cache
+
+from kernelfarm_server.errors import Conflict, NotFound
+from kernelfarm_server.store import devices, jobs, winners
+from kernelfarm_server.store.database import Database, Row
+from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.kernel import Kernel
+from kernelfarm_shared.kinds import kind_named
+from kernelfarm_shared.spaces import Export, Problem, Winner
+from kernelfarm_shared.views import EXPORT_NOTES_FILE
+
+
+def export(database: Database, job_ids: Sequence[int], export_format: str) -> Export:
+    """A size with no winner yet gets its fastest kernel so far. Where jobs overlap, the later winner counts."""
+    with database.read() as connection:
+        kinds = {jobs.get(connection, job_id).kind for job_id in job_ids}
+        if len(kinds) > 1:
+            raise InputError(f"jobs of different kinds ({', '.join(sorted(kinds))}) cannot share an export")
+        kind = kind_named(kinds.pop())
+        if export_format not in kind.export_formats:
+            raise NotFound(f"this job has no format {export_format!r}. Choose from {', '.join(kind.export_formats)}")
+        rows = sorted(winners.to_export(connection, job_ids), key=lambda row: row.gflops is not None)
+        chosen = {(row.environment_id, row.problem_id, row.size): row for row in rows}
+        if not chosen:
+            raise Conflict("there is nothing to export: no kernel has passed validation yet")
+        submission = cache(lambda job_id: jobs.submission(connection, job_id))
+        environment = cache(lambda environment_id: devices.environment(connection, environment_id))
+        kernels: dict[str, Kernel] = {}
+
+        def winner(row: Row) -> Winner:
+            problem = Problem(kind=row.kind, name=row.name, definition=row.definition)
+            if row.best_kernel_hash not in kernels:
+                kernel = winners.stored_kernel(connection, row.best_kernel_hash) or kind.kernel(
+                    problem, row.solution, environment(row.environment_id).architecture
+                )
+                if kernel.hash != row.best_kernel_hash:
+                    raise Conflict(f"job {row.job_id} timed a kernel that this server does not generate. Run it again")
+                kernels[row.best_kernel_hash] = kernel
+            return Winner(
+                job=row.job_id,
+                submission=submission(row.job_id),
+                problem=problem,
+                size=row.size,
+                environment=environment(row.environment_id),
+                solution=row.solution,
+                kernel=kernels[row.best_kernel_hash],
+                gflops=row.operations / row.best_time_ns,
+            )
+
+        exported = kind.export(export_format, [winner(row) for row in chosen.values()])
+    if unraced := sum(row.gflops is None for row in chosen.values()):
+        note = (
+            f"{unraced} of {len(chosen)} sizes hold the best kernel so far, which has not been through the final race"
+        )
+        return Export(exported.files, [*exported.notes, f"{note} and its full validation."])
+    return exported
+
+
+def as_zip(exported: Export) -> bytes:
+    """The same export always gives the same bytes."""
+    notes = "".join(f"{' '.join(note.split())}\n" for note in exported.notes).encode()
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, content in sorted({**exported.files, EXPORT_NOTES_FILE: notes}.items()):
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = 0o100644 << 16
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
+    return packed.getvalue()

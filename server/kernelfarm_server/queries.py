@@ -1,0 +1,135 @@
+"""What the API, the commands and the dashboard read."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from kernelfarm_server.store import batches, devices, jobs, results, runs
+from kernelfarm_server.store.database import Database, Row
+from kernelfarm_server.store.paging import page_of
+from kernelfarm_server.store.runs import Tally
+from kernelfarm_shared.jobs import JobOptions, JobState
+from kernelfarm_shared.kinds import kind_named
+from kernelfarm_shared.protocol import Outcome, TimeSpent
+from kernelfarm_shared.views import (
+    CalibrationView,
+    DeviceFilter,
+    DeviceView,
+    Filter,
+    JobFilter,
+    JobProgress,
+    JobSummary,
+    JobView,
+    MeasurementFilter,
+    MeasurementView,
+    Page,
+    RunView,
+    WinnerFilter,
+    WinnerView,
+)
+
+_LEADERS_SHOWN = 12
+
+
+def job_progress(database: Database, job_id: int) -> JobProgress:
+    with database.read() as connection:
+        row = jobs.get(connection, job_id)
+        summary = _Summaries(connection, [row]).of(row)
+        return JobProgress(**dict(summary), best_so_far=results.leaders(connection, job_id, _LEADERS_SHOWN))
+
+
+def job(database: Database, job_id: int) -> JobView:
+    # The state is read first, so a job that is shown as done has all of its winners.
+    progress = job_progress(database, job_id)
+    with database.read() as connection:
+        notes = [note for run in runs.of_jobs(connection, [job_id]) for note in run.tally["notes"]]
+        winners = results.winners_of_job(connection, job_id)
+    formats = list(kind_named(progress.kind).export_formats)
+    return JobView(**dict(progress), notes=list(dict.fromkeys(notes)), export_formats=formats, winners=winners)
+
+
+def job_page(database: Database, wanted: JobFilter) -> Page[JobSummary]:
+    with database.read() as connection:
+        rows = jobs.page_rows(connection, wanted)
+        return page_of(rows, wanted, _Summaries(connection, rows).of)
+
+
+def device(database: Database, device_id: int) -> DeviceView:
+    with database.read() as connection:
+        return devices.view(devices.get(connection, device_id))
+
+
+def device_page(database: Database, wanted: DeviceFilter) -> Page[DeviceView]:
+    with database.read() as connection:
+        return devices.page(connection, wanted)
+
+
+def calibration_page(database: Database, device_id: int, wanted: Filter) -> Page[CalibrationView]:
+    with database.read() as connection:
+        return devices.calibration_page(connection, device_id, wanted)
+
+
+def measurement_page(database: Database, wanted: MeasurementFilter) -> Page[MeasurementView]:
+    with database.read() as connection:
+        return results.measurement_page(connection, wanted)
+
+
+def winner_page(database: Database, wanted: WinnerFilter) -> Page[WinnerView]:
+    with database.read() as connection:
+        return results.winner_page(connection, wanted)
+
+
+def check_database(database: Database) -> None:
+    with database.read() as connection:
+        connection.execute(sa.select(1))
+
+
+class _Summaries:
+    def __init__(self, connection: sa.Connection, job_rows: Sequence[Row]) -> None:
+        self._runs = runs.of_jobs(connection, [row.id for row in job_rows])
+        self._census = devices.census(connection)
+        self._batches = {(row.run_id, row.state) for row in batches.count_open(connection)}
+
+    def of(self, row: Row) -> JobSummary:
+        own = [run for run in self._runs if run.job_id == row.id]
+        tallies = [Tally.model_validate(run.tally) for run in own]
+        state, options = JobState(row.state), JobOptions.model_validate(row.options)
+        spent: Counter[str] = Counter()
+        for tally in tallies:
+            spent.update(tally.spent)
+        etas = [tally.eta_seconds for tally in tallies if tally.eta_seconds is not None]
+        eta = max(etas) if etas and len(etas) == len(tallies) and state is JobState.RUNNING else None
+        used = max((tally.used_seconds for tally in tallies), default=0)
+        return JobSummary(
+            **row._asdict(),
+            outcomes={outcome: sum(tally.outcomes[outcome] for tally in tallies) for outcome in Outcome},
+            reused=sum(tally.reused for tally in tallies),
+            spent=TimeSpent(**{name: min(round(seconds, 3), 1e9) for name, seconds in spent.items()}),
+            progress=1 if state is JobState.DONE else min(used / (used + max(etas, default=0) + 1e-3), 0.99),
+            eta_seconds=eta,
+            waiting_for=None if state.is_final else self._waiting_for(state, options, own),
+            runs=[
+                RunView(**tally.model_dump(), environment=run.environment, state=run.state, failure=run.failure)
+                for run, tally in zip(own, tallies, strict=True)
+            ],
+        )
+
+    def _waiting_for(self, state: JobState, options: JobOptions, own: Sequence[Row]) -> str | None:
+        if state is JobState.PAUSED:
+            return "'kernelfarm resume'"
+        present = [row.device_model for row in self._census if row.state in ("ready", "busy")]
+        reasons = [
+            f"a device whose model matches {pattern!r}"
+            for pattern in options.unmatched([*present, *(run.device_model for run in own)])
+        ]
+        if not own and not options.on and not present:
+            reasons.append("a device: start 'kernelfarm worker' on a host that has one")
+        for run in (run for run in own if run.state == "running" and (run.id, "leased") not in self._batches):
+            found = {row.state: row for row in self._census if row.environment_id == run.environment_id}
+            if "ready" not in found:
+                states = ", ".join(f"{row.devices} {name}" for name, row in sorted(found.items())) or "none enrolled"
+                reasons.append(f"a device of {run.environment} ({states})")
+            elif (run.id, "queued") in self._batches and not found["ready"].idle:
+                reasons.append(f"its turn on {run.environment}")
+        return "; ".join(reasons) or None

@@ -1,0 +1,106 @@
+"""Gives a job a run in each environment that it targets, and ends it when they have ended."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from kernelfarm_server.scheduling.ledger import LockLost
+from kernelfarm_server.scheduling.run import Run, Situation
+from kernelfarm_server.store import batches, jobs, runs
+from kernelfarm_server.store.database import Database, Row
+from kernelfarm_shared.jobs import JobOptions, JobState
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Presence:
+    """The devices of an environment that are in touch and not in quarantine."""
+
+    device_model: str
+    ready: int = 0
+    idle: int = 0
+
+
+class Job:
+    def __init__(self, database: Database, row: Row, lock_seconds: float) -> None:
+        self._database = database
+        self._id: int = row.id
+        self.epoch: int = row.scheduler_epoch
+        self._lock_seconds = lock_seconds
+        self._options = JobOptions.model_validate(row.options)
+        self._runs: dict[int, Run] = {}
+
+    def step(
+        self,
+        row: Row,
+        run_rows: Sequence[Row],
+        open_batches: Mapping[int, Sequence[Row]],
+        fleet: Mapping[str, Presence],
+        clock: float,
+    ) -> bool:
+        """Returns whether another step should follow at once."""
+        state = JobState(row.state)
+        if state is not JobState.CANCELLED and self._add_runs(row, run_rows, fleet):
+            return True
+        again = False
+        running = [each for each in run_rows if each.state == "running"]
+        self._runs = {each.id: self._runs.get(each.id) or self._start(each) for each in running}
+        for each in running:
+            presence = fleet.get(each.environment_id, Presence(each.device_model))
+            situation = Situation(state, open_batches.get(each.id, ()), presence.ready, presence.idle, clock)
+            again |= self._runs[each.id].step(situation)
+        if state is JobState.QUEUED and any(run.started for run in self._runs.values()):
+            with self._write() as connection:
+                jobs.move(connection, self._id, [JobState.QUEUED], JobState.RUNNING)
+        # A run that never began, and whose devices have gone, does not hold up a job that has its answer.
+        awaited = [each for each in running if self._runs[each.id].started or each.environment_id in fleet]
+        ended = [each for each in run_rows if each.state != "running"]
+        if state is JobState.CANCELLED and not running:
+            self.finish(JobState.CANCELLED, None)
+        elif ended and not awaited and not self._options.unmatched([each.device_model for each in ended]):
+            self._conclude(ended)
+        return again
+
+    def finish(self, state: JobState, failure: str | None) -> None:
+        with self._write() as connection:
+            batches.close_all(connection, self._id)
+            runs.stop_all(connection, self._id, "failed" if state is JobState.FAILED else "cancelled")
+            jobs.finish(connection, self._id, state, failure)
+        log.info("job ended", extra={"job": self._id, "state": state, "failure": failure})
+
+    def _conclude(self, ended: Sequence[Row]) -> None:
+        states = {each.state for each in ended}
+        if "done" in states and "failed" not in states:
+            self.finish(JobState.DONE, None)
+        else:
+            self.finish(
+                JobState.FAILED, "\n".join(f"{each.environment}: {each.failure}" for each in ended if each.failure)
+            )
+
+    def _add_runs(self, row: Row, run_rows: Sequence[Row], fleet: Mapping[str, Presence]) -> bool:
+        if row.local_environment_id:
+            wanted = {row.local_environment_id}
+        else:
+            wanted = {key for key, presence in fleet.items() if self._options.targets(presence.device_model)}
+        missing = wanted - {each.environment_id for each in run_rows}
+        if missing:
+            with self._write() as connection:
+                for environment_id in sorted(missing):
+                    runs.add(connection, self._id, environment_id)
+        return bool(missing)
+
+    def _start(self, run_row: Row) -> Run:
+        with self._database.read() as connection:
+            submission = jobs.submission(connection, self._id)
+        return Run(self._database, self._write, run_row, submission, self._options)
+
+    @contextmanager
+    def _write(self) -> Iterator[sa.Connection]:
+        with self._database.write() as connection:
+            if not jobs.still_held(connection, self._id, self.epoch, self._lock_seconds):
+                raise LockLost
+            yield connection

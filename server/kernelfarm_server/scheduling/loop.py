@@ -1,0 +1,157 @@
+"""The scheduler. Every replica runs one, and each job is locked to one of them at a time."""
+
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from uuid import uuid4
+
+from kernelfarm_server import metrics
+from kernelfarm_server.farm import Farm
+from kernelfarm_server.scheduling.job import Job, Presence
+from kernelfarm_server.scheduling.ledger import LockLost
+from kernelfarm_server.store import batches, devices, jobs, runs
+from kernelfarm_server.store.database import OUTAGES, Row
+from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.jobs import JobState
+
+log = logging.getLogger(__name__)
+
+_QUIET_TICK_SECONDS = 0.25
+_BUSY_TICK_SECONDS = 0.01
+
+# Told how many workers of each device model could start at once.
+Wake = Callable[[Mapping[str, int]], None]
+
+
+class Scheduler:
+    def __init__(
+        self,
+        farm: Farm,
+        wake: Wake | None = None,
+        *,
+        own_devices: Mapping[str, Presence] | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._farm = farm
+        self._wake = wake
+        # Another `tune` may share the devices' rows, so this one goes by what it knows itself.
+        self._own_devices = own_devices
+        self._clock = clock
+        self._name = uuid4().hex
+        self._lock_seconds = min(max(farm.lease_seconds, 5), 15)
+        self._jobs: dict[int, Job] = {}
+        self._in_touch_since = clock()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        stop = threading.Event()
+        thread = threading.Thread(target=self._run, args=(stop,), name="scheduler", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            self._farm.news.set()
+            thread.join()
+
+    def tick(self) -> bool:
+        """Returns whether another tick should follow at once."""
+        farm = self._farm
+        with farm.database.write() as connection:
+            # Workers cannot renew while the server or its database is away, so they get a whole lease to come back.
+            if farm.only_job is None and self._clock() - self._in_touch_since > farm.lease_seconds:
+                for batch in batches.expire_leases(connection):
+                    metrics.LEASES_LOST.inc()
+                    log.warning("a lease ran out", extra={"batch": batch.id, "device": batch.device_id})
+            held = jobs.hold_unfinished(connection, self._name, self._lock_seconds, farm.only_job)
+        run_rows: defaultdict[int, list[Row]] = defaultdict(list)
+        open_batches: defaultdict[int, list[Row]] = defaultdict(list)
+        with farm.database.read() as connection:
+            fleet = self._own_devices or self._fleet(devices.census(connection))
+            for row in runs.of_jobs(connection, [job.id for job in held]):
+                run_rows[row.job_id].append(row)
+            for row in batches.open_batches(connection):
+                open_batches[row.run_id].append(row)
+        self._jobs = {row.id: self._job(row) for row in held}
+        again = False
+        for row in held:
+            again |= self._step(row, run_rows[row.id], open_batches, fleet)
+        self._announce(fleet)
+        return again
+
+    def _run(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            self._farm.news.clear()
+            started = time.monotonic()
+            try:
+                again = self.tick()
+            except Exception as error:
+                if isinstance(error, OUTAGES):
+                    log.warning("the database is out of reach", extra={"cause": str(error).partition("\n")[0]})
+                else:
+                    log.exception("the scheduler failed, and starts over")
+                self._jobs.clear()
+                stop.wait(1)
+                self._in_touch_since = self._clock()
+                continue
+            took = time.monotonic() - started
+            metrics.TICK_SECONDS.observe(took)
+            if not again:
+                # However busy the farm, the requests of this process keep most of its time.
+                stop.wait(max(_BUSY_TICK_SECONDS, 0 if self._own_devices else min(2 * took, _QUIET_TICK_SECONDS)))
+                self._farm.news.wait(_QUIET_TICK_SECONDS)
+        with suppress(*OUTAGES), self._farm.database.write() as connection:
+            jobs.let_go(connection, scheduler=self._name)
+
+    def _job(self, row: Row) -> Job:
+        known = self._jobs.get(row.id)
+        if known and known.epoch == row.scheduler_epoch:
+            return known
+        return Job(self._farm.database, row, self._lock_seconds)
+
+    def _step(
+        self,
+        row: Row,
+        run_rows: Sequence[Row],
+        open_batches: Mapping[int, Sequence[Row]],
+        fleet: Mapping[str, Presence],
+    ) -> bool:
+        job = self._jobs[row.id]
+        try:
+            return job.step(row, run_rows, open_batches, fleet, self._clock())
+        except LockLost:
+            del self._jobs[row.id]
+        except OUTAGES:
+            raise
+        except Exception as error:
+            # One job that cannot be planned must not stop the others.
+            if not isinstance(error, InputError):
+                log.exception("a job could not be scheduled", extra={"job": row.id})
+            with suppress(LockLost):
+                job.finish(
+                    JobState.FAILED, str(error) if isinstance(error, InputError) else f"internal error: {error!r}"
+                )
+        return False
+
+    def _fleet(self, census: Sequence[Row]) -> dict[str, Presence]:
+        fleet: dict[str, Presence] = {}
+        for row in census:
+            if row.state in ("ready", "busy"):
+                presence = fleet.setdefault(row.environment_id, Presence(row.device_model))
+                if row.state == "ready":
+                    presence.ready, presence.idle = row.devices, int(row.idle)
+        return fleet
+
+    def _announce(self, fleet: Mapping[str, Presence]) -> None:
+        with self._farm.database.read() as connection:
+            backlog = batches.backlog(connection, self._farm.only_job)
+        self._farm.bell.ring(row.environment_id for row in backlog)
+        if self._wake:
+            wanted: defaultdict[str, int] = defaultdict(int)
+            for row in backlog:
+                if row.environment_id in fleet:
+                    wanted[row.device_model] += min(row.batches, fleet[row.environment_id].idle)
+            self._wake(wanted)

@@ -1,0 +1,180 @@
+"""Picks a target's finalists, sends them to race, and names the winner."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from kernelfarm_server.scheduling.ledger import Ledger, NewBatch
+from kernelfarm_server.scheduling.pace import BATCH_SECONDS, Pace
+from kernelfarm_server.scheduling.screening import BANNED_DETAIL, ban_key
+from kernelfarm_server.scheduling.target import Target, TargetState
+from kernelfarm_server.scheduling.verdicts import Verdicts
+from kernelfarm_server.store import measurements, runs, winners
+from kernelfarm_server.store.batches import Work
+from kernelfarm_server.store.database import Database, Row
+from kernelfarm_shared.environment import Environment
+from kernelfarm_shared.jobs import JobOptions
+from kernelfarm_shared.kernel import Kernel
+from kernelfarm_shared.protocol import Outcome
+from kernelfarm_shared.spaces import Kind, SizeKey
+
+FINALISTS = 6
+_FEWEST_FINALISTS = 2
+# A screen is too brief to order kernels that are closer together than this.
+_WITHIN_REACH = 1.25
+_TARGETS_PER_BATCH = 50
+
+
+class Racing:
+    def __init__(
+        self,
+        database: Database,
+        kind: Kind,
+        environment: Environment,
+        options: JobOptions,
+        ledger: Ledger,
+        verdicts: Verdicts,
+        pace: Pace,
+    ) -> None:
+        self._database = database
+        self._kind = kind
+        self._environment = environment
+        self._options = options
+        self._ledger = ledger
+        self._verdicts = verdicts
+        self._pace = pace
+
+    def plan_batch(self, ready: Iterable[Target], devices: int, haste: float | None) -> bool:
+        """`haste` is the share of their expected time that the budget leaves to the races."""
+        work: list[Work] = []
+        seconds, visited = 0.0, 0
+        finalists = FINALISTS if haste is None else max(_FEWEST_FINALISTS, min(FINALISTS, round(FINALISTS * haste)))
+        for visited, target in enumerate(ready, 1):
+            runners = self._enter(target, finalists)
+            if not target.entrants:
+                self._give_up(target)
+            elif runners and not self._reuse_race(target):
+                work.append(Work(target.id, None, runners))
+                seconds += self._pace.race_seconds(target, len(target.entrants))
+            if visited >= _TARGETS_PER_BATCH or seconds > BATCH_SECONDS / min(devices, 4):
+                break
+        if work:
+            limit = None if haste is None else seconds * haste * FINALISTS / finalists
+            self._ledger.queue(NewBatch("race", work, limit))
+        return visited > 0
+
+    def decide(self, target: Target) -> None:
+        """Once every entrant has its measurement."""
+        with self._database.read() as connection:
+            results = measurements.of_solutions(connection, target.id, target.entrants)
+        passed = [row for row in results if row.purpose == "race" and row.outcome == Outcome.OK]
+        self._ledger.unsaved.targets.add(target)
+        if not passed:
+            self._fall_back(target)
+            return
+        # Places mean something only within one race, and a lost worker may have cut this one in parts.
+        together = len({row.batch_id for row in passed}) == 1 and all(row.standing for row in passed)
+        first = min(passed, key=lambda row: (row.standing["place"] if together else row.time_ns, row.solution_id))
+        kernel = self._kernel(target, first.solution_id)
+        if kernel.hash != first.kernel_hash:
+            self._ledger.fail(
+                f"device {first.device_id} timed kernel {first.kernel_hash or 'nothing'}, but the server generates "
+                f"{kernel.hash} for that solution. Install the same kernelfarm on the server and on every worker"
+            )
+            return
+        ties = sum(row.standing["tied_with_winner"] for row in passed if row is not first) if together else 0
+        self._crown(target, first, kernel, ties)
+
+    def _enter(self, target: Target, finalists: int) -> list[str]:
+        """Names the entrants, and returns those that may run."""
+        with self._database.read() as connection:
+            scaled = measurements.fastest_unraced(connection, target.id, finalists, scaled=True)
+            # One bad timing of the reference must not keep a fast kernel out.
+            unscaled = measurements.fastest_unraced(connection, target.id, finalists // 3, scaled=False)
+            incumbent = winners.latest(connection, self._environment.id, target.problem_id, target.size)
+            known = self._earlier_finalists.get((target.problem_id, target.size), [])
+            known = [*known, incumbent.solution_id] if incumbent else known
+            judged = measurements.of_solutions(connection, target.id, known)
+        failed = {row.solution_id for row in judged if row.outcome != Outcome.OK}
+        near = [row for at, row in enumerate(scaled) if at < 2 or row.score_ns <= _WITHIN_REACH * scaled[0].score_ns]
+        near += [row for row in unscaled if row.time_ns <= _WITHIN_REACH * unscaled[0].time_ns]
+        # Sorted, so that a tie is broken the same way whichever kernel happened to screen faster.
+        target.entrants = sorted({*(row.solution_id for row in near), *known} - failed)
+        target.outsiders = sorted(set(known) - {row.solution_id for row in judged})
+        target.state = TargetState.RACING
+        self._ledger.unsaved.targets.add(target)
+        banned = [each for each in target.entrants if ban_key(target, each) in self._ledger.tally.banned]
+        for solution_id in banned:
+            self._verdicts.give(target, "race", solution_id, Outcome.CRASH, BANNED_DETAIL)
+        return [each for each in target.entrants if each not in banned]
+
+    @cached_property
+    def _earlier_finalists(self) -> dict[tuple[str, SizeKey], list[str]]:
+        if self._options.retime_of is None:
+            return {}
+        with self._database.read() as connection:
+            rows = winners.finalists_of_job(connection, self._options.retime_of, self._environment.device_model)
+        return {(row.problem_id, row.size): row.entrants for row in rows}
+
+    def _reuse_race(self, target: Target) -> bool:
+        """An earlier race stands if all of these entrants ran in it, and its winner is among them."""
+        if self._options.fresh:
+            return False
+        with self._database.read() as connection:
+            earlier = winners.latest(
+                connection, self._environment.id, target.problem_id, target.size, target.experiment
+            )
+            if earlier is None or earlier.solution_id not in target.entrants:
+                return False
+            results = {row.solution_id: row for row in measurements.trusted_race(connection, earlier.target_id)}
+        if not all(each in results and results[each].outcome == Outcome.OK for each in target.entrants):
+            return False
+        kernel = self._kernel(target, earlier.solution_id)
+        if kernel.hash != earlier.kernel_hash:
+            return False
+        for row in results.values():
+            if row.outcome == Outcome.OK:
+                self._ledger.record(target, "race", **measurements.reused_values(row))
+        self._crown(target, results[earlier.solution_id], kernel, earlier.ties, reused=True)
+        return True
+
+    def _crown(self, target: Target, first: Row, kernel: Kernel, ties: int, *, reused: bool = False) -> None:
+        standing = first.standing or {"low_ns": first.time_ns, "high_ns": first.time_ns}
+        self._ledger.crown(
+            target,
+            kernel,
+            **{name: getattr(first, name) for name in ("solution_id", "kernel_hash", "device_id", "time_ns")},
+            low_ns=standing["low_ns"],
+            high_ns=standing["high_ns"],
+            gflops=target.operations / first.time_ns,
+            ties=ties,
+            incumbent=first.solution_id in target.outsiders and self._options.retime_of is None,
+            reused=reused,
+        )
+        target.forget_best()
+        target.offer(first.solution_id, first.kernel_hash, first.time_ns, first.time_ns)
+        target.state = TargetState.WON
+        self._ledger.tally.sizes_decided += 1
+        self._ledger.tally.sizes_won += 1
+
+    def _fall_back(self, target: Target) -> None:
+        """Every finalist failed the gate, so the next best take their places."""
+        target.forget_best()
+        target.state = TargetState.SCREENING
+        with self._database.read() as connection:
+            next_best = [row.solution_id for row in measurements.fastest_unraced(connection, target.id, 1, scaled=True)]
+            for row in measurements.of_solutions(connection, target.id, next_best):
+                target.offer(row.solution_id, row.kernel_hash, row.time_ns, row.score_ns)
+
+    def _give_up(self, target: Target) -> None:
+        with self._database.read() as connection:
+            example = measurements.a_failure(connection, target.id)
+        cause = f"{example.outcome}: {example.detail[:300]}" if example else "it has no kernel to try"
+        self._ledger.note(f"{target.problem.name} has no winner at {list(target.size)} ({cause})")
+        target.forget_best()
+        target.state = TargetState.LOST
+        self._ledger.tally.sizes_decided += 1
+
+    def _kernel(self, target: Target, solution_id: str) -> Kernel:
+        with self._database.read() as connection:
+            solution = runs.solution_definitions(connection, [solution_id])[solution_id]
+        return self._kind.kernel(target.problem, solution, self._environment.architecture)

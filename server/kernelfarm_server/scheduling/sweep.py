@@ -1,0 +1,51 @@
+"""Takes one space through its sizes in rounds: a few kernels on every size, then the next few."""
+
+from dataclasses import dataclass, field
+
+from kernelfarm_server.scheduling.roster import Roster
+from kernelfarm_server.scheduling.target import Target
+from kernelfarm_shared.canonical import Json
+
+
+@dataclass(eq=False)
+class Sweep:
+    id: int
+    targets: list[Target]
+    roster: Roster
+    # The round under way, and the first target that has not had it.
+    round: dict[str, Json] = field(default_factory=dict)
+    next_target: int = 0
+    # Kernels that another space proposed first, and which are left to it on the sizes that it has.
+    borrowed: dict[str, list[int]] = field(default_factory=dict)
+    planned_seconds: float = 0
+    pair_seconds: float | None = None
+    kernels_past_budget: int = 0
+    rounds_past_budget: int = 0
+
+    @property
+    def finished(self) -> bool:
+        return self.roster.used_up and not self.round
+
+    @property
+    def cursor(self) -> Json:
+        return {
+            "round": list(self.round),
+            "next_target": self.next_target,
+            "borrowed": self.borrowed,
+            "used_up": self.roster.used_up,
+            "planned_seconds": self.planned_seconds,
+        }
+
+    @property
+    def pairs_left(self) -> float:
+        return self.roster.kernels_left * len(self.targets) + len(self.round) * (len(self.targets) - self.next_target)
+
+    def solutions_for(self, target: Target) -> list[str]:
+        return [
+            each for each in self.round if not any(other in target.sweep_ids for other in self.borrowed.get(each, ()))
+        ]
+
+    def advance(self, count: int) -> None:
+        self.next_target += count
+        if self.next_target >= len(self.targets):
+            self.round, self.borrowed, self.next_target = {}, {}, 0

@@ -1,0 +1,62 @@
+"""Counts each kernel and size once, and passes what is learnt on to the targets and the searches."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kernelfarm_server.scheduling.ledger import Ledger
+from kernelfarm_server.scheduling.sweep import Sweep
+from kernelfarm_server.scheduling.target import Target
+from kernelfarm_shared.protocol import Outcome
+
+_SUSPICIOUS_KERNELS = 12
+# With this many correct kernels the check has proved itself, and they are no longer counted.
+_CONVINCING_KERNELS = 1000
+
+
+class Verdicts:
+    def __init__(self, ledger: Ledger, sweeps: Mapping[int, Sweep], *, screens: bool) -> None:
+        self._ledger = ledger
+        self._sweeps = sweeps
+        self._screens = screens
+        self._right: set[tuple[str, str]] = set()
+        self._wrong: set[tuple[str, str]] = set()
+
+    def take(self, target: Target, measurement: Mapping[Any, Any]) -> None:
+        solution_id, outcome = measurement["solution_id"], Outcome(measurement["outcome"])
+        outcomes = self._ledger.tally.outcomes
+        if measurement["purpose"] == "screen":
+            outcomes[outcome] += 1
+            self._learn(target, measurement)
+        elif not self._screens:
+            outcomes[outcome] += 1
+        elif outcome is not Outcome.OK and solution_id not in target.outsiders:
+            outcomes[Outcome.OK] -= 1
+            outcomes[outcome] += 1
+            self._right.discard((target.problem_id, solution_id))
+        else:
+            return
+        self._watch_for_a_bad_check((target.problem_id, solution_id), outcome)
+
+    def give(self, target: Target, purpose: str, solution_id: str, outcome: Outcome, detail: str) -> None:
+        self.take(target, self._ledger.record(target, purpose, solution_id=solution_id, outcome=outcome, detail=detail))
+
+    def _learn(self, target: Target, measurement: Mapping[Any, Any]) -> None:
+        solution_id, score_ns = measurement["solution_id"], measurement["score_ns"]
+        if score_ns and target.offer(solution_id, measurement["kernel_hash"], measurement["time_ns"], score_ns):
+            self._ledger.unsaved.targets.add(target)
+        for sweep_id in target.sweep_ids:
+            self._sweeps[sweep_id].roster.tell(target, solution_id, score_ns)
+
+    def _watch_for_a_bad_check(self, kernel: tuple[str, str], outcome: Outcome) -> None:
+        if len(self._right) >= _CONVINCING_KERNELS:
+            return
+        if outcome is Outcome.OK:
+            self._right.add(kernel)
+        elif outcome is Outcome.WRONG_RESULT:
+            self._wrong.add(kernel)
+            wrong, judged = len(self._wrong), len(self._wrong | self._right)
+            if wrong >= _SUSPICIOUS_KERNELS and wrong > judged / 2:
+                self._ledger.fail(
+                    f"stopped early: {wrong} of the first {judged} kernels gave wrong results, so the reference, "
+                    "the tolerance or the device is suspect. The measurements with outcome wrong_result say more"
+                )

@@ -1,0 +1,45 @@
+"""One replica: the API, a scheduler, and the wake-ups."""
+
+import socket
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+from types import FrameType
+
+import uvicorn
+from fastapi import FastAPI
+
+from kernelfarm_server.api.app import create_app
+from kernelfarm_server.farm import Farm
+from kernelfarm_server.scheduling.loop import Scheduler
+from kernelfarm_server.wakeups import Waker
+
+
+class Replica(uvicorn.Server):
+    def __init__(self, farm: Farm, broker_url: str | None) -> None:
+        self._farm = farm
+
+        @asynccontextmanager
+        async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+            with ExitStack() as threads:
+                waker = threads.enter_context(Waker(broker_url).running()) if broker_url else None
+                threads.enter_context(Scheduler(farm, waker).running())
+                yield
+
+        app = create_app(farm)
+        app.router.lifespan_context = lifespan
+        # Connections outlive the gaps between a worker's requests, so that few are closed just as they are used.
+        config = uvicorn.Config(
+            app, log_config=None, access_log=False, timeout_keep_alive=75, timeout_graceful_shutdown=10
+        )
+        super().__init__(config)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._farm.bell.close()
+        super().handle_exit(sig, frame)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server((host, port), family=family, backlog=2048)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

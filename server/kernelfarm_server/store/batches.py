@@ -1,0 +1,144 @@
+"""Batches and their leases."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from kernelfarm_server.store.database import Now, Row
+from kernelfarm_server.store.jobs import ACTIVE_STATES, in_scope
+from kernelfarm_server.store.schema import batches, environments, jobs, runs
+
+OPEN_STATES = ("queued", "leased", "ended")
+
+_CLAIMABLE = sa.and_(runs.c.state == "running", runs.c.failure.is_(None), jobs.c.state.in_(ACTIVE_STATES))
+
+
+class Work(NamedTuple):
+    """A task as it is stored. A claim fills in the rest, from what is known by then."""
+
+    target_id: int
+    # None in a race.
+    sweep_id: int | None
+    solution_ids: Sequence[str]
+
+
+def work_of(stored: Sequence[Sequence[Any]]) -> list[Work]:
+    return [Work(*each) for each in stored]
+
+
+def add(connection: sa.Connection, run_id: int, values: Mapping[str, Any]) -> int:
+    statement = batches.insert().returning(batches.c.id)
+    return int(connection.execute(statement, {"run_id": run_id, "state": "queued", **values}).scalar_one())
+
+
+def contenders(connection: sa.Connection, environment_id: str, only_job: int | None) -> Sequence[Row]:
+    """The runs that may be served, and how well each is served already."""
+    own = batches.c.run_id == runs.c.id
+    query = sa.select(
+        runs.c.id,
+        runs.c.screening_seconds_left,
+        jobs.c.owner,
+        jobs.c.priority,
+        sa.exists().where(own, batches.c.state == "queued").label("has_work"),
+        sa.select(sa.func.count()).where(own, batches.c.state == "leased").scalar_subquery().label("leased"),
+        sa.select(sa.func.max(batches.c.claimed_at)).where(own).scalar_subquery().label("served_at"),
+    ).join_from(runs, jobs)
+    return connection.execute(
+        query.where(runs.c.environment_id == environment_id, _CLAIMABLE, in_scope(only_job))
+    ).all()
+
+
+def lease_next(connection: sa.Connection, run_id: int, device_id: int, owner: str, seconds: float) -> Row | None:
+    oldest = (
+        sa.select(batches.c.id)
+        .where(batches.c.state == "queued", batches.c.run_id == run_id)
+        .order_by(batches.c.id)
+        .limit(1)
+        .with_for_update(skip_locked=True)
+    )
+    statement = batches.update().where(batches.c.id == oldest.scalar_subquery(), batches.c.state == "queued")
+    statement = statement.values(
+        state="leased",
+        fencing_token=batches.c.fencing_token + 1,
+        device_id=device_id,
+        owner=owner,
+        claimed_at=Now(),
+        lease_until=Now() + seconds,
+    )
+    return connection.execute(statement.returning(batches)).first()
+
+
+def update(connection: sa.Connection, batch_id: int, **values: Any) -> None:
+    connection.execute(batches.update().where(batches.c.id == batch_id), values)
+
+
+_LOCKED = (
+    sa.select(batches, runs.c.job_id, runs.c.environment_id, _CLAIMABLE.label("wanted"), Now().label("now"))
+    .join_from(batches, runs)
+    .join(jobs)
+    .where(batches.c.id == sa.bindparam("batch_id"))
+    .with_for_update(of=batches)
+)
+
+
+def lock(connection: sa.Connection, batch_id: int) -> Row | None:
+    return connection.execute(_LOCKED, {"batch_id": batch_id}).first()
+
+
+def expire_leases(connection: sa.Connection) -> Sequence[Row]:
+    overdue = sa.select(batches.c.id).join(runs).join(jobs)
+    overdue = overdue.where(batches.c.state == "leased", batches.c.lease_until < Now(), in_scope(None))
+    return _end_leases(connection, batches.c.id.in_(overdue.with_for_update(of=batches, skip_locked=True)), "lost")
+
+
+def recall_from_job(connection: sa.Connection, job_id: int) -> None:
+    _end_leases(connection, batches.c.run_id.in_(sa.select(runs.c.id).where(runs.c.job_id == job_id)), "recalled")
+
+
+def recall_from_device(connection: sa.Connection, device_id: int) -> None:
+    _end_leases(connection, batches.c.device_id == device_id, "recalled")
+
+
+def _end_leases(connection: sa.Connection, which: sa.ColumnElement[bool], ending: str) -> Sequence[Row]:
+    statement = batches.update().where(batches.c.state == "leased", which)
+    statement = statement.values(state="ended", ending=ending, ended_at=Now())
+    return connection.execute(statement.returning(batches.c.id, batches.c.device_id)).all()
+
+
+def withdraw(connection: sa.Connection, batch_ids: Collection[int]) -> None:
+    """Ends those that no device has claimed meanwhile."""
+    statement = batches.update().where(batches.c.id.in_(batch_ids), batches.c.state == "queued")
+    connection.execute(statement.values(state="ended", ending="recalled"))
+
+
+def close_all(connection: sa.Connection, job_id: int) -> None:
+    of_job = batches.c.run_id.in_(sa.select(runs.c.id).where(runs.c.job_id == job_id))
+    statement = batches.update().where(batches.c.state.in_(OPEN_STATES), of_job)
+    connection.execute(statement.values(state="closed", ending=sa.func.coalesce(batches.c.ending, "recalled")))
+
+
+def open_batches(connection: sa.Connection) -> Sequence[Row]:
+    columns = (column for column in batches.c if column.name not in ("work", "context"))
+    return connection.execute(sa.select(*columns).where(batches.c.state.in_(OPEN_STATES)).order_by(batches.c.id)).all()
+
+
+def open_work(connection: sa.Connection, run_id: int) -> dict[int, list[Work]]:
+    query = sa.select(batches.c.id, batches.c.work).where(batches.c.state.in_(OPEN_STATES), batches.c.run_id == run_id)
+    return {row.id: work_of(row.work) for row in connection.execute(query)}
+
+
+def count_open(connection: sa.Connection) -> Sequence[Row]:
+    groups = batches.c.run_id, batches.c.state
+    query = sa.select(*groups, sa.func.count().label("batches")).where(batches.c.state.in_(OPEN_STATES))
+    return connection.execute(query.group_by(*groups)).all()
+
+
+def backlog(connection: sa.Connection, only_job: int | None) -> Sequence[Row]:
+    """How many batches could be claimed in each environment."""
+    groups = runs.c.environment_id, environments.c.device_model
+    query = sa.select(*groups, sa.func.count().label("batches")).select_from(batches.join(runs).join(jobs))
+    query = query.join(environments, environments.c.id == runs.c.environment_id)
+    return connection.execute(
+        query.where(batches.c.state == "queued", _CLAIMABLE, in_scope(only_job)).group_by(*groups)
+    ).all()

@@ -1,0 +1,109 @@
+"""Connections to Postgres or SQLite, and the little that differs between them."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic_core import from_json
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.compiler import compiles
+
+from kernelfarm_shared.errors import InputError
+
+Row = sa.Row[*tuple[Any, ...]]
+
+# Errors that pass once the database is back.
+OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
+
+
+class Now(sa.FunctionElement[float]):
+    """Seconds since 1970 on the database's clock, the only one that all replicas share."""
+
+    type = sa.Double()
+    inherit_cache = True
+
+
+@compiles(Now, "postgresql")
+def _postgres_now(*_: Any, **__: Any) -> str:
+    return "date_part('epoch', statement_timestamp())"
+
+
+@compiles(Now, "sqlite")
+def _sqlite_now(*_: Any, **__: Any) -> str:
+    return "((julianday('now') - 2440587.5) * 86400.0)"
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self.engine = _create_engine(url)
+        self._reader = self.engine
+        if self.engine.dialect.name == "postgresql":
+            self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT")
+        # SQLite makes a second writer sleep and try again, which is far slower than queueing here.
+        self._sqlite_writer = threading.Lock()
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> "Database":
+        return cls(sa.URL.create("sqlite", database=str(folder / "farm.sqlite")).render_as_string())
+
+    @contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        """Each statement sees what is committed when it starts."""
+        with self._reader.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        """One transaction."""
+        if self.engine.dialect.name == "sqlite":
+            with self._sqlite_writer, self.engine.begin() as connection:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield connection
+        else:
+            with self.engine.begin() as connection:
+                yield connection
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def insert_new(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Inserts the rows that break no unique constraint."""
+    if rows:
+        insert = postgresql.insert if connection.dialect.name == "postgresql" else sqlite.insert
+        connection.execute(insert(table).on_conflict_do_nothing(), rows)
+
+
+def now(connection: sa.Connection) -> float:
+    return connection.execute(sa.select(Now())).scalar_one()
+
+
+def _create_engine(text: str) -> sa.Engine:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        url = sa.URL.create("unknown")
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return sa.create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            pool_size=12,
+            max_overflow=4,
+            pool_pre_ping=True,
+            # A frozen replica must not keep its row locks for ever.
+            connect_args={"connect_timeout": 3, "options": "-c idle_in_transaction_session_timeout=60s"},
+        )
+    if url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
+        raise InputError("the database URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE")
+    engine = sa.create_engine(
+        url, connect_args={"isolation_level": None, "timeout": 30}, max_overflow=-1, json_deserializer=from_json
+    )
+    sa.event.listen(engine, "connect", _prepare_sqlite)
+    return engine
+
+
+def _prepare_sqlite(connection: Any, _record: object) -> None:
+    for pragma in ("journal_mode=wal", "synchronous=normal", "foreign_keys=on"):
+        connection.execute(f"PRAGMA {pragma}")

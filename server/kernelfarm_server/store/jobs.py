@@ -1,0 +1,102 @@
+"""Jobs, and the lock that gives each to one scheduler."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from kernelfarm_server.errors import NotFound
+from kernelfarm_server.store.database import Now, Row
+from kernelfarm_server.store.paging import page_query
+from kernelfarm_server.store.schema import jobs
+from kernelfarm_shared.jobs import JobState
+from kernelfarm_shared.spaces import Submission
+from kernelfarm_shared.views import JobFilter
+
+ACTIVE_STATES = (JobState.QUEUED, JobState.RUNNING)
+
+# A submission may be megabytes long, so it is read only where it is needed.
+_JOBS = sa.select(*(column for column in jobs.c if column.name != "submission"))
+
+
+def in_scope(only_job: int | None) -> sa.ColumnElement[bool]:
+    return jobs.c.local_environment_id.is_(None) if only_job is None else jobs.c.id == only_job
+
+
+def add(connection: sa.Connection, **values: Any) -> int:
+    statement = jobs.insert().values(state=JobState.QUEUED, created_at=Now(), **values).returning(jobs.c.id)
+    return int(connection.execute(statement).scalar_one())
+
+
+def get(connection: sa.Connection, job_id: int) -> Row:
+    row = connection.execute(_JOBS.where(jobs.c.id == job_id)).first()
+    if row is None:
+        raise NotFound(f"there is no job {job_id}")
+    return row
+
+
+def submission(connection: sa.Connection, job_id: int) -> Submission:
+    return Submission.model_validate(connection.scalar(sa.select(jobs.c.submission).where(jobs.c.id == job_id)))
+
+
+def with_idempotency_key(connection: sa.Connection, owner: str, key: str) -> Row | None:
+    return connection.execute(_JOBS.where(jobs.c.owner == owner, jobs.c.idempotency_key == key)).first()
+
+
+def interrupted(connection: sa.Connection, request_digest: str, environment_id: str) -> int | None:
+    query = sa.select(sa.func.max(jobs.c.id)).where(
+        jobs.c.finished_at.is_(None),
+        jobs.c.state.in_(ACTIVE_STATES),
+        jobs.c.request_digest == request_digest,
+        jobs.c.local_environment_id == environment_id,
+    )
+    job_id: int | None = connection.scalar(query)
+    return job_id
+
+
+def page_rows(connection: sa.Connection, wanted: JobFilter) -> list[Row]:
+    query = _JOBS.filter_by(**wanted.model_dump(include={"state", "owner"}, exclude_none=True))
+    return list(connection.execute(page_query(query, jobs, wanted)))
+
+
+def count_by_state(connection: sa.Connection) -> Sequence[Row]:
+    return connection.execute(sa.select(jobs.c.state, sa.func.count()).group_by(jobs.c.state)).all()
+
+
+def move(connection: sa.Connection, job_id: int, origins: Collection[JobState], state: JobState, **values: Any) -> bool:
+    statement = jobs.update().where(jobs.c.id == job_id, jobs.c.state.in_(origins)).values(state=state, **values)
+    return connection.execute(statement).rowcount == 1
+
+
+def finish(connection: sa.Connection, job_id: int, state: JobState, failure: str | None) -> None:
+    """A job that was cancelled meanwhile stays cancelled."""
+    move(connection, job_id, (*ACTIVE_STATES, JobState.PAUSED), state, failure=failure)
+    connection.execute(jobs.update().where(jobs.c.id == job_id).values(finished_at=Now()))
+
+
+def hold_unfinished(connection: sa.Connection, scheduler: str, seconds: float, only_job: int | None) -> Sequence[Row]:
+    """Takes the jobs that nobody holds, keeps those already held, and returns both."""
+    unfinished = sa.and_(jobs.c.finished_at.is_(None), in_scope(only_job))
+    held = jobs.c.scheduler == scheduler
+    due = sa.select(jobs.c.id).where(unfinished, jobs.c.scheduler_until < Now() + sa.case((held, seconds / 2), else_=0))
+    connection.execute(
+        jobs.update()
+        .where(jobs.c.id.in_(due.with_for_update(skip_locked=True, key_share=True)))
+        .values(
+            scheduler=scheduler,
+            scheduler_until=Now() + seconds,
+            scheduler_epoch=jobs.c.scheduler_epoch + sa.case((held, 0), else_=1),
+        )
+    )
+    return connection.execute(_JOBS.where(unfinished, held).order_by(jobs.c.priority.desc(), jobs.c.id)).all()
+
+
+def still_held(connection: sa.Connection, job_id: int, epoch: int, seconds: float) -> bool:
+    """If so, it stays held until the transaction ends."""
+    statement = jobs.update().where(jobs.c.id == job_id, jobs.c.scheduler_epoch == epoch)
+    return connection.execute(statement.values(scheduler_until=Now() + seconds)).rowcount == 1
+
+
+def let_go(connection: sa.Connection, **which: Any) -> None:
+    statement = jobs.update().where(jobs.c.finished_at.is_(None)).filter_by(**which)
+    connection.execute(statement.values(scheduler=None, scheduler_until=0))

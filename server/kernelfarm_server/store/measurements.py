@@ -1,0 +1,103 @@
+"""Measurements as workers write them and the scheduler reads them."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+from uuid import uuid4
+
+import sqlalchemy as sa
+
+from kernelfarm_server.store.database import Row, insert_new
+from kernelfarm_server.store.schema import devices, measurements, targets
+from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.protocol import Outcome
+
+m = measurements.c
+
+_BRIEF = sa.select(*(column for column in m if column.name not in ("samples_ns", "build_log")))
+_VERDICT = sa.select(
+    m.task, m.target_id, m.solution_id, m.purpose, m.outcome, m.kernel_hash, m.time_ns, m.score_ns
+).where(m.batch_id == sa.bindparam("batch_id"), m.report > sa.bindparam("after"), m.report <= sa.bindparam("through"))
+_TRUSTED = sa.or_(
+    m.device_id.is_(None), m.device_id.not_in(sa.select(devices.c.id).where(devices.c.quarantine.is_not(None)))
+)
+_BLANK = dict.fromkeys(column.name for column in m if column.nullable) | {
+    "kernel_hash": "",
+    "detail": "",
+    "samples_ns": (),
+    "build_log": "",
+}
+_REUSED_COLUMNS = (
+    *("solution_id", "device_id", "kernel_hash", "outcome", "detail"),
+    *("time_ns", "reference_ns", "score_ns", "clock_mhz", "standing"),
+)
+
+
+def new_row(**values: Any) -> Json:
+    return _BLANK | {"uuid": uuid4()} | values
+
+
+def reused_values(original: Row) -> Json:
+    values = {name: getattr(original, name) for name in _REUSED_COLUMNS}
+    return values | {"reused_from": original.reused_from or original.uuid}
+
+
+def add(connection: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> None:
+    insert_new(connection, measurements, rows)
+
+
+def reported(connection: sa.Connection, batch_id: int, after: int, through: int) -> Sequence[Row]:
+    return connection.execute(_VERDICT, {"batch_id": batch_id, "after": after, "through": through}).all()
+
+
+def measured_positions(connection: sa.Connection, batch_id: int) -> set[tuple[int, int]]:
+    query = sa.select(m.task, m.position).where(m.batch_id == batch_id)
+    return {(row.task, row.position) for row in connection.execute(query)}
+
+
+def reusable(
+    connection: sa.Connection, run_id: int, experiments: Collection[str], solution_ids: Collection[str]
+) -> dict[tuple[str, str], Row]:
+    """Other runs' latest verdicts, by experiment and solution. A failure at the gate overrules a screen."""
+    others = sa.select(targets.c.id, targets.c.experiment).where(
+        targets.c.experiment.in_(experiments), targets.c.run_id != run_id
+    )
+    experiment_of = {row.id: row.experiment for row in connection.execute(others)}
+    if not experiment_of:
+        return {}
+    query = _BRIEF.where(
+        m.target_id.in_(others.with_only_columns(targets.c.id)),
+        m.solution_id.in_(solution_ids),
+        m.reused_from.is_(None),
+        sa.or_(m.purpose == "screen", m.outcome != Outcome.OK),
+        # These two may be down to the state of one card at one moment.
+        m.outcome.not_in((Outcome.SKIPPED, Outcome.LAUNCH_ERROR)),
+        _TRUSTED,
+    )
+    rows = sorted(connection.execute(query), key=lambda row: row.id)
+    return {(experiment_of[row.target_id], row.solution_id): row for row in rows if row.target_id in experiment_of}
+
+
+def fastest_unraced(connection: sa.Connection, target_id: int, count: int, *, scaled: bool) -> Sequence[Row]:
+    raced = sa.select(m.solution_id).where(m.target_id == target_id, m.purpose == "race").correlate(None)
+    query = sa.select(m.solution_id, m.time_ns, m.score_ns).where(
+        m.target_id == target_id, m.score_ns.is_not(None), m.solution_id.not_in(raced)
+    )
+    return connection.execute(query.order_by(m.score_ns if scaled else m.time_ns, m.solution_id).limit(count)).all()
+
+
+def of_solutions(connection: sa.Connection, target_id: int, solution_ids: Collection[str]) -> Sequence[Row]:
+    return connection.execute(_BRIEF.where(m.target_id == target_id, m.solution_id.in_(solution_ids))).all()
+
+
+def trusted_race(connection: sa.Connection, target_id: int) -> Sequence[Row]:
+    return connection.execute(_BRIEF.where(m.target_id == target_id, m.purpose == "race", _TRUSTED)).all()
+
+
+def scores(connection: sa.Connection, target_id: int) -> Iterable[Row]:
+    query = sa.select(m.solution_id, m.score_ns).where(m.target_id == target_id, m.purpose == "screen")
+    return sorted(connection.execute(query), key=lambda row: row.solution_id)
+
+
+def a_failure(connection: sa.Connection, target_id: int) -> Row | None:
+    query = sa.select(m.outcome, m.detail).where(m.target_id == target_id, m.score_ns.is_(None))
+    return connection.execute(query.order_by(m.outcome == Outcome.SKIPPED, m.solution_id).limit(1)).first()

@@ -1,0 +1,82 @@
+"""Measurements and winners as people query them."""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from kernelfarm_server.store.database import Row
+from kernelfarm_server.store.paging import Query, page_of, page_query
+from kernelfarm_server.store.schema import environments, measurements, problems, runs, solutions, targets, winners
+from kernelfarm_shared.views import Leader, MeasurementFilter, MeasurementView, Page, WinnerFilter, WinnerView
+
+_NAMES = (
+    problems.c.name.label("problem_type"),
+    environments.c.name.label("environment"),
+    solutions.c.definition.label("solution"),
+)
+
+
+def measurement_page(connection: sa.Connection, wanted: MeasurementFilter) -> Page[MeasurementView]:
+    query = _filtered(connection, measurements, wanted)
+    if wanted.outcome:
+        query = query.where(measurements.c.outcome == wanted.outcome)
+    found = page_query(query, measurements, wanted).subquery()
+    query = _named(found).add_columns(targets.c.settings, targets.c.operations)
+    query = query.join(targets, targets.c.id == found.c.target_id).order_by(found.c.id.desc())
+    return page_of(list(connection.execute(query)), wanted, _measurement_view)
+
+
+def winner_page(connection: sa.Connection, wanted: WinnerFilter) -> Page[WinnerView]:
+    found = page_query(_filtered(connection, winners, wanted), winners, wanted).subquery()
+    return page_of(list(connection.execute(_named(found).order_by(found.c.id.desc()))), wanted, _winner_view)
+
+
+def winners_of_job(connection: sa.Connection, job_id: int) -> list[WinnerView]:
+    query = _named(winners).where(winners.c.job_id == job_id).order_by(winners.c.target_id)
+    return [_winner_view(row) for row in connection.execute(query)]
+
+
+def leaders(connection: sa.Connection, job_id: int, count: int) -> list[Leader]:
+    gflops = (targets.c.operations / targets.c.best_time_ns).label("gflops")
+    query = sa.select(*_NAMES, targets.c.size, targets.c.best_time_ns.label("time_ns"), gflops)
+    query = query.select_from(targets.join(runs).join(environments).join(problems))
+    query = query.join(solutions, solutions.c.id == targets.c.best_solution_id).where(runs.c.job_id == job_id)
+    return [Leader(**row) for row in connection.execute(query.order_by(gflops.desc()).limit(count)).mappings()]
+
+
+def _filtered(connection: sa.Connection, table: sa.Table, wanted: WinnerFilter) -> Query:
+    query = sa.select(table)
+    if wanted.job is not None:
+        query = query.where(table.c.job_id == wanted.job)
+    if wanted.device is not None:
+        query = query.where(table.c.device_id == wanted.device)
+    if wanted.size is not None:
+        query = query.where(table.c.size == tuple(map(int, wanted.size.split(","))))
+    # Names are looked up first: given the key itself, the database walks one index in order and stops early.
+    if wanted.problem_type is not None:
+        query = query.where(table.c.problem_id.in_(_ids_named(connection, problems, wanted.problem_type)))
+    if wanted.environment is not None:
+        query = query.where(table.c.environment_id.in_(_ids_named(connection, environments, wanted.environment)))
+    return query
+
+
+def _ids_named(connection: sa.Connection, table: sa.Table, name: str) -> Sequence[str]:
+    return connection.scalars(sa.select(table.c.id).where(table.c.name == name)).all()
+
+
+def _named(rows: sa.FromClause) -> Query:
+    return (
+        sa.select(rows, *_NAMES, rows.c.job_id.label("job"), rows.c.device_id.label("device"))
+        .join_from(rows, problems, problems.c.id == rows.c.problem_id)
+        .join(environments, environments.c.id == rows.c.environment_id)
+        .join(solutions, solutions.c.id == rows.c.solution_id)
+    )
+
+
+def _winner_view(row: Row) -> WinnerView:
+    return WinnerView(**row._asdict())
+
+
+def _measurement_view(row: Row) -> MeasurementView:
+    gflops = row.operations / row.time_ns if row.time_ns else None
+    return MeasurementView(**row._asdict() | {"id": row.uuid, "gflops": gflops})

@@ -1,0 +1,35 @@
+"""Tokens, known only by their hashes."""
+
+import sqlalchemy as sa
+
+from kernelfarm_server.store.database import Now, Row
+from kernelfarm_server.store.schema import tokens
+from kernelfarm_shared.views import Role, TokenView
+
+_HOLDER = sa.select(tokens.c.name, tokens.c.role).where(
+    tokens.c.secret_hash == sa.bindparam("secret_hash"),
+    tokens.c.revoked_at.is_(None),
+    sa.or_(tokens.c.expires_at.is_(None), tokens.c.expires_at > Now()),
+)
+
+
+def add(connection: sa.Connection, name: str, role: Role, secret_hash: str, lifetime_seconds: float | None) -> None:
+    expires_at = None if lifetime_seconds is None else Now() + lifetime_seconds
+    connection.execute(
+        tokens.insert().values(name=name, role=role, secret_hash=secret_hash, created_at=Now(), expires_at=expires_at)
+    )
+
+
+def holder(connection: sa.Connection, secret_hash: str) -> Row | None:
+    return connection.execute(_HOLDER, {"secret_hash": secret_hash}).first()
+
+
+def every(connection: sa.Connection) -> list[TokenView]:
+    return [TokenView(**row) for row in connection.execute(tokens.select().order_by(tokens.c.id)).mappings()]
+
+
+def revoke(connection: sa.Connection, name: str, token_id: int | None) -> int:
+    statement = tokens.update().where(tokens.c.name == name, tokens.c.revoked_at.is_(None))
+    if token_id is not None:
+        statement = statement.where(tokens.c.id == token_id)
+    return connection.execute(statement.values(revoked_at=Now())).rowcount

@@ -1,0 +1,107 @@
+"""Takes a job in, unless it can prove within a second that none of it can run."""
+
+import itertools
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from sqlalchemy.exc import IntegrityError
+
+from kernelfarm_server.errors import Conflict
+from kernelfarm_server.farm import Farm
+from kernelfarm_server.store import devices, jobs, runs
+from kernelfarm_shared.architectures import ARCHITECTURES, Architecture
+from kernelfarm_shared.canonical import digest
+from kernelfarm_shared.environment import Environment
+from kernelfarm_shared.errors import InputError, Mistake
+from kernelfarm_shared.jobs import JobOptions
+from kernelfarm_shared.kinds import kind_named
+from kernelfarm_shared.spaces import Rejection, Submission
+
+_PROOF_SECONDS = 0.8
+
+
+def request_digest(submission: Submission, options: JobOptions) -> str:
+    return digest([submission.model_dump(mode="json"), options.model_dump(mode="json")])
+
+
+def submit(
+    farm: Farm,
+    owner: str,
+    submission: Submission,
+    options: JobOptions,
+    *,
+    idempotency_key: str | None = None,
+    local: Environment | None = None,
+) -> int:
+    """Returns the job's id. `local` ties the job to the environment of the `kernelfarm tune` that runs it."""
+    architectures = [local.architecture] if local else _possible_architectures(farm, options)
+    _refuse_if_hopeless(submission, architectures)
+    request = request_digest(submission, options)
+    try:
+        with farm.database.write() as connection:
+            job_id = jobs.add(
+                connection,
+                owner=owner,
+                name=submission.name,
+                kind=submission.kind,
+                submission=submission.model_dump(mode="json"),
+                options=options.model_dump(mode="json"),
+                priority=options.priority,
+                request_digest=request,
+                idempotency_key=idempotency_key,
+                local_environment_id=local and local.id,
+            )
+    except IntegrityError:
+        with farm.database.read() as connection:
+            first = jobs.with_idempotency_key(connection, owner, idempotency_key) if idempotency_key else None
+        if first is None:
+            raise
+        if first.request_digest != request:
+            raise Conflict(f"this Idempotency-Key made job {first.id} from another request. Use a new key") from None
+        return int(first.id)
+    farm.news.set()
+    return job_id
+
+
+def retiming_of(farm: Farm, job_id: int) -> tuple[Submission, JobOptions]:
+    """What to submit so that the job's finalists race again, on the same models with the drivers they have now."""
+    with farm.database.read() as connection:
+        earlier = JobOptions.model_validate(jobs.get(connection, job_id).options)
+        models = {run.device_model for run in runs.of_jobs(connection, [job_id]) if run.tally["sizes_won"]}
+        submission = jobs.submission(connection, job_id)
+    if not models:
+        raise Conflict(f"job {job_id} has no winner to time again")
+    kept = earlier.model_dump(include={"protocol", "cache", "priority"})
+    return submission, JobOptions(on=tuple(sorted(models)), fresh=True, retime_of=job_id, **kept)
+
+
+def _possible_architectures(farm: Farm, options: JobOptions) -> list[Architecture]:
+    """Those of the fleet first. Any of the others may yet join it."""
+    with farm.database.read() as connection:
+        enrolled = [each for each in devices.every_environment(connection) if options.targets(each.device_model)]
+    return list(dict.fromkeys([*(each.architecture for each in enrolled), *ARCHITECTURES.values()]))
+
+
+def _refuse_if_hopeless(submission: Submission, architectures: Sequence[Architecture]) -> None:
+    deadline = time.monotonic() + _PROOF_SECONDS
+    refusals = []
+    for architecture in architectures:
+        rejections: Counter[str] = Counter()
+        remedies: dict[str, str] = {}
+        for space in kind_named(submission.kind).spaces(submission, architecture):
+            walk = itertools.product(*(range(len(axis.values)) for axis in space.axes))
+            for point in walk if space.sizes else ():
+                solution = space.solution(point)
+                if not isinstance(solution, Rejection) or time.monotonic() > deadline:
+                    return
+                rejections[solution.rule] += 1
+                remedies.setdefault(solution.rule, solution.message)
+        why = describe_rejections(rejections, remedies)
+        refusals.append(f"none of {rejections.total()} candidates can run on {architecture.name}: {why}")
+    elsewhere = ". Nor can any run on another architecture" if len(refusals) > 1 else ""
+    raise InputError(Mistake(refusals[0] + elsewhere, submission.name))
+
+
+def describe_rejections(rejections: Counter[str], remedies: dict[str, str]) -> str:
+    return "; ".join(f"{count} fail {rule} ({remedies[rule]})" for rule, count in rejections.most_common(3))

@@ -1,0 +1,65 @@
+"""How a job is asked for, whatever it tunes."""
+
+import re
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from kernelfarm_shared.canonical import Value
+from kernelfarm_shared.errors import InputError
+
+MAX_CONFIG_BYTES = 4 << 20
+MAX_DURATION_SECONDS = 10 * 365 * 86400
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION_PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,20})?)([smhd]|$)")
+
+ModelPattern = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PAUSED = "paused"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def is_final(self) -> bool:
+        return self in (JobState.DONE, JobState.FAILED, JobState.CANCELLED)
+
+
+class JobOptions(Value):
+    budget_seconds: float | None = Field(default=None, gt=0, le=MAX_DURATION_SECONDS)
+    # Parts of device model names. With none, the job runs on every model.
+    on: tuple[ModelPattern, ...] = Field(default=(), max_length=100)
+    priority: int = Field(default=0, ge=-1000, le=1000)
+    search: Literal["exhaustive", "random", "model"] | None = None
+    seed: int = Field(default=0, ge=0, lt=1 << 31)
+    protocol: Literal["race", "config"] | None = None
+    cache: Literal["warm", "cold"] | None = None
+    fresh: bool = False
+    # Race the finalists of this earlier job, and search for nothing new.
+    retime_of: int | None = None
+
+    def targets(self, device_model: str) -> bool:
+        return not self.on or any(_names_model(pattern, device_model) for pattern in self.on)
+
+    def unmatched(self, device_models: Sequence[str]) -> list[str]:
+        return [pattern for pattern in self.on if not any(_names_model(pattern, model) for model in device_models)]
+
+
+def _names_model(pattern: str, device_model: str) -> bool:
+    return pattern.casefold() in device_model.casefold()
+
+
+def parse_duration(text: str) -> float:
+    """The seconds in `90`, `90s`, `10m`, `1h30m` or `30d`."""
+    spelling = text.strip().lower()
+    seconds = sum(float(number) * _UNIT_SECONDS[unit or "s"] for number, unit in _DURATION_PART.findall(spelling))
+    if _DURATION_PART.sub("", spelling) or not 0 < seconds <= MAX_DURATION_SECONDS:
+        raise InputError(f"{text!r} is not a duration above zero and within ten years. Write 90s, 10m, 1h30m or 30d")
+    return seconds

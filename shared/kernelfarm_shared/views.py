@@ -1,0 +1,196 @@
+"""What the API shows to people and their programs."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Generic, Literal, TypeVar
+from uuid import UUID
+
+from pydantic import Field
+
+from kernelfarm_shared.canonical import Json, Value
+from kernelfarm_shared.environment import Environment
+from kernelfarm_shared.jobs import JobOptions, JobState
+from kernelfarm_shared.protocol import Outcome, Standing, TimeSpent
+from kernelfarm_shared.spaces import SizeKey
+
+Item = TypeVar("Item")
+Id = Annotated[int, Field(ge=0, lt=1 << 53)]
+Name = Annotated[str, Field(max_length=200)]
+DeviceState = Literal["ready", "busy", "quarantined", "offline"]
+
+# An export's zip holds what the user must be told under this name, one note to a line.
+EXPORT_NOTES_FILE = "NOTES.txt"
+
+
+class Role(StrEnum):
+    VIEWER = "viewer"
+    SUBMITTER = "submitter"
+    WORKER = "worker"
+    ADMIN = "admin"
+
+
+class Page(Value, Generic[Item]):
+    """Newest first. Pass `next` as `before` to get the page that follows."""
+
+    items: list[Item]
+    next: int | None
+
+
+class Filter(Value):
+    before: Id | None = None
+    limit: int = Field(default=100, ge=1, le=1000)
+
+
+class TimeFilter(Filter):
+    """A time with no zone is in UTC."""
+
+    since: datetime | None = None
+    until: datetime | None = None
+
+
+class JobFilter(TimeFilter):
+    state: JobState | None = None
+    owner: Name | None = None
+
+
+class DeviceFilter(Filter):
+    state: DeviceState | None = None
+    model: Name | None = Field(default=None, description="Part of the model's name")
+
+
+class WinnerFilter(TimeFilter):
+    job: Id | None = None
+    problem_type: Name | None = None
+    size: str | None = Field(default=None, pattern=r"^[0-9]{1,19}(,[0-9]{1,19}){0,15}$", examples=["64,64,1,64"])
+    environment: Name | None = None
+    device: Id | None = None
+
+
+class MeasurementFilter(WinnerFilter):
+    outcome: Outcome | None = None
+
+
+class Leader(Value):
+    """The fastest kernel so far on a size that has no winner yet."""
+
+    problem_type: str
+    size: SizeKey
+    environment: str
+    gflops: float
+    time_ns: int
+    solution: Json
+
+
+class WinnerView(Leader):
+    id: int
+    job: int
+    device: int | None
+    kernel_hash: str
+    low_ns: int
+    high_ns: int
+    # How many other finalists the race could not tell from it.
+    ties: int
+    # It won an earlier job, and none of this job's own candidates beat it.
+    incumbent: bool
+    reused: bool
+    created_at: datetime
+
+
+class RunView(Value):
+    """A job in one environment."""
+
+    environment: str
+    state: Literal["running", "done", "failed", "cancelled", "unsuited"]
+    failure: str | None
+    sizes: int
+    sizes_decided: int
+    budget_seconds: float | None
+    used_seconds: float
+    eta_seconds: float | None
+
+
+class JobSummary(Value):
+    id: int
+    name: str
+    kind: str
+    owner: str
+    state: JobState
+    options: JobOptions
+    outcomes: dict[Outcome, int]
+    # How many of the outcomes were taken over from earlier jobs.
+    reused: int
+    spent: TimeSpent
+    progress: float
+    eta_seconds: float | None
+    waiting_for: str | None
+    failure: str | None
+    runs: list[RunView]
+    created_at: datetime
+    finished_at: datetime | None
+
+
+class JobProgress(JobSummary):
+    # The fastest sizes only, winners among them.
+    best_so_far: list[Leader]
+
+
+class JobView(JobProgress):
+    notes: list[str]
+    export_formats: list[str]
+    winners: list[WinnerView]
+
+
+class DeviceView(Value):
+    id: int
+    owner: str
+    host: str
+    slot: str
+    state: DeviceState
+    reason: str
+    environment: str
+    details: Environment
+    memory_bytes: int
+    seen_at: datetime
+
+
+class CalibrationView(Value):
+    id: int
+    time_ns: int | None
+    clock_mhz: int | None
+    detail: str
+    created_at: datetime
+
+
+class MeasurementView(Value):
+    id: UUID
+    job: int
+    problem_type: str
+    size: SizeKey
+    environment: str
+    # None where the server gave the verdict itself.
+    device: int | None
+    purpose: Literal["screen", "race"]
+    solution: Json
+    kernel_hash: str
+    settings: Json
+    outcome: Outcome
+    detail: str
+    time_ns: int | None
+    gflops: float | None
+    reference_ns: int | None
+    clock_mhz: int | None
+    samples_ns: list[int]
+    standing: Standing | None
+    build_log: str
+    # The original, which holds the samples and the build log.
+    reused_from: UUID | None
+    created_at: datetime
+
+
+class TokenView(Value):
+    id: int
+    name: str
+    role: Role
+    created_at: datetime
+    expires_at: datetime | None
+    revoked_at: datetime | None
