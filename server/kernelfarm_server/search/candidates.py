@@ -59,7 +59,7 @@ class Candidates:
         indices = np.concatenate([np.arange(length) for length in self._shape])
         changes = self._random.permutation(len(axes))[:DRAWS_PER_POOL]
         parents = parents[: DRAWS_PER_POOL // len(changes)]
-        points: Points = np.repeat(parents, len(changes), axis=0)
+        points = np.repeat(parents, len(changes), axis=0)
         changes = np.tile(changes, len(parents))
         points[np.arange(len(points)), axes[changes]] = indices[changes]
         return points
@@ -70,7 +70,7 @@ class Candidates:
             return parents
         first, second = parents[(len(parents) * self._random.random((2, DRAWS_PER_POOL)) ** 3).astype(int)]
         crossed = self._random.random(first.shape) < self._random.choice([0, 0.5], (DRAWS_PER_POOL, 1))
-        points = np.where(crossed, second, first)
+        points: Points = np.where(crossed, second, first)
         rows = np.arange(DRAWS_PER_POOL)
         for chance in (1, 1, 0.6, 0.3):
             mutated = rows[self._random.random(DRAWS_PER_POOL) < chance]

@@ -54,7 +54,10 @@ class ModelSearch(Search):
 
     @cached_property
     def _history(self) -> History:
-        return History.digest(self._experiments, self._grid, self._admissible)
+        # A caller may stop admitting a point once it has been timed. It is no less a winner for that.
+        return History.digest(
+            self._experiments, self._grid, lambda point: not self._is_new(point) or self._admissible(point)
+        )
 
     @cached_property
     def _guide(self) -> "Guide":

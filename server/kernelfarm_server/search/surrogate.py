@@ -15,8 +15,8 @@ from kernelfarm_server.search.arrays import Floats
 
 # Log-normal priors keep a few dozen points from deciding that a feature means everything or nothing.
 USUAL_LENGTH_SCALE = 1.5
-USUAL_NOISE = 0.005
-LENGTH_SCALE_SPREAD = 0.6
+USUAL_NOISE = 0.002
+LENGTH_SCALE_SPREAD = 0.4
 VARIANCE_SPREAD = 1.0
 LIKELIHOOD_EVALUATIONS = 8
 
