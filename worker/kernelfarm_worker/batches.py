@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager
@@ -28,7 +27,7 @@ class BatchRun:
         self._device = device
         self._stop = stop
         self._started = time.monotonic()
-        self._spent_ns: Counter[str] = Counter()
+        self._seconds = {"compiling": 0.0, "validating": 0.0, "timing": 0.0}
         self._builds = Builds(device.environment.architecture, device.pool, cache)
         # A CPU is its own compiler's host, so the two take turns.
         self._takes_turns = device.environment.device_type == "cpu"
@@ -44,8 +43,7 @@ class BatchRun:
                     self._race(number, task)
         finally:
             self._builds.cancel()
-            seconds = {name: max(0, nanoseconds / 1e9) for name, nanoseconds in self._spent_ns.items()}
-            self._reporter.finish(TimeSpent(**seconds, idle=idle_seconds))
+            self._reporter.finish(TimeSpent(**self._seconds, idle=idle_seconds))
 
     def _compile_ahead(self) -> None:
         if not self._takes_turns:
@@ -66,8 +64,8 @@ class BatchRun:
                 reference = reference or self._reference(task)
                 with self._spending("validating"):
                     verdict = self._device.sandbox.screen(trial, verdict, reference, best_ns)
-                self._spent_ns.subtract(validating=int(1e9 * verdict.timing_seconds))
-                self._spent_ns.update(timing=int(1e9 * verdict.timing_seconds))
+                self._seconds["validating"] -= verdict.timing_seconds
+                self._seconds["timing"] += verdict.timing_seconds
             if verdict.timed:
                 best_ns = min(best_ns or verdict.timed.time_ns, verdict.timed.time_ns)
             self._reporter.add([_measurement(number, position, build, verdict)])
@@ -129,11 +127,11 @@ class BatchRun:
 
     @contextmanager
     def _spending(self, activity: str) -> Iterator[None]:
-        started = time.monotonic_ns()
+        started = time.monotonic()
         try:
             yield
         finally:
-            self._spent_ns[activity] += time.monotonic_ns() - started
+            self._seconds[activity] += time.monotonic() - started
 
 
 def _measurement(task: int, solution: int, build: Build | Verdict, verdict: Verdict) -> Measurement:

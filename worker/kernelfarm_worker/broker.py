@@ -68,5 +68,5 @@ def celery_worker(url: str, doorbells: Mapping[str, Doorbell], devices: int, sto
         yield
     finally:
         # This is how Celery's own signal handler asks for a warm shutdown.
-        state.should_stop = 0
+        state.should_stop = 0  # type: ignore[assignment]
         thread.join(_SHUTDOWN_SECONDS)

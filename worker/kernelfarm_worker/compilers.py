@@ -1,11 +1,13 @@
 """A pool of compiling processes. Threads would not do: drivers compile one program at a time in each process."""
 
 import contextlib
+import os
 import queue
 import threading
 from concurrent.futures import Future
 from functools import partial
 
+from kernelfarm_shared.architectures import KernelPath
 from kernelfarm_shared.kernel import Kernel
 from kernelfarm_worker.launching import Binary, BuildError, build
 from kernelfarm_worker.opencl import Listing, child_variables
@@ -17,6 +19,9 @@ _RESERVED_CORES = 2
 # Each process holds a context, which takes about half a gigabyte of a GPU's memory.
 _DEVICE_BYTES_PER_PROCESS = 4 << 30
 _MOST_PROCESSES = 32
+# One for the proof of each path.
+_FIRST_PROCESSES = len(KernelPath)
+_HEAD_START_SECONDS = 0.4
 
 
 class CompileTimeout(BuildError):
@@ -29,6 +34,9 @@ class Compiler:
         self._context, self._device = listing.open()
 
     def compile(self, kernel: Kernel) -> Binary | BuildError:
+        # PoCL compiles again for each group size. Told the sizes, it does so here and not at the first launch.
+        sizes = dict.fromkeys(f"{launch.threads}-1-1-goffs0-smallgrid" for launch in kernel.plan.launches)
+        os.environ["POCL_BINARY_SPECIALIZE_WG"] = ",".join(sizes)
         try:
             return build(self._context, self._device, kernel)
         except BuildError as error:
@@ -52,7 +60,7 @@ class CompilePool:
         self._children = [Child(partial(Compiler, listing), child_variables()) for _ in range(size)]
         self._threads: list[threading.Thread] = []
         self._unfinished = 0
-        self._closed = False
+        self._closing = threading.Event()
         self._lock = threading.Lock()
 
     @property
@@ -60,8 +68,10 @@ class CompilePool:
         return sum(child.running for child in self._children)
 
     def start_all(self) -> None:
+        """A driver makes contexts one at a time, so the sandbox and the first few compilers get a head start."""
         with self._lock:
-            self._grow_to(self.size)
+            self._grow_to(min(_FIRST_PROCESSES, self.size))
+            self._grow_to(self.size, _HEAD_START_SECONDS)
 
     def submit(self, kernel: Kernel) -> Future[Binary]:
         """The future raises BuildError if the kernel is at fault, and ChildLost if no compiler starts."""
@@ -75,7 +85,7 @@ class CompilePool:
 
     def close(self) -> None:
         """Ends the processes. Later work starts new ones."""
-        self._closed = True
+        self._closing.set()
         for _ in self._threads:
             self._requests.put(None)
         # Again and again, as a thread may be starting its process just now.
@@ -84,24 +94,25 @@ class CompilePool:
                 child.kill()
             alive[0].join(0.05)
         self._threads = []
-        self._closed = False
+        self._closing.clear()
 
     def _count_finished(self, _future: Future[Binary]) -> None:
         with self._lock:
             self._unfinished -= 1
 
-    def _grow_to(self, count: int) -> None:
+    def _grow_to(self, count: int, delay_seconds: float = 0) -> None:
         for child in self._children[len(self._threads) : count]:
-            self._threads.append(threading.Thread(target=self._serve, args=[child], name="compiler", daemon=True))
+            self._threads.append(threading.Thread(target=self._serve, args=[child, delay_seconds], daemon=True))
             self._threads[-1].start()
 
-    def _serve(self, child: Child[Compiler]) -> None:
+    def _serve(self, child: Child[Compiler], delay_seconds: float) -> None:
         # Work goes to the processes that are ready. A failure to start comes up again with the first request.
-        with contextlib.suppress(ChildLost, OSError):
-            child.wait_until_ready()
+        if not self._closing.wait(delay_seconds):
+            with contextlib.suppress(ChildLost, OSError):
+                child.wait_until_ready()
         while request := self._requests.get():
             kernel, future = request
-            if self._closed:
+            if self._closing.is_set():
                 future.cancel()
             if future.set_running_or_notify_cancel():
                 try:

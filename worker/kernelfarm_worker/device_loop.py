@@ -51,6 +51,8 @@ class DeviceLoop:
 
     def run(self) -> None:
         self._device.sandbox.start()
+        if self._device.environment.device_type != "cpu":
+            self._device.pool.start_all()
         self._enrol()
         while not self._stop.is_set():
             if not self._is_ready():

@@ -80,7 +80,7 @@ class Rig:
                     timed = sampling.as_configured(stopwatch.lap, CANDIDATE, trial.timing)
                 else:
                     timed = sampling.screen(stopwatch.lap, CANDIDATE, best_ns)
-                reference_ns = reference and self._reference_ns(stopwatch, (trial, reference.kernel_hash))
+                reference_ns = self._reference_ns(stopwatch, (trial, reference.kernel_hash)) if reference else None
             verdict = _timed_verdict(timed, stopwatch)
             return replace(verdict, reference_ns=reference_ns, timing_seconds=time.monotonic() - started)
 

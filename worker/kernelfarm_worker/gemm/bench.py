@@ -54,7 +54,13 @@ class GemmBench:
         bench = self._smaller or self
         if broken_promise(self._product.problem_type, Solution.from_json(candidate.solution), bench._product.size):
             bench = self
-        bench._pass(bench._stress_checks, candidate, before_launch)
+        bench._pass(bench._extreme_checks, candidate, before_launch)
+        # Races show when every unit of a GPU is contended. A CPU's few cores are contended at any size.
+        if not self._shared.checkers.queue.device.type & cl.device_type.CPU:
+            bench = self
+        exact, reference = bench._first_checks[0]
+        repeated = replace(exact, name="repeated exact check"), reference
+        bench._pass([repeated] * _REPEATED_RUNS, candidate, before_launch)
 
     def load_timed_data(self) -> None:
         self._matrices.load(self._timed)
@@ -103,11 +109,9 @@ class GemmBench:
         return [self._check(in_place(second) if self._timed.in_place else second, 2), self._check(without_c(third), 3)]
 
     @cached_property
-    def _stress_checks(self) -> list[Check]:
-        """Extreme values, and then the same run several times over, which exposes races."""
-        exact, reference = self._check(exact_case(self._product, 4), 4)
-        extremes = [(case, reference) for case in extreme_cases(self._product, exact)]
-        return [*extremes, *[(replace(exact, name="repeated exact check"), reference)] * _REPEATED_RUNS]
+    def _extreme_checks(self) -> list[Check]:
+        exact, reference = self._first_checks[0]
+        return [(case, reference) for case in extreme_cases(self._product, exact)]
 
     @cached_property
     def _smaller(self) -> "GemmBench | None":

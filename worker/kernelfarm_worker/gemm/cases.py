@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelfarm_shared.gemm.datatypes import Scalar
 from kernelfarm_shared.gemm.size import Layout
-from kernelfarm_worker.gemm.patterns import Floats, Integers, Pattern, constant, rounded
+from kernelfarm_worker.gemm.patterns import Floats, Integers, Pattern, rounded
 from kernelfarm_worker.gemm.product import Product
 
 # A table is a random half followed by its negative, and a line starts at one of this many places in either.
@@ -78,7 +78,7 @@ def real_case(product: Product, seed: int) -> Case:
 
 def without_c(case: Case) -> Case:
     """What most callers ask for. With beta = 0, C must not be read."""
-    poisoned = constant(math.nan, *case.c.starts.shape, case.c.length)
+    poisoned = replace(case.c, table=np.full_like(case.c.table, math.nan))
     return replace(case, name="check with beta = 0 and NaN in C", c=poisoned, alpha=1, beta=0)
 
 

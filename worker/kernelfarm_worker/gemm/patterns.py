@@ -60,9 +60,5 @@ class Pattern:
         return sliding_window_view(self.table, self.length)
 
 
-def constant(value: float, batch: int, lines: int, length: int) -> Pattern:
-    return Pattern(np.full(length, value, np.float64), np.zeros((batch, lines), np.int64), length)
-
-
 def rounded(values: Floats, dtype: np.dtype[Any]) -> Floats:
     return values.astype(dtype).astype(np.float64)

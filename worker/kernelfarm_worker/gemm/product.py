@@ -22,4 +22,4 @@ class Product:
         return np.dtype(scalar.dtype_name(self.encoding))
 
     def limits(self, scalar: Scalar) -> Any:
-        return ml_dtypes.finfo(self.dtype(scalar))
+        return ml_dtypes.finfo(self.dtype(scalar))  # type: ignore[no-untyped-call]

@@ -1,6 +1,7 @@
 """The data that a config asks to have timed."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from kernelfarm_worker.gemm.product import Product
 
 _STARTS = 1 << 14
 _RANDOM_RANGE = {Scalar.FLOAT: 100, Scalar.DOUBLE: 1000}
-_OF_ELEMENT_NUMBER = {
+_OF_ELEMENT_NUMBER: dict[Fill, Callable[[Floats], Floats]] = {
     Fill.SERIAL: np.positive,
     Fill.SINE: np.sin,
     Fill.COSINE: np.cos,
@@ -38,8 +39,7 @@ def timed_case(product: Product, data: TimedData) -> Case:
                 return replace(zeros, table=np.arange(length, dtype=np.float64))
             return Pattern(np.arange(lines, dtype=np.float64).repeat(length), line * length, length)
         if fill in _OF_ELEMENT_NUMBER:
-            numbers = np.arange(layout.batch * lines * length, dtype=np.float64)
-            numbers = numbers.reshape(layout.batch, layout.columns, layout.rows)
+            numbers = np.arange(line.size * length, dtype=np.float64).reshape(layout.batch, layout.columns, layout.rows)
             table = _OF_ELEMENT_NUMBER[fill]((numbers.transpose(0, 2, 1) if lines_are_rows else numbers).ravel())
             return Pattern(table, np.arange(line.size).reshape(line.shape) * length, length)
         table = _values(fill, scalar, _STARTS + length, product, random)

@@ -1,0 +1,34 @@
+from dataclasses import replace
+
+import pytest
+
+from kernelfarm_shared.architectures import KernelPath
+from kernelfarm_worker import devices, proofs
+from kernelfarm_worker.devices import NoDeviceError, usable_devices
+
+
+def test_a_cpu_counts_once_under_the_first_runtime_that_works(cpu, monkeypatch, caplog):
+    broken = replace(cpu.listing, platform="broken", platform_version="broken", platform_index=99)
+    monkeypatch.setattr(devices, "_listings", lambda: [broken, cpu.listing, cpu.listing])
+    [device] = usable_devices()
+    assert (device.slot, device.environment) == ("cpu", cpu.environment)
+    assert "(broken) fails the probe" in caplog.text
+
+
+def test_a_text_that_matches_nothing_lists_the_choices(cpu):
+    with pytest.raises(NoDeviceError, match=r"no device matches 'abacus'. This host has: .*\(cpu\)"):
+        usable_devices("abacus")
+
+
+def test_with_no_device_the_error_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setattr("kernelfarm_worker.opencl.intel_runtime_variables", dict)
+    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+    with pytest.raises(NoDeviceError, match=r"no OpenCL device was found.*pocl-opencl-icd.*proprietary"):
+        usable_devices()
+
+
+def test_paths_that_fail_their_proof_are_not_offered(cpu):
+    false_hopper = replace(cpu.listing, compute_capability=(9, 0), local_memory_bytes=48 << 10)
+    architecture = proofs.prove(false_hopper, cpu.sandbox, cpu.pool).architecture
+    assert (architecture.paths, architecture.local_memory_bytes) == ((KernelPath.VECTOR,), 48 << 10)

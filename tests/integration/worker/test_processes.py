@@ -1,0 +1,83 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from kernelfarm_worker.processes import Child, ChildLost, device_lock
+from tests.integration.worker.stage import wait_until
+
+HOLD_LOCK = "from kernelfarm_worker.processes import device_lock as lock; held = lock('test'); held.__enter__()"
+
+
+def run(_resident, source):
+    exec(source, globals())
+    return os.getpid()
+
+
+@pytest.fixture
+def children(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    made = [Child(dict, {"TMPDIR": str(tmp_path), "PYTHONPATH": str(Path(__file__).parents[3])}) for _ in range(2)]
+    yield made
+    for child in made:
+        child.stop()
+
+
+def test_a_device_has_one_user_at_a_time_and_a_killed_one_lets_go(children):
+    children[0].call(60, run, HOLD_LOCK)
+    entered = threading.Event()
+
+    def enter():
+        with device_lock("test"):
+            entered.set()
+
+    threading.Thread(target=enter, daemon=True).start()
+    assert not entered.wait(0.3)
+    children[0].stop()
+    assert entered.wait(30)
+
+
+def test_waiting_for_the_device_is_no_timeout(children):
+    for child in children:
+        child.wait_until_ready()
+    children[0].call(60, run, HOLD_LOCK)
+    children[1].call(60, run, "")
+    threading.Timer(2, children[0].kill).start()
+    assert children[1].call(1, run, HOLD_LOCK)
+
+
+def test_a_child_that_died_between_calls_is_replaced_without_blame(children):
+    first = children[0].call(60, run, "")
+    os.kill(first, signal.SIGKILL)
+    wait_until(lambda: not is_running(first))
+    assert children[0].call(60, run, "") != first
+
+
+def test_an_exception_in_a_child_comes_back_as_text(children):
+    with pytest.raises(ChildLost, match="ZeroDivisionError"):
+        children[0].call(60, run, "1 / 0")
+
+
+def test_a_busy_child_does_not_outlive_a_killed_parent(tmp_path):
+    marker = tmp_path / "pid"
+    loop = f"import os, pathlib, time; pathlib.Path({str(marker)!r}).write_text(str(os.getpid())); time.sleep(100)"
+    script = f"""
+import functools
+from kernelfarm_worker.processes import Child
+Child(functools.partial(str, {loop!r}), {{}}).call(100, exec)
+"""
+    with subprocess.Popen([sys.executable, "-c", script]) as parent:
+        wait_until(lambda: marker.exists() and marker.read_text())
+        parent.kill()
+    wait_until(lambda: not is_running(int(marker.read_text())), seconds=20)
+
+
+def is_running(process_id):
+    try:
+        return Path(f"/proc/{process_id}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False

@@ -1,0 +1,30 @@
+from dataclasses import replace
+
+import pytest
+
+from kernelfarm_worker.opencl import Listing
+from kernelfarm_worker.proofs import claimed_architecture
+
+CARD = Listing(0, 0, "", "", "card", "gpu", "0000:01:00.0", "", "", 132, 80 << 30, 48 << 10, 1024, frozenset(), None)
+
+
+@pytest.mark.parametrize(
+    ("capability", "name", "paths", "local_kb"),
+    [
+        ((7, 5), "generic", ("vector",), 48),
+        ((8, 6), "sm_80", ("vector", "mma"), 48),
+        ((8, 9), "sm_89", ("vector", "mma"), 48),
+        ((9, 0), "sm_90", ("vector", "mma", "wgmma"), 227),
+        ((12, 0), "sm_89", ("vector", "mma"), 48),
+    ],
+)
+def test_nvidia_cards(capability, name, paths, local_kb):
+    claimed = claimed_architecture(replace(CARD, compute_capability=capability))
+    assert (claimed.name, claimed.paths, claimed.local_memory_bytes >> 10) == (name, paths, local_kb)
+    assert claimed.native_half
+
+
+def test_a_small_device_narrows_the_generic_entry():
+    claimed = claimed_architecture(replace(CARD, max_threads=256, local_memory_bytes=32 << 10))
+    assert (claimed.max_threads, claimed.local_memory_bytes) == (256, 32 << 10)
+    assert not (claimed.double or claimed.native_half)

@@ -1,0 +1,93 @@
+"""Races on a simulated card, whose clock falls and swings, and whose samples have noise and outliers."""
+
+import math
+import random
+
+import pytest
+
+from kernelfarm_worker.race import HEATING, HURRIED, race
+from kernelfarm_worker.standings import standings
+from kernelfarm_worker.stopwatch import Lap, NoUsableTime
+
+TRIALS = 200
+MILLISECOND = 1_000_000
+
+
+class SimulatedCard:
+    def __init__(self, true_ns, seed, noise=0.015):
+        self.true_ns = true_ns
+        self.random = random.Random(seed)
+        self.noise = noise
+        self.now = 0.0
+        self.orders = []
+
+    def lap(self, order):
+        self.orders.append(list(order))
+        return Lap([self._run(number) for number in order], throttled=False)
+
+    def _run(self, number):
+        drift = 1 + 0.3 * min(self.now / 0.5, 1) + 0.03 * math.sin(60 * self.now)
+        outlier = self.random.uniform(1.2, 3) if self.random.random() < 0.05 else 1
+        time_ns = round(self.true_ns[number] * drift * outlier * self.random.gauss(1, self.noise))
+        self.now += time_ns / 1e9
+        return time_ns
+
+    def race(self, pace=HEATING, fewest_rounds=1, lap=None):
+        entrants = range(len(self.true_ns))
+        return race(lap or self.lap, entrants, pace, fewest_rounds, clock=lambda: self.now, shuffle=self.random.shuffle)
+
+    def standings(self):
+        return standings(self.race().samples, dict(enumerate("abcdefgh")))
+
+
+def test_equal_kernels_are_tied():
+    results = [SimulatedCard([MILLISECOND] * 3, seed).standings() for seed in range(TRIALS)]
+    assert sum(all(each.tied_with_winner for each in result.values()) for result in results) >= 0.95 * TRIALS
+
+
+def test_a_kernel_three_percent_faster_wins_outright():
+    # It has the last name, so the rule for ties is against it.
+    results = [SimulatedCard([MILLISECOND, MILLISECOND, 0.97 * MILLISECOND], seed).standings() for seed in range(TRIALS)]
+    outright = [result[2].place == 1 and sum(each.tied_with_winner for each in result.values()) == 1 for result in results]
+    assert sum(outright) >= 0.95 * TRIALS
+
+
+def test_a_tie_goes_to_the_same_kernel_every_time():
+    true_ns = [1.002 * MILLISECOND, MILLISECOND]
+    assert all(SimulatedCard(true_ns, seed, noise=0.003).standings()[0].place == 1 for seed in range(30))
+
+
+def test_a_clear_loser_is_dropped_early_and_the_order_varies():
+    card = SimulatedCard([MILLISECOND, MILLISECOND, 2 * MILLISECOND], seed=1)
+    samples = card.race().samples
+    assert len(samples[2]) < len(samples[0]) / 4
+    assert len({tuple(order[:2]) for order in card.orders}) > 1
+
+
+def test_a_config_gets_its_samples_even_in_a_hurry():
+    samples = SimulatedCard([MILLISECOND, 2 * MILLISECOND], seed=1).race(HURRIED, fewest_rounds=50).samples
+    assert min(map(len, samples.values())) >= 50
+
+
+def test_throttled_and_impossible_samples_are_left_out():
+    card = SimulatedCard([MILLISECOND] * 2, seed=1)
+
+    def troubled(order):
+        times = card.lap(order).times_ns
+        if len(card.orders) % 3 == 0:
+            return Lap([100 * each for each in times], throttled=True)
+        return Lap([None, *times[1:]], throttled=False) if len(card.orders) % 2 else Lap(times, throttled=False)
+
+    result = card.race(lap=troubled)
+    assert not result.throttled
+    assert all(MILLISECOND / 2 < each < 10 * MILLISECOND for times in result.samples.values() for each in times)
+
+
+def test_a_card_that_is_always_throttled_still_finishes_and_says_so():
+    card = SimulatedCard([MILLISECOND] * 2, seed=1)
+    assert card.race(lap=lambda order: Lap(card.lap(order).times_ns, throttled=True)).throttled
+
+
+def test_a_broken_timer_ends_the_race():
+    with pytest.raises(NoUsableTime):
+        SimulatedCard([MILLISECOND], seed=1).race(lap=lambda order: Lap([None] * len(order), throttled=False))
