@@ -1,0 +1,23 @@
+import pyopencl as cl
+import pytest
+
+from tests.needs import missing
+
+
+def queue_on(wanted):
+    try:
+        devices = [device for platform in cl.get_platforms() for device in platform.get_devices() if wanted(device)]
+    except cl.Error:
+        return None
+    return cl.CommandQueue(cl.Context(devices[:1])) if devices else None
+
+
+@pytest.fixture(scope="session")
+def cpu_queue():
+    return queue_on(lambda device: device.type & cl.device_type.CPU) or missing("no OpenCL runtime offers the CPU")
+
+
+@pytest.fixture(scope="session")
+def hopper_queue():
+    queue = queue_on(lambda device: "NVIDIA" in device.vendor and device.compute_capability_major_nv == 9)
+    return queue or pytest.skip("needs an H100 or H200")

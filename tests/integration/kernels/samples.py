@@ -1,0 +1,100 @@
+"""Seeded random solutions, and sizes that are awkward for them."""
+
+import random
+
+from kernelfarm_shared.gemm.problem_type import ProblemType
+from kernelfarm_shared.gemm.resolve import resolve
+from kernelfarm_shared.gemm.size import Size
+from kernelfarm_shared.gemm.solution import Solution
+
+VECTOR_TYPES = "S D H HHS HSS BBS BSS F8HS B8SS F8B8HS B8F8HS F8F8S B8F8B8S".split()
+MATRIX_TYPES = "HHS H HSS BBS BSS F8HS B8SS F8B8HS B8F8HS F8F8S".split()
+TRANSPOSES = "NN", "NT", "TN", "TT"
+
+COMMON = {
+    "EdgeType": ["Branch", "ShiftPtr"] * 3 + ["None"],
+    "LoopTail": [True] * 5 + [False],
+    "WorkGroupMapping": [1, 2, 8, -3],
+    "GlobalSplitU": [1, 1, 1, 2, 5],
+    "GlobalSplitUAlgorithm": ["SingleBuffer", "MultipleBuffer"],
+    "PersistentKernel": [0, 0, 1],
+    "AssertFree0ElementMultiple": [1] * 7 + [4],
+}
+CHOICES = {
+    "vector": {
+        "WorkGroup": [(8, 8, 1), (16, 4, 1), (4, 8, 2), (8, 2, 4), (12, 8, 1), (32, 1, 1)],
+        "ThreadTile": [(1, 1), (2, 2), (4, 4), (4, 2), (3, 6), (8, 4), (2, 5), (8, 8)],
+        "DepthU": [-1, -3, 2, 4, 8, 12, 16],
+        "VectorWidth": [-1, 1, 2, 3, 4, 8],
+        "GlobalReadVectorWidth": [-1, 1, 2, 4, 8],
+        "PrefetchGlobalRead": [0, 1, 2],
+        "PrefetchLocalRead": [0, 1, 3],
+        "LdsPadA": [0, 1, 4],
+        "LdsPadB": [0, 2, 8],
+        "LocalDotLayout": [1, 1, 2, 4],
+    },
+    "mma": {
+        "MatrixInstruction": [
+            (32, 32, 16, 1, 1, 1, 1, 2, 2),
+            (16, 16, 16, 1, 1, 1, 3, 1, 2),
+            (8, 16, 16, 1, 1, 8, 4, 2, 2),
+            (8, 16, 16, 1, 1, 4, 1, 4, 1),
+        ],
+        "DepthU": [16, 32, 64, 96],
+        "GlobalReadVectorWidth": [1, 2, 4, 8, 16, 16],
+        "PrefetchGlobalRead": [0, 1, 2, 3],
+        "LdsPadA": [-1, 0],
+    },
+    "wgmma": {
+        "MatrixInstruction": [
+            (64, 64, 16, 1, 1, 1, 1, 1, 1),
+            (256, 64, 16, 1, 1, 1, 1, 1, 2),
+            (128, 64, 16, 1, 1, 1, 2, 2, 1),
+            (192, 64, 16, 1, 1, 1, 1, 1, 2),
+            (24, 64, 16, 1, 1, 1, 1, 2, 1),
+        ],
+        "DepthU": [64, 128, 256],
+        "PrefetchGlobalRead": [1, 2, 3],
+        "StoreRemapVectorWidth": [0, 8, 8],
+    },
+}
+
+
+def sample(path, seed, architecture):
+    """Successive seeds walk through the types and the transposes."""
+    chooser = random.Random(seed)
+    types = VECTOR_TYPES if path == "vector" else MATRIX_TYPES
+    letters, transposes = types[seed % len(types)], TRANSPOSES[(seed + seed // len(types) * (1 - len(types))) % 4]
+    problem_type = ProblemType.from_letters(letters, transposes)
+    if path == "wgmma" and problem_type.data_type.bytes == 1:
+        problem_type = ProblemType.from_letters(letters, "TN")
+    for _ in range(1000):
+        parameters = {name: chooser.choice(values) for name, values in (COMMON | CHOICES[path]).items()}
+        solution = resolve(problem_type, parameters, architecture)
+        if isinstance(solution, Solution) and solution.path == path:
+            return problem_type, solution
+    raise AssertionError(f"no valid {path} solution for {problem_type.name}")
+
+
+def awkward_sizes(problem_type, solution):
+    (m, n), k = solution.macro_tile, solution.depth_u
+
+    def padded(*numbers):
+        size = Size.of(problem_type, numbers)
+        return *numbers, *((each.rows // 16 + 1) * 16 for each in (size.d, size.c, size.a, size.b))
+
+    return [
+        (2 * m, 3 * n, 2, 7 * k),
+        (1, 1, 1, 1),
+        (67, 35, 3, 18),
+        (3, 2, 1, 0),
+        padded(m + 16, 2 * n - 16 if n > 8 else 16, 2, 5 * k + 3),
+        padded(2 * m - 1, n + 1, 1, 3 * k - 1),
+        padded(1, n + 3, 2, 2 * k),
+    ]
+
+
+def check_awkward_sizes(product):
+    sizes = awkward_sizes(product.problem_type, product.solution)
+    ran = [product.check(size, beta=beta) for size in sizes for beta in (-1.0, 0.0)]
+    assert any(ran)
