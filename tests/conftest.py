@@ -1,0 +1,36 @@
+"""Servers that any test may ask for. A test that stops one starts its own, from tests/servers.py."""
+
+import pytest
+
+from tests import servers
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """An empty database."""
+    return postgres.new_database()
+
+
+@pytest.fixture
+def redis():
+    with servers.Redis() as server:
+        yield server
+
+
+@pytest.fixture
+def redis_url(redis):
+    return redis.url
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'farm.sqlite'}"
+    return request.getfixturevalue("postgres_url")
