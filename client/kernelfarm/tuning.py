@@ -11,7 +11,7 @@ from kernelfarm.errors import FarmError
 from kernelfarm.files import make_folder, write_export
 from kernelfarm_shared.jobs import JobOptions, JobState
 from kernelfarm_shared.spaces import Submission
-from kernelfarm_worker.devices import Device, NoDeviceError, usable_devices
+from kernelfarm_worker.devices import Device, NoDeviceError, devices_to_tune_on
 
 _LOOK_SECONDS = 0.15
 
@@ -75,11 +75,11 @@ def tune_here(
 
 def _devices_of_one_model(text: str | None) -> Sequence[Device]:
     try:
-        devices = usable_devices(text)
+        devices = devices_to_tune_on(text)
     except NoDeviceError as error:
         raise FarmError(str(error)) from None
-    chosen = min(devices, key=lambda device: device.environment.device_type != "gpu")
-    return [device for device in devices if device.environment == chosen.environment]
+    # Cards of one model may still differ in the paths that they proved.
+    return [device for device in devices if device.environment == devices[0].environment]
 
 
 @contextmanager

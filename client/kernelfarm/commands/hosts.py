@@ -47,7 +47,7 @@ def worker(device: o.DeviceText = None, data: o.Data = None, as_json: o.AsJson =
     from kernelfarm_server.logs import log_as_json
     from kernelfarm_shared.protocol import Refused
     from kernelfarm_worker.devices import NoDeviceError
-    from kernelfarm_worker.host import serve_farm
+    from kernelfarm_worker.host import DeviceLost, serve_farm
 
     url, token = farm_address()
     settings = read_settings(data)
@@ -55,7 +55,7 @@ def worker(device: o.DeviceText = None, data: o.Data = None, as_json: o.AsJson =
     log_as_json()
     try:
         serve_farm(url, token, settings.broker_url, settings.data, device)
-    except (NoDeviceError, Refused) as error:
+    except (NoDeviceError, Refused, DeviceLost) as error:
         raise FarmError(str(error)) from None
 
 
