@@ -83,7 +83,7 @@ def _listing(platform_index: int, device_index: int, device: cl.Device) -> Listi
 def _pci_address(device: cl.Device, extensions: frozenset[str]) -> str | None:
     with contextlib.suppress(cl.Error, AttributeError):
         if "cl_nv_device_attribute_query" in extensions:
-            return f"{device.pci_domain_id_nv:04x}:{device.pci_bus_id_nv:02x}:{device.pci_slot_id_nv >> 3:02x}.0"
+            return f"{device.pci_domain_id_nv:04x}:{device.pci_bus_id_nv:02x}:{device.pci_slot_id_nv:02x}.0"
         if "cl_amd_device_attribute_query" in extensions:
             place = device.topology_amd
             return f"0000:{place.bus & 0xFF:02x}:{place.device:02x}.{place.function:x}"

@@ -77,7 +77,7 @@ def _cuda(device: cl.Device) -> tuple[ctypes.CDLL, ctypes.c_void_p]:
     except OSError as error:
         raise TensorMapError(f"wgmma kernels need NVIDIA's CUDA driver: {error}") from error
     ordinal, context = ctypes.c_int(), ctypes.c_void_p()
-    bus_id = f"{device.pci_domain_id_nv:04x}:{device.pci_bus_id_nv:02x}:{device.pci_slot_id_nv >> 3:02x}.0"
+    bus_id = f"{device.pci_domain_id_nv:04x}:{device.pci_bus_id_nv:02x}:{device.pci_slot_id_nv:02x}.0"
     _check(cuda.cuInit(0), "cuInit")
     _check(cuda.cuDeviceGetByPCIBusId(ctypes.byref(ordinal), bus_id.encode()), f"cuDeviceGetByPCIBusId({bus_id})")
     _check(cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), ordinal), "cuDevicePrimaryCtxRetain")

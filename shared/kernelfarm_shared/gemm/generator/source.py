@@ -105,7 +105,6 @@ def _vector_choices(tiling: Tiling, architecture: Architecture) -> Json:
     half_sums = tiling.problem_type.scalars.compute is Scalar.HALF
     return {
         "width": width,
-        "merged": architecture.vendor == "generic" or architecture.name.endswith("m"),
         "store_width": 1 if tiling.local_split > 1 else width,
         "unroll": max(count for count in range(1, max(affordable, 1) + 1) if steps % count == 0),
         "native_half": half_sums and architecture.native_half,
