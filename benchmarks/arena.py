@@ -1,0 +1,131 @@
+"""Races finished kernels against each other or against a library. It shares no timing code with the worker."""
+
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import ml_dtypes  # noqa: F401 - teaches NumPy the names of bfloat16 and the 8-bit floats
+import numpy as np
+import pyopencl as cl
+
+from kernelfarm_shared.gemm.problem_type import TRIPLES, ProblemType
+from kernelfarm_shared.gemm.size import Layout, Size
+from kernelfarm_shared.kernel import Kernel
+from kernelfarm_worker.launching import BoundKernel, build, load
+
+FLUSH_BYTES = 256 << 20
+_TURN_NS = 3e6
+
+
+class Side(Protocol):
+    def turn(self, runs: int, cold: bool) -> list[float]:
+        """Queues that many products, waits, and returns the nanoseconds of each by the device's events."""
+
+
+@cache
+def fastest_queue() -> cl.CommandQueue:
+    devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+    device = max(devices, key=lambda each: (bool(each.type & cl.device_type.GPU), each.max_compute_units))
+    return cl.CommandQueue(cl.Context([device]), properties=cl.command_queue_properties.PROFILING_ENABLE)
+
+
+@cache
+def _flushed() -> cl.Buffer:
+    return cl.Buffer(fastest_queue().context, cl.mem_flags.READ_WRITE, FLUSH_BYTES)
+
+
+class Inputs:
+    """Normal values, by batch, column and row. Alpha is 1 and beta 0."""
+
+    def __init__(self, problem_type: ProblemType, numbers: tuple[int, ...]) -> None:
+        self.problem_type, self.size = problem_type, Size.of(problem_type, numbers)
+        dtypes = [np.dtype(each.dtype_name("ocp")) for each in problem_type.scalars]
+        generator = np.random.default_rng(0)
+        self.a, self.b = (
+            generator.standard_normal(_shape(layout), np.float32).astype(dtype)
+            for layout, dtype in ((self.size.a, dtypes[0]), (self.size.b, dtypes[1]))
+        )
+        self.d = np.zeros(_shape(self.size.d), dtypes[2])
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        self.buffers = {
+            name: cl.Buffer(fastest_queue().context, flags, hostbuf=host.view(np.uint8))
+            for name, host in {"a": self.a, "b": self.b, "c": self.d, "d": self.d}.items()
+        }
+
+
+def _shape(layout: Layout) -> tuple[int, int, int]:
+    return layout.batch, layout.columns, layout.leading
+
+
+class OurKernel:
+    def __init__(self, kernel: Kernel, inputs: Inputs, code: bytes | None = None) -> None:
+        self._queue = queue = fastest_queue()
+        self._inputs = inputs
+        program = load(queue.context, queue.device, code or build(queue.context, queue.device, kernel).code)
+        scalars = {"alpha": 1, "beta": 0}
+        self._bound = BoundKernel(queue, program, kernel.plan, inputs.size.variables, scalars, inputs.buffers)
+
+    def turn(self, runs: int, cold: bool) -> list[float]:
+        launched = []
+        for _ in range(runs):
+            if cold:
+                cl.enqueue_fill_buffer(self._queue, _flushed(), np.zeros(4, np.uint32), 0, FLUSH_BYTES)
+            launched.append(self._bound.enqueue())
+        self._queue.finish()
+        return [events[-1].profile.end - events[0].profile.start for events in launched]
+
+    def result(self) -> np.ndarray:
+        self._bound.enqueue()
+        result = np.empty_like(self._inputs.d)
+        cl.enqueue_copy(self._queue, result.view(np.uint8), self._inputs.buffers["d"])
+        return result
+
+
+def race(sides: Mapping[Any, Side], *, seconds: float = 1.0, cold: bool = False) -> dict[Any, float]:
+    """Median nanoseconds. The sides take short turns in random order, after half that time of the same load."""
+    quickest = min(side.turn(2, cold)[-1] for side in sides.values())
+    runs = min(max(round(_TURN_NS / quickest), 1), 30)
+    samples: dict[Any, list[float]] = {name: [] for name in sides}
+    warm = time.monotonic() + seconds / 2
+    while time.monotonic() < warm + seconds or min(map(len, samples.values())) < 5:
+        counted = time.monotonic() >= warm
+        for name in random.sample(list(sides), len(sides)):
+            # A turn's first run pays for the change of context and the host's delay.
+            samples[name] += sides[name].turn(1 + runs, cold)[1:] * counted
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def cold_caches(folder: Path) -> dict[str, str]:
+    """The environment of a process that finds nothing compiled and nothing measured."""
+    names = "CUDA_CACHE_PATH", "POCL_CACHE_DIR", "KERNELFARM_DATA"
+    return os.environ | {"PYOPENCL_NO_CACHE": "1"} | {name: str(folder / name.lower()) for name in names}
+
+
+class Tuning:
+    """One run of `kernelfarm tune`, timed from the start of its process to the end."""
+
+    def __init__(self, out: Path, *arguments: object, environment: Mapping[str, str] | None = None) -> None:
+        command = [sys.executable, "-m", "kernelfarm", "tune", *map(str, arguments), "--out", str(out), "--json"]
+        started = time.monotonic()
+        self.job = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+        self.seconds = time.monotonic() - started
+        self.winners = {(each["problem_type"], tuple(each["size"])): each for each in self.job["winners"]}
+        self.kernel: Callable[[Mapping[str, Any]], Kernel] = lambda winner: exported_kernel(out, winner)
+
+
+def exported_kernel(export: Path, winner: Mapping[str, Any]) -> Kernel:
+    source = export / winner["environment"] / "kernels" / f"{winner['problem_type']}_{winner['kernel_hash'][:12]}.cl"
+    return Kernel(source=source.read_text(), **json.loads(source.with_suffix(".json").read_text()))
+
+
+def problem_type_named(name: str) -> ProblemType:
+    every = (ProblemType.from_letters(letters, a + b) for letters in TRIPLES for a in "NT" for b in "NT")
+    return next(each for each in every if each.name == name)
