@@ -1,17 +1,30 @@
 """Finds the fastest correct GPU kernel for each matrix product."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from kernelfarm.client import Client, FarmError
+from kernelfarm.errors import FarmError
+from kernelfarm_shared.errors import InputError
 
-__all__ = ["Client", "FarmError"]
+if TYPE_CHECKING:
+    from kernelfarm.client import Client
+    from kernelfarm_shared.jobs import JobOptions
+    from kernelfarm_shared.views import DeviceFilter, JobFilter, MeasurementFilter, WinnerFilter
+
+__all__ = [
+    "Client",
+    "DeviceFilter",
+    "FarmError",
+    "InputError",
+    "JobFilter",
+    "JobOptions",
+    "MeasurementFilter",
+    "WinnerFilter",
+]
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, which keeps `kernelfarm --help` quick.
     if name in __all__:
-        from kernelfarm import client
-
-        return getattr(client, name)
+        return getattr(import_module("kernelfarm.client"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,10 +1,8 @@
-"""Opens a server's settings and database for a command, and puts their failures into the command's terms."""
+"""Opens a server's database for a command, and puts its failures into the command's terms."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-from pydantic import ValidationError
 from sqlalchemy.exc import DBAPIError
 
 from kernelfarm.errors import FarmError
@@ -14,14 +12,6 @@ from kernelfarm_server.settings import Settings
 from kernelfarm_server.store.database import Database
 from kernelfarm_server.store.migration import migrate
 from kernelfarm_shared.errors import InputError
-
-
-def read_settings(data: Path | None = None) -> Settings:
-    try:
-        return Settings() if data is None else Settings(data=data)
-    except ValidationError as error:
-        mistakes = (f"KERNELFARM_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors())
-        raise InputError(*mistakes) from None
 
 
 @contextmanager

@@ -1,13 +1,15 @@
 """The `kernelfarm` command. Commands import what they need only when they run, which keeps `--help` quick."""
 
+import io
 import json
 import sys
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
 from kernelfarm.commands import hosts, jobs, plan, server, tune
 from kernelfarm.errors import FarmError
+from kernelfarm.terminal import say
 from kernelfarm_shared.errors import InputError
 
 app = typer.Typer(
@@ -27,7 +29,25 @@ app.add_typer(hosts.fleet, name="fleet")
 app.add_typer(server.token, name="token")
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"kernelfarm {version('kernelfarm')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    _version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks must not cost the user their results.
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="kernelfarm")
     except InputError as error:
@@ -39,7 +59,7 @@ def main() -> None:
 
 
 def _leave(status: int, message: str) -> NoReturn:
-    typer.echo(message, err=True)
+    say(message)
     if "--json" in sys.argv:
         typer.echo(json.dumps({"error": message}))
     sys.exit(status)

@@ -1,19 +1,20 @@
 """A typed client of the REST API."""
 
 import io
-import os
+import time
 import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote
 from uuid import uuid4
 
-import httpx
-import tenacity
+from pydantic import ValidationError
 
-from kernelfarm.errors import FarmError as FarmError
-from kernelfarm.files import read_config
+from kernelfarm.connection import Connection
+from kernelfarm.errors import FarmError
+from kernelfarm.files import config_name, read_config
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.jobs import JobOptions
 from kernelfarm_shared.spaces import Export
@@ -34,42 +35,22 @@ from kernelfarm_shared.views import (
     WinnerView,
 )
 
-DEFAULT_URL = "http://127.0.0.1:8000"
-
 Item = TypeVar("Item")
 
-_PATIENCE_SECONDS = 120
-_GATEWAY_STATUSES = (502, 503, 504)
-
-
-def farm_address(url: str | None = None, token: str | None = None) -> tuple[str, str]:
-    url = (url or os.environ.get("KERNELFARM_URL") or DEFAULT_URL).rstrip("/")
-    token = (token or os.environ.get("KERNELFARM_TOKEN", "")).strip()
-    if not token or not (token.isascii() and token.isprintable()):
-        raise InputError("set KERNELFARM_TOKEN to a token. 'kernelfarm token create' makes one on the server's host")
-    try:
-        base = httpx.URL(url)
-    except httpx.InvalidURL:
-        base = httpx.URL()
-    if base.scheme not in ("http", "https") or not base.host:
-        raise InputError(f"{url!r} is not the URL of a farm. Write it like {DEFAULT_URL}")
-    return url, token
+_TABLES = {JobFilter: "jobs", DeviceFilter: "devices", MeasurementFilter: "measurements", WinnerFilter: "winners"}
+_RECONNECT_SECONDS = 0.5
 
 
 class Client:
     """`url` and `token` default to KERNELFARM_URL and KERNELFARM_TOKEN.
 
-    Bad input raises InputError, and anything else that goes wrong FarmError. Lists are newest first, and fetch
-    their pages as they are read.
+    Bad input raises InputError, and anything else that goes wrong FarmError. Once the farm has answered, a request
+    waits out an outage of `patience_seconds`. Lists are newest first, and fetch their pages as they are read.
     """
 
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        self.url, token = farm_address(url, token)
-        timeout = httpx.Timeout(120, connect=5)
-        self._http = httpx.Client(
-            base_url=f"{self.url}/api/v1", headers={"Authorization": f"Bearer {token}"}, timeout=timeout
-        )
-        self._has_answered = False
+    def __init__(self, url: str | None = None, token: str | None = None, *, patience_seconds: float = 120) -> None:
+        self._farm = Connection(url, token, patience_seconds)
+        self.url = self._farm.url
 
     def __enter__(self) -> Self:
         return self
@@ -78,7 +59,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        self._farm.close()
 
     def submit(
         self,
@@ -89,8 +70,19 @@ class Client:
         idempotency_key: str | None = None,
     ) -> JobView:
         """`config` is the path of a Tensile config."""
-        name = os.fsencode(config).decode(errors="replace")
-        return self._submit({"name": name, "sizes": sizes}, read_config(config), options, idempotency_key)
+        content = read_config(config)
+        return self.submit_content(config_name(config), content, options, sizes=sizes, idempotency_key=idempotency_key)
+
+    def submit_content(
+        self,
+        name: str,
+        config: bytes,
+        options: JobOptions | None = None,
+        *,
+        sizes: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> JobView:
+        return self._submit({"name": name, "sizes": sizes}, config, options, idempotency_key)
 
     def submit_type(
         self,
@@ -104,27 +96,25 @@ class Client:
         return self._submit({"type": letters, "trans": transposes, "sizes": sizes}, b"", options, idempotency_key)
 
     def retime(self, job: int) -> JobView:
-        return self._job("POST", f"/jobs/{job}/retime", headers={"Idempotency-Key": uuid4().hex})
+        return self._farm.fetch(JobView, "POST", f"/jobs/{job}/retime", headers={"Idempotency-Key": uuid4().hex})
 
     def job(self, job: int) -> JobView:
-        return self._job("GET", f"/jobs/{job}")
+        return self._farm.fetch(JobView, "GET", f"/jobs/{job}")
 
     def progress(self, job: int) -> JobProgress:
-        return JobProgress.model_validate_json(self._request("GET", f"/jobs/{job}/progress").content)
+        return self._farm.fetch(JobProgress, "GET", f"/jobs/{job}/progress")
 
     def follow(self, job: int) -> Iterator[JobProgress]:
         """Yields each change until the job ends, and carries on through a restart of the server."""
-        progress = self.progress(job)
-        yield progress
+        yield (progress := self.progress(job))
         while not progress.state.is_final:
-            try:
-                with self._http.stream("GET", f"/jobs/{job}/events") as response:
-                    for line in response.iter_lines():
-                        if line.startswith("data: "):
-                            yield (progress := JobProgress.model_validate_json(line.removeprefix("data: ")))
-            except (httpx.TransportError, ValueError):
-                pass  # The stream broke off. The plain request below waits for the server, or says what is wrong.
+            # If the stream fails, the plain request after it waits for the server, or says what is wrong.
+            with suppress(FarmError, ValidationError), self._farm.stream("GET", f"/jobs/{job}/events") as response:
+                for line in response.iter_lines():
+                    if line.startswith("data: "):
+                        yield (progress := JobProgress.model_validate_json(line.removeprefix("data: ")))
             if not progress.state.is_final:
+                time.sleep(_RECONNECT_SECONDS)
                 yield (progress := self.progress(job))
 
     def wait(self, job: int) -> JobView:
@@ -133,20 +123,29 @@ class Client:
         return self.job(job)
 
     def pause(self, job: int) -> JobView:
-        return self._job("POST", f"/jobs/{job}/pause")
+        return self._farm.fetch(JobView, "POST", f"/jobs/{job}/pause")
 
     def resume(self, job: int) -> JobView:
-        return self._job("POST", f"/jobs/{job}/resume")
+        return self._farm.fetch(JobView, "POST", f"/jobs/{job}/resume")
 
     def cancel(self, job: int) -> JobView:
-        return self._job("POST", f"/jobs/{job}/cancel")
+        return self._farm.fetch(JobView, "POST", f"/jobs/{job}/cancel")
 
     def export(self, jobs: Sequence[int], export_format: str = "logic") -> Export:
+        """The winners of all these jobs in one set of files."""
+        if not jobs:
+            raise InputError("name at least one job to export")
+        if not export_format[:1].isalnum():
+            raise InputError(f"{export_format!r} is not the name of a format, such as 'logic'")
         first, *others = jobs
         path = f"/jobs/{first}/exports/{quote(export_format, safe='', errors='replace')}"
-        with zipfile.ZipFile(io.BytesIO(self._request("GET", path, params={"with": others}).content)) as archive:
-            files = {name: archive.read(name) for name in archive.namelist()}
-        notes = files.pop(EXPORT_NOTES_FILE).decode().splitlines()
+        packed = self._farm.request("GET", path, params={"with": others}).content
+        try:
+            with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+                files = {name: archive.read(name) for name in archive.namelist()}
+            notes = files.pop(EXPORT_NOTES_FILE).decode(errors="replace").splitlines()
+        except (zipfile.BadZipFile, KeyError):
+            raise self._farm.strange_answer() from None
         return Export(files, notes)
 
     def jobs(self, wanted: JobFilter | None = None) -> Iterator[JobSummary]:
@@ -155,11 +154,15 @@ class Client:
     def devices(self, wanted: DeviceFilter | None = None) -> Iterator[DeviceView]:
         return self._items("/devices", Page[DeviceView], wanted)
 
+    def device(self, device: int) -> DeviceView:
+        return self._farm.fetch(DeviceView, "GET", f"/devices/{device}")
+
     def calibrations(self, device: int) -> Iterator[CalibrationView]:
         return self._items(f"/devices/{device}/calibrations", Page[CalibrationView], None)
 
     def release(self, device: int) -> DeviceView:
-        return DeviceView.model_validate_json(self._request("POST", f"/devices/{device}/release").content)
+        """Ends the device's quarantine."""
+        return self._farm.fetch(DeviceView, "POST", f"/devices/{device}/release")
 
     def measurements(self, wanted: MeasurementFilter | None = None) -> Iterator[MeasurementView]:
         return self._items("/measurements", Page[MeasurementView], wanted)
@@ -167,55 +170,36 @@ class Client:
     def winners(self, wanted: WinnerFilter | None = None) -> Iterator[WinnerView]:
         return self._items("/winners", Page[WinnerView], wanted)
 
+    def table(
+        self,
+        wanted: JobFilter | DeviceFilter | MeasurementFilter | WinnerFilter,
+        table_format: Literal["csv", "jsonl"] = "csv",
+    ) -> Iterator[str]:
+        """Every row that the filter matches, as pieces of text to write out one after another."""
+        path = f"/{_TABLES[type(wanted)]}.{table_format}"
+        with self._farm.stream("GET", path, params=_query(wanted)) as response:
+            yield from response.iter_text()
+
     def _submit(self, asked: dict[str, Any], config: bytes, options: JobOptions | None, key: str | None) -> JobView:
         asked |= (options or JobOptions()).model_dump(mode="json", exclude_defaults=True)
         if budget := asked.pop("budget_seconds", None):
             asked["budget"] = f"{max(budget, 0.001):.3f}s"
+        if key is not None and not (key and key == key.strip() and key.isascii() and key.isprintable()):
+            raise InputError("an idempotency key must be printable ASCII, with no space at either end")
         # With a key, a request whose answer was lost can safely be sent again.
         headers = {"Idempotency-Key": key or uuid4().hex, "Content-Type": "application/yaml"}
         params = {name: value for name, value in asked.items() if value is not None}
-        return self._job("POST", "/jobs", params=params, content=config, headers=headers)
-
-    def _job(self, method: str, path: str, **request: Any) -> JobView:
-        return JobView.model_validate_json(self._request(method, path, **request).content)
+        return self._farm.fetch(JobView, "POST", "/jobs", params=params, content=config, headers=headers)
 
     def _items(self, path: str, page_type: type[Page[Item]], wanted: Filter | None) -> Iterator[Item]:
-        params = wanted.model_dump(mode="json", exclude_defaults=True) if wanted else {}
+        params = _query(wanted)
         while True:
-            page = page_type.model_validate_json(self._request("GET", path, params=params).content)
+            page = self._farm.fetch(page_type, "GET", path, params=params)
             yield from page.items
             if page.next is None:
                 return
             params["before"] = page.next
 
-    def _request(self, method: str, path: str, **request: Any) -> httpx.Response:
-        # A farm that has answered before is probably restarting. One that never has is probably the wrong address.
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_is_outage),
-            stop=tenacity.stop_after_delay(_PATIENCE_SECONDS if self._has_answered else 0),
-            wait=tenacity.wait_exponential(0.2, max=2),
-            reraise=True,
-        )
-        return retrying(self._request_once, method, path, request)
 
-    def _request_once(self, method: str, path: str, request: dict[str, Any]) -> httpx.Response:
-        try:
-            response = self._http.request(method, path, **request)
-        except (httpx.InvalidURL, UnicodeEncodeError) as error:
-            raise InputError(f"the request cannot be sent: {error}") from None
-        except httpx.TransportError as error:
-            message = f"cannot reach the farm at {self.url} ({error}). Start 'kernelfarm serve', or set KERNELFARM_URL"
-            raise FarmError(message) from error
-        if response.is_success:
-            self._has_answered = True
-            return response
-        detail = f"{self.url} answered {response.status_code} {response.reason_phrase}"
-        if response.headers.get("content-type") == "application/problem+json":
-            detail = response.json()["detail"]
-        if response.status_code in (413, 422):
-            raise InputError(detail)
-        raise FarmError(detail, response.status_code)
-
-
-def _is_outage(error: BaseException) -> bool:
-    return isinstance(error, FarmError) and error.status in (None, *_GATEWAY_STATUSES)
+def _query(wanted: Filter | None) -> dict[str, Any]:
+    return wanted.model_dump(mode="json", exclude_defaults=True) if wanted else {}

@@ -1,17 +1,21 @@
 """What people see in a terminal. Other people's text is never read as markup or as control codes."""
 
+import json
 import sys
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
+from kernelfarm.terminal import counted, printable, say
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.spaces import SizeKey
 from kernelfarm_shared.views import JobProgress, JobSummary, JobView, Leader, WinnerView
@@ -27,12 +31,16 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
 
 
-def printable(text: str) -> str:
-    return "".join(each if each.isprintable() or each == "\n" else "?" for each in text)
+def show(renderable: RenderableType) -> None:
+    screen = console()
+    with screen.capture() as captured:
+        screen.print(renderable)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
 
 
-def say(text: str, *, stderr: bool = True) -> None:
-    print(printable(text), file=sys.stderr if stderr else sys.stdout, flush=True)
+def show_json(value: BaseModel | Sequence[BaseModel]) -> None:
+    """One line of ASCII, which no terminal and no encoding can alter."""
+    print(json.dumps(to_jsonable_python(value)), flush=True)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> Table:
@@ -40,7 +48,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], right: Sequ
     for heading in headings:
         laid_out.add_column(heading, justify="right" if heading in right else "left", overflow="fold")
     for row in rows:
-        laid_out.add_row(*(printable(str(cell)) for cell in row))
+        laid_out.add_row(*(printable(str(cell).replace("\n", " ")) for cell in row))
     return laid_out
 
 
@@ -69,18 +77,18 @@ def headline(job: JobSummary) -> str:
         parts.append(f"{job.progress:.0%}, about {duration(job.eta_seconds)} left")
     if job.waiting_for:
         parts.append(f"waiting for {job.waiting_for}")
-    return printable("; ".join(parts))
+    return printable("; ".join(parts).replace("\n", " "))
 
 
 def show_job(job: JobView, *, as_json: bool) -> None:
     if as_json:
-        print(job.model_dump_json(), flush=True)
+        show_json(job)
     else:
         say(headline(job), stderr=False)
         if shown := (job.winners if job.state.is_final else ()) or job.best_so_far:
-            console().print(_kernel_table(shown[:_ROWS_SHOWN], "winner" if shown is job.winners else "best so far"))
-        if len(job.winners) > _ROWS_SHOWN:
-            say(f"... and {len(job.winners) - _ROWS_SHOWN:,} more winners, which --json lists", stderr=False)
+            show(_kernel_table(shown[:_ROWS_SHOWN], "winner" if shown is job.winners else "best so far"))
+        if len(shown) > _ROWS_SHOWN:
+            say(f"... and {len(shown) - _ROWS_SHOWN:,} more winners, which --json lists", stderr=False)
         if any((spent := job.spent.model_dump()).values()):
             say(f"device time: {', '.join(f'{name} {seconds:.1f}s' for name, seconds in spent.items())}", stderr=False)
         for note in (*job.notes, *(f"{run.failure}" for run in job.runs if run.failure and not job.failure)):
@@ -92,7 +100,7 @@ def show_job(job: JobView, *, as_json: bool) -> None:
 def show_export(paths: Sequence[Path], notes: Sequence[str], folder: Path, *, to_stderr: bool = False) -> None:
     for note in notes:
         say(f"note: {note}", stderr=to_stderr)
-    say(f"Wrote {len(paths):,} files to {folder}", stderr=to_stderr)
+    say(f"Wrote {counted(len(paths), 'file')} to {folder}", stderr=to_stderr)
 
 
 def _kernel_table(leaders: Sequence[Leader], title: str) -> Table:

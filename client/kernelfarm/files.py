@@ -1,11 +1,17 @@
 """Reads configs from the disk, and writes exports to it."""
 
+import os
 from pathlib import Path
 
 from kernelfarm.errors import FarmError
 from kernelfarm_shared.errors import InputError, Mistake
 from kernelfarm_shared.jobs import MAX_CONFIG_BYTES
 from kernelfarm_shared.spaces import Export
+
+
+def config_name(path: str | Path) -> str:
+    """A job's name must be text, which a file's name need not be."""
+    return os.fsencode(path).decode(errors="replace")
 
 
 def read_config(path: str | Path) -> bytes:

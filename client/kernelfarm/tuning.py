@@ -9,6 +9,8 @@ from pathlib import Path
 from kernelfarm import display
 from kernelfarm.errors import FarmError
 from kernelfarm.files import make_folder, write_export
+from kernelfarm.settings import read_settings
+from kernelfarm.terminal import say
 from kernelfarm_shared.jobs import JobOptions, JobState
 from kernelfarm_shared.spaces import Submission
 from kernelfarm_worker.devices import Device, NoDeviceError, devices_to_tune_on
@@ -20,26 +22,28 @@ def tune_here(
     submission: Submission, options: JobOptions, out: Path, data: Path | None, device_text: str | None, *, as_json: bool
 ) -> bool:
     """Returns whether the job is done."""
+    settings = read_settings(data)
     make_folder(out)
+    make_folder(settings.data)
     # The probe runs in a child process, so the server's imports can take their second meanwhile.
     with ThreadPoolExecutor(1) as pool:
         probing = pool.submit(_devices_of_one_model, device_text)
-        from kernelfarm.backend import opened_database, read_settings
+        from kernelfarm.backend import opened_database
         from kernelfarm_server import exports, queries
         from kernelfarm_server.local import local_job
         from kernelfarm_worker.host import run_worker
 
-    devices, settings = probing.result(), read_settings(data)
+    devices = probing.result()
     environment = devices[0].environment
 
     def on_wait() -> None:
-        display.say("The same command is running in another process. Waiting for it to end.")
+        say("The same command is running in another process. Waiting for it to end.")
 
     with (
         opened_database(settings, local=True) as database,
         local_job(database, settings.data, submission, options, environment, len(devices), on_wait) as local,
     ):
-        display.say(f"{'Resuming' if local.resumed else 'Starting'} job {local.id} on {environment.device_model}")
+        say(f"{'Resuming' if local.resumed else 'Starting'} job {local.id} on {environment.device_model}")
         stop = threading.Event()
         worker: Future[None] = Future()
 
@@ -87,5 +91,5 @@ def _explaining_interrupt() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        display.say("Stopping. Nothing measured is lost: the same command goes on from here.")
+        say("Stopping. Nothing measured is lost: the same command goes on from here.")
         raise

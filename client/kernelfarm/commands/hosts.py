@@ -36,14 +36,14 @@ def devices(device: o.DeviceText = None, as_json: o.AsJson = False) -> None:
         )
         for each in found
     )
-    display.console().print(display.table(("slot", "device", "architecture", "paths", "memory", "driver"), rows))
+    display.show(display.table(("slot", "device", "architecture", "paths", "memory", "driver"), rows))
 
 
 def worker(device: o.DeviceText = None, data: o.Data = None, as_json: o.AsJson = False) -> None:
     """Serve the farm with this host's devices, until SIGTERM or Ctrl-C."""
-    from kernelfarm.backend import read_settings
-    from kernelfarm.client import farm_address
+    from kernelfarm.connection import farm_address
     from kernelfarm.files import make_folder
+    from kernelfarm.settings import checked_broker_url, read_settings
     from kernelfarm_server.logs import log_as_json
     from kernelfarm_shared.protocol import Refused
     from kernelfarm_worker.devices import NoDeviceError
@@ -51,10 +51,11 @@ def worker(device: o.DeviceText = None, data: o.Data = None, as_json: o.AsJson =
 
     url, token = farm_address()
     settings = read_settings(data)
+    broker_url = checked_broker_url(settings)
     make_folder(settings.data)
     log_as_json()
     try:
-        serve_farm(url, token, settings.broker_url, settings.data, device)
+        serve_farm(url, token, broker_url, settings.data, device)
     except (NoDeviceError, Refused, DeviceLost) as error:
         raise FarmError(str(error)) from None
 
@@ -74,17 +75,23 @@ def list_fleet(
     with Client() as client:
         found = list(client.devices(wanted))
     if as_json:
-        typer.echo(json.dumps([each.model_dump(mode="json") for each in found]))
+        display.show_json(found)
         return
     rows = ((each.id, each.host, each.slot, each.environment, each.state, each.reason) for each in found)
-    display.console().print(display.table(("device", "host", "slot", "environment", "state", "reason"), rows))
+    display.show(display.table(("device", "host", "slot", "environment", "state", "reason"), rows))
 
 
 @fleet.command()
-def release(device_id: Annotated[int, typer.Argument(metavar="DEVICE", min=0)], as_json: o.AsJson = False) -> None:
+def release(
+    device_id: Annotated[int, typer.Argument(metavar="DEVICE", min=0, max=o.LARGEST_ID)], as_json: o.AsJson = False
+) -> None:
     """End a device's quarantine. Needs an admin's token."""
+    from kernelfarm import display
     from kernelfarm.client import Client
 
     with Client() as client:
         device = client.release(device_id)
-    typer.echo(device.model_dump_json() if as_json else f"device {device.id} is {device.state}")
+    if as_json:
+        display.show_json(device)
+    else:
+        typer.echo(f"device {device.id} is {device.state}")

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,10 +11,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernelfarm.commands import options as o
+from kernelfarm.errors import FarmError
+from kernelfarm.terminal import say
 from kernelfarm_shared.errors import InputError
 
 if TYPE_CHECKING:
     from kernelfarm.client import Client
+    from kernelfarm_shared.jobs import JobOptions
     from kernelfarm_shared.views import JobView
 
 Wait = Annotated[bool, typer.Option("--wait", help="Show progress until the end. Exit with 1 unless it is done.")]
@@ -38,28 +42,22 @@ def submit(
 ) -> None:
     """Send configs to the farm. They share one budget."""
     from kernelfarm.client import Client
-    from kernelfarm.files import make_folder, read_config
+    from kernelfarm.files import config_name, make_folder, read_config
     from kernelfarm_shared.gemm.request import gemm_submission
 
     chosen = {"search": search, "seed": seed, "protocol": protocol, "cache": cache, "fresh": fresh}
     options = o.job_options(budget, shared_by=len(configs or [""]), on=on or (), priority=priority, **chosen)
+    contents = [(config_name(path), read_config(path)) for path in configs or ()]
     # A mistake in the last config must not leave the first ones running.
-    for name in configs or [""]:
-        config = read_config(name) if configs else None
-        gemm_submission(name.encode(errors="replace").decode(), config, letters, transposes, sizes)
+    for name, content in contents or [("", None)]:
+        gemm_submission(name, content, letters, transposes, sizes)
     if out:
         make_folder(out)
     with Client() as client:
-        submitted: list[JobView] = []
-        try:
-            for each in configs or ():
-                submitted.append(client.submit(each, options, sizes=sizes))
-        except InputError:
-            for job in submitted:
-                client.cancel(job.id)
-            raise
         if letters and sizes:
-            submitted.append(client.submit_type(letters, transposes or "NN", sizes, options))
+            submitted = [client.submit_type(letters, transposes or "NN", sizes, options)]
+        else:
+            submitted = _submit_all(client, contents, options, sizes)
         _show(client, submitted, wait=wait, out=out, as_json=as_json)
 
 
@@ -72,7 +70,7 @@ def status(job_ids: o.JobIds, wait: Wait = False, as_json: o.AsJson = False) -> 
 
 
 def retime(
-    job_id: Annotated[int, typer.Argument(metavar="JOB", min=0, max=(1 << 53) - 1)],
+    job_id: Annotated[int, typer.Argument(metavar="JOB", min=0, max=o.LARGEST_ID)],
     wait: Wait = False,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Wait, then export the logic here.")] = None,
     local: Annotated[bool, typer.Option("--local", help="The job is one of 'kernelfarm tune'. Needs --out.")] = False,
@@ -89,7 +87,8 @@ def retime(
     if out is None:
         raise InputError("a job that is timed again on this machine needs --out DIR")
 
-    from kernelfarm.backend import opened_database, read_settings
+    from kernelfarm.backend import opened_database
+    from kernelfarm.settings import read_settings
     from kernelfarm.tuning import tune_here
     from kernelfarm_server.farm import Farm
     from kernelfarm_server.submitting import retiming_of
@@ -104,7 +103,7 @@ def retime(
 def jobs(
     state: Annotated[str | None, typer.Option(help="queued, running, paused, done, failed or cancelled.")] = None,
     owner: Annotated[str | None, typer.Option(help="The name of the submitter's token.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=1 << 30)] = 20,
+    limit: Annotated[int, typer.Option(min=1, max=1 << 30, help="The most jobs to list.")] = 20,
     as_json: o.AsJson = False,
 ) -> None:
     """List the farm's jobs, newest first."""
@@ -116,7 +115,7 @@ def jobs(
     with Client() as client:
         found = list(islice(client.jobs(wanted), limit))
     if as_json:
-        typer.echo(json.dumps([job.model_dump(mode="json") for job in found]))
+        display.show_json(found)
         return
     rows = (
         (
@@ -130,9 +129,7 @@ def jobs(
         )
         for job in found
     )
-    display.console().print(
-        display.table(("job", "name", "owner", "state", "progress", "outcomes", "waiting for"), rows)
-    )
+    display.show(display.table(("job", "name", "owner", "state", "progress", "outcomes", "waiting for"), rows))
 
 
 def export(
@@ -170,6 +167,26 @@ def cancel(job_ids: o.JobIds, as_json: o.AsJson = False) -> None:
     _steer(lambda client, job: client.cancel(job), job_ids, as_json)
 
 
+def _submit_all(
+    client: "Client", configs: Sequence[tuple[str, bytes]], options: "JobOptions", sizes: str | None
+) -> "list[JobView]":
+    submitted: list[JobView] = []
+    try:
+        for name, content in configs:
+            submitted.append(client.submit_content(name, content, options, sizes=sizes))
+    except InputError:
+        for job in submitted:
+            with suppress(FarmError):  # A short job may have ended already.
+                client.cancel(job.id)
+                say(f"job {job.id} ({job.name}) is cancelled, because a later config was refused")
+        raise
+    except FarmError:
+        for job in submitted:
+            say(f"job {job.id} ({job.name}) was submitted, and goes on")
+        raise
+    return submitted
+
+
 def _steer(action: "Callable[[Client, int], JobView]", job_ids: Sequence[int], as_json: bool) -> None:
     from kernelfarm import display
     from kernelfarm.client import Client
@@ -177,7 +194,10 @@ def _steer(action: "Callable[[Client, int], JobView]", job_ids: Sequence[int], a
     with Client() as client:
         for job_id in job_ids:
             job = action(client, job_id)
-            typer.echo(job.model_dump_json() if as_json else display.headline(job))
+            if as_json:
+                display.show_json(job)
+            else:
+                say(display.headline(job), stderr=False)
 
 
 def _show(client: "Client", shown: "Sequence[JobView]", *, wait: bool, out: Path | None, as_json: bool) -> None:
@@ -185,7 +205,7 @@ def _show(client: "Client", shown: "Sequence[JobView]", *, wait: bool, out: Path
     from kernelfarm.files import write_export
 
     if wait or out:
-        display.say(f"Waiting for job {', '.join(str(job.id) for job in shown)}. Ctrl-C stops only the waiting.")
+        say(f"Waiting for job {', '.join(str(job.id) for job in shown)}. Ctrl-C stops only the waiting.")
         _watch(client, [job.id for job in shown])
         shown = [client.job(job.id) for job in shown]
     for job in shown:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 Model = TypeVar("Model")
 
+LARGEST_ID = (1 << 53) - 1
+
 
 class SearchName(StrEnum):
     EXHAUSTIVE = "exhaustive"
@@ -32,7 +34,7 @@ class CacheName(StrEnum):
 
 
 AsJson = Annotated[bool, typer.Option("--json", help="Write only JSON to stdout.")]
-JobIds = Annotated[list[int], typer.Argument(metavar="JOB...", min=0, max=(1 << 53) - 1)]
+JobIds = Annotated[list[int], typer.Argument(metavar="JOB...", min=0, max=LARGEST_ID)]
 Data = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Where measurements and binaries are kept. Or set KERNELFARM_DATA.")
 ]

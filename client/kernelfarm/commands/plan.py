@@ -1,10 +1,11 @@
 """`kernelfarm plan`: what a config would run, without a device or a server."""
 
 import json
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from kernelfarm.terminal import counted, say
 
 _SIZES_SHOWN = 4
 
@@ -15,38 +16,29 @@ def plan(
     no_rules: Annotated[bool, typer.Option("--no-rules", help="Only count permutations and sizes.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Write one line of JSON for each file.")] = False,
 ) -> None:
-    """Say what each config would run, and account for every permutation."""
+    """Say what configs would run. Every permutation is accounted for."""
+    from kernelfarm import files
     from kernelfarm_shared.architectures import architecture_named
     from kernelfarm_shared.errors import InputError
     from kernelfarm_shared.tensile.config import read_config
+    from kernelfarm_shared.tensile.document import config_text
     from kernelfarm_shared.tensile.plan import plan_config
 
     architecture = architecture_named(arch)
     refused = False
     for file in configs:
         try:
-            planned = plan_config(read_config(file, _text_of(file)), architecture, rules=not no_rules)
+            config = read_config(file, config_text(file, files.read_config(file)))
+            planned = plan_config(config, architecture, rules=not no_rules)
         except InputError as error:
             refused = True
-            typer.echo(str(error), err=True)
+            say(str(error))
             if as_json:
                 typer.echo(json.dumps({"file": file, "error": str(error)}))
         else:
-            typer.echo(json.dumps(planned) if as_json else _readable(planned))
+            say(json.dumps(planned) if as_json else _readable(planned), stderr=False)
     if refused:
         raise typer.Exit(2)
-
-
-def _text_of(file: str) -> str:
-    from kernelfarm_shared.errors import InputError, Mistake
-    from kernelfarm_shared.tensile.document import config_text
-    from kernelfarm_shared.tensile.limits import MAX_BYTES
-
-    try:
-        with Path(file).open("rb") as stream:
-            return config_text(file, stream.read(MAX_BYTES + 1))
-    except OSError as error:
-        raise InputError(Mistake(f"cannot read it ({error.strerror}). Give the path of a config", file)) from None
 
 
 def _readable(planned: dict[str, Any]) -> str:
@@ -57,14 +49,14 @@ def _readable(planned: dict[str, Any]) -> str:
 
 
 def _group_lines(group: dict[str, Any]) -> list[str]:
-    counts = _counted(group["permutations"], "permutation")
+    counts = counted(group["permutations"], "permutation")
     if "kernels" in group:
-        counts += f" = {_counted(group['kernels'], 'kernel')} + {_counted(group['duplicates'], 'duplicate')}"
+        counts += f" = {counted(group['kernels'], 'kernel')} + {counted(group['duplicates'], 'duplicate')}"
         counts += f" + {sum(group['rejected'].values()):,} rejected"
     sizes = group["sizes"]
     shown = [f"{m}x{n}x{k}" + f":{batch}" * (batch != 1) for m, n, batch, k, *_ in sizes[:_SIZES_SHOWN]]
     return [
-        f"{_counted(len(sizes), 'size')}: {', '.join(shown + ['...'] * (len(sizes) > _SIZES_SHOWN)) or 'none'}",
+        f"{counted(len(sizes), 'size')}: {', '.join(shown + ['...'] * (len(sizes) > _SIZES_SHOWN)) or 'none'}",
         counts,
         *(
             f"  {count:,} fail {rule} ({group['rejection_examples'][rule]})"
@@ -72,7 +64,3 @@ def _group_lines(group: dict[str, Any]) -> list[str]:
         ),
         *(f"stage {stage['section']}: {', '.join(stage['parameters'])}" for stage in group.get("stages", ())),
     ]
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,12 +1,14 @@
 """Commands for the server's host. They open the database themselves."""
 
 import json
+import signal
 from typing import Annotated
 
 import typer
 
 from kernelfarm.commands import options as o
 from kernelfarm.errors import FarmError
+from kernelfarm.terminal import counted
 from kernelfarm_shared.errors import InputError
 
 token = typer.Typer(help="Create, list and revoke tokens, on the server's host.", no_args_is_help=True)
@@ -19,12 +21,17 @@ def serve(
     as_json: o.AsJson = False,
 ) -> None:
     """Run the API and the scheduler. An empty database is set up first."""
-    from kernelfarm.backend import opened_database, read_settings
+    from kernelfarm.backend import opened_database
+    from kernelfarm.settings import checked_broker_url, read_settings
     from kernelfarm_server.farm import Farm
     from kernelfarm_server.logs import log_as_json
     from kernelfarm_server.serving import Replica, listen
 
+    # To a socket, an empty address means every address.
+    if not (host.strip() and host.isascii()):
+        raise InputError(f"--host {host!r} is not an address. Write 127.0.0.1, or 0.0.0.0 to let other hosts in")
     settings = read_settings(data)
+    broker_url = checked_broker_url(settings)
     log_as_json()
     with opened_database(settings) as database:
         try:
@@ -32,13 +39,18 @@ def serve(
         except OSError as error:
             raise FarmError(f"cannot listen on {host} port {port}: {error.strerror}") from None
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        replica = Replica(Farm(database, settings.lease_seconds), broker_url)
+        # Uvicorn raises the signal again after its clean stop, which would then look like a failure.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, replica.handle_exit)
         typer.echo(json.dumps({"url": url}) if as_json else f"Serving on {url}")
-        Replica(Farm(database, settings.lease_seconds), settings.broker_url).run([listener])
+        replica.run([listener])
 
 
 def migrate(data: o.Data = None, as_json: o.AsJson = False) -> None:
     """Upgrade the database to this version's schema."""
-    from kernelfarm.backend import opened_database, read_settings
+    from kernelfarm.backend import opened_database
+    from kernelfarm.settings import read_settings
     from kernelfarm_server.store import migration
 
     with opened_database(read_settings(data), upgrade=True) as database:
@@ -55,7 +67,8 @@ def create(
     as_json: o.AsJson = False,
 ) -> None:
     """Print a new token. Only its hash is stored, so it cannot be shown again."""
-    from kernelfarm.backend import opened_database, read_settings
+    from kernelfarm.backend import opened_database
+    from kernelfarm.settings import read_settings
     from kernelfarm_server.access import create_token
     from kernelfarm_shared.jobs import parse_duration
     from kernelfarm_shared.views import Role
@@ -72,13 +85,14 @@ def create(
 def list_all(data: o.Data = None, as_json: o.AsJson = False) -> None:
     """List the tokens, without their secrets."""
     from kernelfarm import display
-    from kernelfarm.backend import opened_database, read_settings
+    from kernelfarm.backend import opened_database
+    from kernelfarm.settings import read_settings
     from kernelfarm_server.access import list_tokens
 
     with opened_database(read_settings(data)) as database:
         found = list_tokens(database)
     if as_json:
-        typer.echo(json.dumps([each.model_dump(mode="json") for each in found]))
+        display.show_json(found)
         return
     rows = (
         (
@@ -89,20 +103,25 @@ def list_all(data: o.Data = None, as_json: o.AsJson = False) -> None:
         )
         for each in found
     )
-    display.console().print(display.table(("id", "name", "role", "created (UTC)", "expires", "revoked"), rows))
+    display.show(display.table(("id", "name", "role", "created (UTC)", "expires", "revoked"), rows))
 
 
 @token.command()
 def revoke(
-    name: str,
-    token_id: Annotated[int | None, typer.Option("--id", min=0, max=1 << 53, help="Only this one of them.")] = None,
+    name: Annotated[str, typer.Argument(help="As 'kernelfarm token list' shows it.")],
+    token_id: Annotated[
+        int | None, typer.Option("--id", min=0, max=o.LARGEST_ID, help="Only this one of them.")
+    ] = None,
     data: o.Data = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Revoke the tokens of a name, at once."""
-    from kernelfarm.backend import opened_database, read_settings
+    from kernelfarm.backend import opened_database
+    from kernelfarm.settings import read_settings
     from kernelfarm_server.access import revoke_tokens
 
+    if not name.isprintable():
+        raise InputError(f"no token can have the name {name!r}")
     with opened_database(read_settings(data)) as database:
         count = revoke_tokens(database, name, token_id)
-    typer.echo(json.dumps({"revoked": count}) if as_json else f"Revoked {count}")
+    typer.echo(json.dumps({"revoked": count}) if as_json else f"Revoked {counted(count, 'token')}")

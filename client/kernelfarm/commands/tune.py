@@ -25,12 +25,12 @@ def tune(
     as_json: o.AsJson = False,
 ) -> None:
     """Tune on this machine, with no server. If it is interrupted, the same command goes on where it stopped."""
-    from kernelfarm.files import read_config
+    from kernelfarm.files import config_name, read_config
     from kernelfarm_shared.gemm.request import gemm_submission
 
     options = o.job_options(budget, search=search, seed=seed, protocol=protocol, cache=cache, fresh=fresh)
-    name = (config or "").encode(errors="replace").decode()
-    submission = gemm_submission(name, None if config is None else read_config(config), letters, transposes, sizes)
+    content = None if config is None else read_config(config)
+    submission = gemm_submission(config_name(config or ""), content, letters, transposes, sizes)
 
     from kernelfarm.tuning import tune_here
 
