@@ -195,3 +195,17 @@ class Api(Server):
 
     def _answers(self):
         return self._reply_to(b"GET /healthz HTTP/1.0\r\n\r\n").startswith(b"HTTP/1.1 200")
+
+
+class Worker(Server):
+    """`kernelfarm worker` on this machine's CPU. Without `broker_url` it long-polls."""
+
+    def __init__(self, api, token, **settings):
+        super().__init__()
+        self._spawn_options = {"env": environment_with(**{"data": self.folder} | settings, url=api.url, token=token)}
+
+    def _command(self):
+        return [*KERNELFARM, "worker", "--device", "cpu"]
+
+    def _answers(self):
+        return " is device " in self.log

@@ -87,7 +87,7 @@ def lock(connection: sa.Connection, batch_id: int) -> Row | None:
 
 
 def expire_leases(connection: sa.Connection) -> Sequence[Row]:
-    overdue = sa.select(batches.c.id).join(runs).join(jobs)
+    overdue = sa.select(batches.c.id).select_from(batches.join(runs).join(jobs))
     overdue = overdue.where(batches.c.state == "leased", batches.c.lease_until < Now(), in_scope(None))
     return _end_leases(connection, batches.c.id.in_(overdue.with_for_update(of=batches, skip_locked=True)), "lost")
 
