@@ -26,5 +26,5 @@ def log_as_json() -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
-    for talkative in ("alembic", "httpx"):
+    for talkative in ("alembic", "httpx", "celery.worker.strategy", "celery.app.trace"):
         logging.getLogger(talkative).setLevel(logging.WARNING)

@@ -21,6 +21,8 @@ _SETTINGS = {
     # A lost message costs nothing, and a late acknowledgement would have long tasks delivered twice.
     "task_acks_late": False,
     "worker_prefetch_multiplier": 1,
+    # A host whose devices are all at work leaves messages to the others.
+    "worker_disable_prefetch": True,
     "broker_connection_max_retries": None,
     "broker_connection_retry_on_startup": True,
     # Without these, a connection that was dropped in silence hangs the worker.
@@ -38,6 +40,8 @@ def celery_worker(url: str, doorbells: Mapping[str, Doorbell], devices: int, sto
     """Listens on each doorbell's queue. Celery's own `shutdown` command sets `stop`."""
     app = Celery("kernelfarm", broker=url, set_as_current=False)
     app.conf.update(_SETTINGS)
+    # The pool's threads look tasks up in the default app, and drop in silence those that they do not find.
+    app.set_default()
 
     @app.task(name=WAKE_TASK, bind=True, shared=False)
     def wake(task: Any) -> None:
