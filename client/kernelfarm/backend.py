@@ -1,12 +1,14 @@
 """Opens a server's database for a command, and puts its failures into the command's terms."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 
 from sqlalchemy.exc import DBAPIError
 
 from kernelfarm.errors import FarmError
 from kernelfarm.files import make_folder
+from kernelfarm.settings import read_settings
 from kernelfarm_server.errors import Conflict, NotFound, SchemaMismatch
 from kernelfarm_server.settings import Settings
 from kernelfarm_server.store.database import Database
@@ -33,3 +35,11 @@ def opened_database(settings: Settings, *, local: bool = False, upgrade: bool = 
         raise FarmError(str(error)) from None
     finally:
         database.close()
+
+
+def opened_results(data: Path | None) -> AbstractContextManager[Database]:
+    """The database in which `tune` has left its results. A mistyped folder is refused, not set up."""
+    settings = read_settings(data)
+    if not any(settings.data.glob("*.sqlite")):
+        raise InputError(f"{settings.data} holds no results. Give the --data that 'kernelfarm tune' had")
+    return opened_database(settings, local=True)

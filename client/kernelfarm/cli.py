@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from kernelfarm.commands import hosts, jobs, plan, server, tune
+from kernelfarm.commands import hosts, jobs, lists, plan, server, tune
 from kernelfarm.errors import FarmError
 from kernelfarm.terminal import say
 from kernelfarm_shared.errors import InputError
@@ -21,8 +21,8 @@ app = typer.Typer(
 )
 
 for command in (
-    *(tune.tune, plan.plan, jobs.submit, jobs.status, jobs.jobs, jobs.export, jobs.retime),
-    *(jobs.pause, jobs.resume, jobs.cancel, hosts.devices, hosts.worker, server.serve, server.migrate),
+    *(tune.tune, plan.plan, jobs.submit, jobs.status, jobs.export, jobs.retime, jobs.pause, jobs.resume, jobs.cancel),
+    *(lists.jobs, lists.winners, lists.measurements, hosts.devices, hosts.worker, server.serve, server.migrate),
 ):
     app.command()(command)
 app.add_typer(hosts.fleet, name="fleet")

@@ -42,7 +42,7 @@ _RECONNECT_SECONDS = 0.5
 
 
 class Client:
-    """`url` and `token` default to KERNELFARM_URL and KERNELFARM_TOKEN.
+    """`url` and `token` default to KERNELFARM_URL and KERNELFARM_TOKEN (or KERNELFARM_TOKEN_FILE).
 
     Bad input raises InputError, and anything else that goes wrong FarmError. Once the farm has answered, a request
     waits out an outage of `patience_seconds`. Lists are newest first, and fetch their pages as they are read.

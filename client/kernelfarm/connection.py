@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
@@ -17,6 +18,7 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 Model = TypeVar("Model", bound=BaseModel)
 
 _GATEWAY_STATUSES = (502, 503, 504)
+_LONGEST_TOKEN = 1000
 
 
 class Outage(FarmError):
@@ -25,7 +27,7 @@ class Outage(FarmError):
 
 def farm_address(url: str | None = None, token: str | None = None) -> tuple[str, str]:
     url = (url or os.environ.get("KERNELFARM_URL") or DEFAULT_URL).strip().rstrip("/")
-    token = (token or os.environ.get("KERNELFARM_TOKEN", "")).strip()
+    token = (token or os.environ.get("KERNELFARM_TOKEN") or _token_from_file()).strip()
     if not token or not (token.isascii() and token.isprintable()):
         raise InputError("set KERNELFARM_TOKEN to a token. 'kernelfarm token create' makes one on the server's host")
     try:
@@ -38,6 +40,17 @@ def farm_address(url: str | None = None, token: str | None = None) -> tuple[str,
     if base.scheme not in ("http", "https") or not base.host or not 0 < (base.port or 1) < 1 << 16 or base.query:
         raise InputError(f"{url!r} is not the URL of a farm. Write it like {DEFAULT_URL}")
     return url, token
+
+
+def _token_from_file() -> str:
+    """A file keeps the token out of the environment, which child processes inherit."""
+    if not (path := os.environ.get("KERNELFARM_TOKEN_FILE")):
+        return ""
+    try:
+        with Path(path).open(errors="replace") as stream:
+            return stream.read(_LONGEST_TOKEN)
+    except OSError as error:
+        raise InputError(f"cannot read KERNELFARM_TOKEN_FILE, {path} ({error.strerror})") from None
 
 
 class Connection:

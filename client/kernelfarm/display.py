@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -18,12 +18,21 @@ from rich.table import Table
 from kernelfarm.terminal import counted, printable, say
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.spaces import SizeKey
-from kernelfarm_shared.views import JobProgress, JobSummary, JobView, Leader, WinnerView
+from kernelfarm_shared.views import JobProgress, JobSummary, JobView, Leader, MeasurementView, WinnerView
 
 _LOG_SECONDS = 10
 _ROWS_SHOWN = 60
-# The parameters that say most about a kernel. `--json` has all of them.
-_HEADLINE = ("Path", "MacroTile", "DepthU", "WorkGroup", "ThreadTile", "GlobalSplitU")
+_DETAIL_LENGTH = 240
+# The parameters that say most about a kernel, shortened as in Tensile's kernel names. `--json` has all of them.
+_HEADLINE = {
+    "Path": "",
+    "MacroTile": "MT",
+    "DepthU": "DU",
+    "WorkGroup": "WG",
+    "ThreadTile": "TT",
+    "PrefetchGlobalRead": "PGR",
+    "GlobalSplitU": "GSU",
+}
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -58,6 +67,11 @@ def duration(seconds: float) -> str:
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
 
 
+def figure(value: float) -> str:
+    """At least three significant digits, for a CPU's speeds and a GPU's alike."""
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.1f}" if value >= 10 else f"{value:#.3g}"
+
+
 def size_text(size: SizeKey) -> str:
     """As `--sizes` spells it, if it can."""
     if len(size) != 4:
@@ -74,27 +88,38 @@ def outcomes_text(job: JobSummary) -> str:
 def headline(job: JobSummary) -> str:
     parts = [f"job {job.id} ({job.name}) {job.state}", outcomes_text(job)]
     if job.eta_seconds is not None:
-        parts.append(f"{job.progress:.0%}, about {duration(job.eta_seconds)} left")
+        left = f"about {duration(job.eta_seconds)} left" if job.eta_seconds >= 1 else "finishing"
+        parts.append(f"{job.progress:.0%}, {left}")
+    elif job.finished_at:
+        parts[0] += f" after {duration((job.finished_at - job.created_at).total_seconds())}"
     if job.waiting_for:
         parts.append(f"waiting for {job.waiting_for}")
     return printable("; ".join(parts).replace("\n", " "))
 
 
-def show_job(job: JobView, *, as_json: bool) -> None:
+def show_job(job: JobView, failures: Sequence[MeasurementView] = (), *, as_json: bool) -> None:
+    """`failures` are examples of what went wrong."""
     if as_json:
         show_json(job)
     else:
         say(headline(job), stderr=False)
         if shown := (job.winners if job.state.is_final else ()) or job.best_so_far:
-            show(_kernel_table(shown[:_ROWS_SHOWN], "winner" if shown is job.winners else "best so far"))
+            show(kernel_table(shown[:_ROWS_SHOWN], "winner" if shown is job.winners else "best so far"))
         if len(shown) > _ROWS_SHOWN:
             say(f"... and {len(shown) - _ROWS_SHOWN:,} more winners, which --json lists", stderr=False)
-        if any((spent := job.spent.model_dump()).values()):
-            say(f"device time: {', '.join(f'{name} {seconds:.1f}s' for name, seconds in spent.items())}", stderr=False)
-        for note in (*job.notes, *(f"{run.failure}" for run in job.runs if run.failure and not job.failure)):
-            say(f"note: {note}", stderr=False)
+        for line in _afterword(job, failures):
+            say(line, stderr=False)
     if job.failure:
         say(f"job {job.id} failed: {job.failure}")
+
+
+def _afterword(job: JobView, failures: Sequence[MeasurementView]) -> Iterator[str]:
+    if any((spent := job.spent.model_dump()).values()):
+        yield f"device time: {', '.join(f'{name} {seconds:.1f}s' for name, seconds in spent.items())}"
+    for each in failures:
+        yield f"{each.outcome}, such as {_solution_text(each.solution)} on {size_text(each.size)}: {_detail(each)}"
+    for note in (*job.notes, *(run.failure for run in job.runs if run.failure and not job.failure)):
+        yield f"note: {note}"
 
 
 def show_export(paths: Sequence[Path], notes: Sequence[str], folder: Path, *, to_stderr: bool = False) -> None:
@@ -103,30 +128,71 @@ def show_export(paths: Sequence[Path], notes: Sequence[str], folder: Path, *, to
     say(f"Wrote {counted(len(paths), 'file')} to {folder}", stderr=to_stderr)
 
 
-def _kernel_table(leaders: Sequence[Leader], title: str) -> Table:
-    several = len({each.environment for each in leaders}) > 1
+def kernel_table(leaders: Sequence[Leader], title: str) -> Table:
+    """Jobs and environments get a column where there are several."""
+    winners = [each for each in leaders if isinstance(each, WinnerView)]
+    columns: dict[str, Sequence[object]] = {}
+    if len({each.job for each in winners}) > 1:
+        columns["job"] = [each.job for each in winners]
+    if len({each.environment for each in leaders}) > 1:
+        columns["environment"] = [each.environment for each in leaders]
+    columns["problem type"] = [each.problem_type for each in leaders]
+    columns["size"] = [size_text(each.size) for each in leaders]
+    columns["GFLOPS"] = [figure(each.gflops) for each in leaders]
+    columns["us"] = [figure(each.time_ns / 1000) for each in leaders]
+    if winners:
+        columns["+/-"] = [f"{_uncertainty(each):.1%}" for each in winners]
+    columns[title] = [_solution_text(each.solution) + _remarks(each) for each in leaders]
+    return table(list(columns), zip(*columns.values(), strict=True), right=("GFLOPS", "us", "+/-"))
+
+
+def job_table(jobs: Sequence[JobSummary]) -> Table:
+    rows = (
+        (job.id, job.name, job.owner, job.state, f"{job.progress:.0%}", outcomes_text(job), job.waiting_for or "")
+        for job in jobs
+    )
+    return table(("job", "name", "owner", "state", "progress", "outcomes", "waiting for"), rows)
+
+
+def measurement_table(measurements: Sequence[MeasurementView]) -> Table:
     rows = (
         (
-            *[each.environment] * several,
-            *(each.problem_type, size_text(each.size), f"{each.gflops:,.1f}", f"{each.time_ns / 1000:,.1f}"),
-            _solution_text(each.solution) + (_remarks(each) if isinstance(each, WinnerView) else ""),
+            *(each.job, each.problem_type, size_text(each.size), each.purpose, each.outcome),
+            figure(each.gflops) if each.gflops else "",
+            _solution_text(each.solution) + " (reused)" * bool(each.reused_from),
+            _detail(each),
         )
-        for each in leaders
+        for each in measurements
     )
-    headings = (*["environment"] * several, "problem type", "size", "GFLOPS", "time (us)", title)
-    return table(headings, rows, right=("GFLOPS", "time (us)"))
+    headings = ("job", "problem type", "size", "purpose", "outcome", "GFLOPS", "kernel", "detail")
+    return table(headings, rows, right=("GFLOPS",))
+
+
+def _uncertainty(winner: WinnerView) -> float:
+    """The farther end of the interval around the time, as a share of it."""
+    return max(winner.time_ns - winner.low_ns, winner.high_ns - winner.time_ns, 0) / max(winner.time_ns, 1)
+
+
+def _detail(measurement: MeasurementView) -> str:
+    text = " ".join(measurement.detail.split())
+    return text if len(text) <= _DETAIL_LENGTH else f"{text[:_DETAIL_LENGTH]}..."
 
 
 def _solution_text(solution: Json) -> str:
-    shown = {name: solution[name] for name in _HEADLINE if solution.get(name, 1) != 1} or solution
-    return " ".join(
-        f"{name}={'x'.join(map(str, value)) if isinstance(value, list) else value}" for name, value in shown.items()
-    )
+    def spelled(value: object) -> str:
+        return "x".join(map(str, value)) if isinstance(value, list) else str(value)
+
+    if not _HEADLINE.keys() & solution.keys():
+        return " ".join(f"{name}={spelled(value)}" for name, value in solution.items())
+    said = {name: value for name, value in solution.items() if (name, value) != ("GlobalSplitU", 1)}
+    return " ".join(short + spelled(said[name]) for name, short in _HEADLINE.items() if name in said)
 
 
-def _remarks(winner: WinnerView) -> str:
-    remarks = [f"tied with {winner.ties}"] * bool(winner.ties)
-    remarks += ["kept from an earlier job"] * winner.incumbent + ["race reused"] * winner.reused
+def _remarks(leader: Leader) -> str:
+    if not isinstance(leader, WinnerView):
+        return ""
+    remarks = [f"tied with {leader.ties}"] * bool(leader.ties)
+    remarks += ["kept from an earlier job"] * leader.incumbent + ["reused"] * leader.reused
     return f" ({', '.join(remarks)})" * bool(remarks)
 
 
@@ -152,9 +218,10 @@ class Watch:
             parts: list[RenderableType] = [ProgressBar(len(jobs), sum(job.progress for job in jobs), width=60), ""]
             parts += map(headline, sorted(jobs, key=lambda job: job.state.is_final)[:12])
             if len(jobs) == 1 and jobs[0].best_so_far:
-                parts.append(_kernel_table(jobs[0].best_so_far, "best so far"))
+                parts.append(kernel_table(jobs[0].best_so_far, "best so far"))
             self._live.update(Group(*parts))
         elif time.monotonic() >= self._next_line_at:
             self._next_line_at = time.monotonic() + _LOG_SECONDS
             for job in (job for job in jobs if not job.state.is_final):
-                say(headline(job) + "".join(f"; best so far {each.gflops:,.1f} GFLOPS" for each in job.best_so_far[:1]))
+                best = (f"{figure(each.gflops)} GFLOPS on {size_text(each.size)}" for each in job.best_so_far[:1])
+                say("; best so far ".join([headline(job), *best]))

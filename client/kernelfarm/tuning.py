@@ -29,7 +29,8 @@ def tune_here(
     with ThreadPoolExecutor(1) as pool:
         probing = pool.submit(_devices_of_one_model, device_text)
         from kernelfarm.backend import opened_database
-        from kernelfarm_server import exports, queries
+        from kernelfarm.local_records import LocalRecords
+        from kernelfarm.records import failure_examples
         from kernelfarm_server.local import local_job
         from kernelfarm_worker.host import run_worker
 
@@ -44,6 +45,7 @@ def tune_here(
         local_job(database, settings.data, submission, options, environment, len(devices), on_wait) as local,
     ):
         say(f"{'Resuming' if local.resumed else 'Starting'} job {local.id} on {environment.device_model}")
+        records = LocalRecords(database)
         stop = threading.Event()
         worker: Future[None] = Future()
 
@@ -59,7 +61,7 @@ def tune_here(
         threading.Thread(target=work, name="worker", daemon=True).start()
         try:
             with _explaining_interrupt(), display.Watch() as watch:
-                while not (progress := queries.job_progress(database, local.id)).state.is_final:
+                while not (progress := records.progress(local.id)).state.is_final:
                     watch.show([progress])
                     if wait([worker], _LOOK_SECONDS).done:
                         raise FarmError(f"the worker stopped: {worker.exception() or 'it has no device left'}")
@@ -69,10 +71,10 @@ def tune_here(
             stop.set()
             local.farm.bell.close()
             wait([worker])
-        job = queries.job(database, local.id)
-        display.show_job(job, as_json=as_json)
+        job = records.job(local.id)
+        display.show_job(job, failure_examples(records, job), as_json=as_json)
         if job.winners:
-            exported = exports.export(database, [job.id], job.export_formats[0])
+            exported = records.export([job.id], job.export_formats[0])
             display.show_export(write_export(exported, out), exported.notes, out, to_stderr=as_json)
     return job.state is JobState.DONE
 

@@ -4,7 +4,6 @@ import json
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,8 +16,11 @@ from kernelfarm_shared.errors import InputError
 
 if TYPE_CHECKING:
     from kernelfarm.client import Client
+    from kernelfarm.records import Records
     from kernelfarm_shared.jobs import JobOptions
     from kernelfarm_shared.views import JobView
+
+_REFUSALS_OF_ONE_JOB = (403, 404, 409)
 
 Wait = Annotated[bool, typer.Option("--wait", help="Show progress until the end. Exit with 1 unless it is done.")]
 
@@ -26,7 +28,9 @@ Wait = Annotated[bool, typer.Option("--wait", help="Show progress until the end.
 def submit(
     configs: Annotated[list[str] | None, typer.Argument(metavar="[CONFIG]...", help="Each becomes a job.")] = None,
     wait: Wait = False,
-    on: Annotated[list[str] | None, typer.Option(metavar="MODEL", help="Part of a device's name. May repeat.")] = None,
+    on: Annotated[
+        list[str] | None, typer.Option("--on", "--device", metavar="MODEL", help="Part of a device's name. May repeat.")
+    ] = None,
     priority: Annotated[int, typer.Option(help="A higher one goes first.")] = 0,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Wait, then export the logic here.")] = None,
     letters: o.Letters = None,
@@ -49,8 +53,10 @@ def submit(
     options = o.job_options(budget, shared_by=len(configs or [""]), on=on or (), priority=priority, **chosen)
     contents = [(config_name(path), read_config(path)) for path in configs or ()]
     # A mistake in the last config must not leave the first ones running.
-    for name, content in contents or [("", None)]:
+    for name, content in contents:
         gemm_submission(name, content, letters, transposes, sizes)
+    if not contents:
+        gemm_submission("", None, letters, transposes, sizes)
     if out:
         make_folder(out)
     with Client() as client:
@@ -61,21 +67,23 @@ def submit(
         _show(client, submitted, wait=wait, out=out, as_json=as_json)
 
 
-def status(job_ids: o.JobIds, wait: Wait = False, as_json: o.AsJson = False) -> None:
+def status(
+    job_ids: o.JobIds, wait: Wait = False, local: o.Local = False, data: o.LocalData = None, as_json: o.AsJson = False
+) -> None:
     """Show how far jobs have got, and their winners."""
-    from kernelfarm.client import Client
+    from kernelfarm.records import opened_records
 
-    with Client() as client:
-        _show(client, [client.job(each) for each in job_ids], wait=wait, out=None, as_json=as_json)
+    with opened_records(local, data) as records:
+        _show(records, [records.job(each) for each in job_ids], wait=wait, out=None, as_json=as_json)
 
 
 def retime(
     job_id: Annotated[int, typer.Argument(metavar="JOB", min=0, max=o.LARGEST_ID)],
     wait: Wait = False,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Wait, then export the logic here.")] = None,
-    local: Annotated[bool, typer.Option("--local", help="The job is one of 'kernelfarm tune'. Needs --out.")] = False,
+    local: o.Local = False,
+    data: o.LocalData = None,
     device: o.DeviceText = None,
-    data: o.Data = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Race a job's finalists again, as after a change of driver. Nothing new is searched for."""
@@ -87,64 +95,37 @@ def retime(
     if out is None:
         raise InputError("a job that is timed again on this machine needs --out DIR")
 
-    from kernelfarm.backend import opened_database
-    from kernelfarm.settings import read_settings
+    from kernelfarm.backend import opened_results
     from kernelfarm.tuning import tune_here
     from kernelfarm_server.farm import Farm
     from kernelfarm_server.submitting import retiming_of
 
-    with opened_database(read_settings(data), local=True) as database:
+    with opened_results(data) as database:
         submission, options = retiming_of(Farm(database), job_id)
     if not tune_here(submission, options, out, data, device, as_json=as_json):
         raise typer.Exit(1)
     return None
 
 
-def jobs(
-    state: Annotated[str | None, typer.Option(help="queued, running, paused, done, failed or cancelled.")] = None,
-    owner: Annotated[str | None, typer.Option(help="The name of the submitter's token.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=1 << 30, help="The most jobs to list.")] = 20,
-    as_json: o.AsJson = False,
-) -> None:
-    """List the farm's jobs, newest first."""
-    from kernelfarm import display
-    from kernelfarm.client import Client
-    from kernelfarm_shared.views import JobFilter
-
-    wanted = o.checked(JobFilter, state=state, owner=owner, limit=min(limit, 1000))
-    with Client() as client:
-        found = list(islice(client.jobs(wanted), limit))
-    if as_json:
-        display.show_json(found)
-        return
-    rows = (
-        (
-            job.id,
-            job.name,
-            job.owner,
-            job.state,
-            f"{job.progress:.0%}",
-            display.outcomes_text(job),
-            job.waiting_for or "",
-        )
-        for job in found
-    )
-    display.show(display.table(("job", "name", "owner", "state", "progress", "outcomes", "waiting for"), rows))
-
-
 def export(
     job_ids: o.JobIds,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files are written.")],
-    export_format: Annotated[str, typer.Option("--format", help="One of the job's export formats.")] = "logic",
+    export_format: Annotated[
+        str | None, typer.Option("--format", metavar="FORMAT", help="By default the job's first: logic, for a config.")
+    ] = None,
+    local: o.Local = False,
+    data: o.LocalData = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Download the winners of one or more jobs, joined. An unfinished job gives its best so far."""
     from kernelfarm import display
-    from kernelfarm.client import Client
     from kernelfarm.files import write_export
+    from kernelfarm.records import opened_records
 
-    with Client() as client:
-        exported = client.export(job_ids, export_format)
+    with opened_records(local, data) as records:
+        if export_format is None:
+            export_format = records.job(job_ids[0]).export_formats[0]
+        exported = records.export(job_ids, export_format)
     paths = write_export(exported, out)
     if as_json:
         typer.echo(json.dumps({"files": list(map(str, paths)), "notes": exported.notes}))
@@ -188,41 +169,52 @@ def _submit_all(
 
 
 def _steer(action: "Callable[[Client, int], JobView]", job_ids: Sequence[int], as_json: bool) -> None:
+    """A job that has ended, or is someone else's, does not keep the others from their turn."""
     from kernelfarm import display
     from kernelfarm.client import Client
 
+    refusals: list[FarmError] = []
     with Client() as client:
         for job_id in job_ids:
-            job = action(client, job_id)
+            try:
+                job = action(client, job_id)
+            except FarmError as error:
+                refusals.append(error)
+                if error.status in _REFUSALS_OF_ONE_JOB:
+                    continue
+                break
             if as_json:
                 display.show_json(job)
             else:
                 say(display.headline(job), stderr=False)
+    if refusals:
+        raise FarmError("\n".join(dict.fromkeys(map(str, refusals))), refusals[0].status)
 
 
-def _show(client: "Client", shown: "Sequence[JobView]", *, wait: bool, out: Path | None, as_json: bool) -> None:
+def _show(records: "Records", shown: "Sequence[JobView]", *, wait: bool, out: Path | None, as_json: bool) -> None:
     from kernelfarm import display
     from kernelfarm.files import write_export
+    from kernelfarm.records import failure_examples
 
-    if wait or out:
-        say(f"Waiting for job {', '.join(str(job.id) for job in shown)}. Ctrl-C stops only the waiting.")
-        _watch(client, [job.id for job in shown])
-        shown = [client.job(job.id) for job in shown]
+    if (wait or out) and (unfinished := [job.id for job in shown if not job.state.is_final]):
+        say(f"Waiting for job {', '.join(map(str, unfinished))}. Ctrl-C stops only the waiting.")
+        _watch(records, unfinished)
+        shown = [records.job(job.id) for job in shown]
     for job in shown:
-        display.show_job(job, as_json=as_json)
+        display.show_job(job, () if as_json else failure_examples(records, job), as_json=as_json)
     if out and (with_winners := [job for job in shown if job.winners]):
-        exported = client.export([job.id for job in with_winners], with_winners[0].export_formats[0])
+        exported = records.export([job.id for job in with_winners], with_winners[0].export_formats[0])
         display.show_export(write_export(exported, out), exported.notes, out, to_stderr=as_json)
     if (wait or out) and any(job.state != "done" for job in shown):
         raise typer.Exit(1)
 
 
-def _watch(client: "Client", job_ids: Sequence[int]) -> None:
+def _watch(records: "Records", job_ids: Sequence[int]) -> None:
     from kernelfarm import display
 
-    latest = [client.progress(each) for each in job_ids]
+    latest = [records.progress(each) for each in job_ids]
     with display.Watch() as watch:
         while not all(job.state.is_final for job in latest):
             watch.show(latest)
             time.sleep(0.25 + 0.05 * len(latest))
-            latest = [job if job.state.is_final else client.progress(job.id) for job in latest]
+            latest = [job if job.state.is_final else records.progress(job.id) for job in latest]

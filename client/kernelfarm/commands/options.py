@@ -38,6 +38,8 @@ JobIds = Annotated[list[int], typer.Argument(metavar="JOB...", min=0, max=LARGES
 Data = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Where measurements and binaries are kept. Or set KERNELFARM_DATA.")
 ]
+Local = Annotated[bool, typer.Option("--local", help="Use what 'kernelfarm tune' keeps on this machine, not a farm.")]
+LocalData = Annotated[Path | None, typer.Option(metavar="DIR", help="Like --local, with the --data that tune had.")]
 DeviceText = Annotated[str | None, typer.Option(metavar="TEXT", help="Use only devices whose name holds this text.")]
 Letters = Annotated[str | None, typer.Option("--type", help="In place of a config: S, H, HHS, BBS, F8B8HS ...")]
 Transposes = Annotated[str | None, typer.Option("--trans", help="With --type: NN (the default), NT, TN or TT.")]
@@ -63,4 +65,8 @@ def checked(model: Callable[..., Model], /, **options: Any) -> Model:
     try:
         return model(**options)
     except ValidationError as error:
-        raise InputError(*(f"--{each['loc'][0]}: {each['msg']}" for each in error.errors())) from None
+        raise InputError(*(f"{_flag(each['loc'][0])}: {each['msg']}" for each in error.errors())) from None
+
+
+def _flag(field: object) -> str:
+    return f"--{str(field).removesuffix('_seconds').replace('_', '-')}"

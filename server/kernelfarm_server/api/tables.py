@@ -20,13 +20,19 @@ _PAGE = 1000
 def stream(
     fetch: Callable[[Wanted], Page[Any]], wanted: Wanted, model: type[BaseModel], table_format: TableFormat
 ) -> StreamingResponse:
+    media_type = "text/csv" if table_format == "csv" else "application/x-ndjson"
+    return StreamingResponse(table_text(fetch, wanted, model, table_format), media_type=media_type)
+
+
+def table_text(
+    fetch: Callable[[Wanted], Page[Any]], wanted: Wanted, model: type[BaseModel], table_format: TableFormat
+) -> Iterator[str]:
     wanted = wanted.model_copy(update={"limit": _PAGE})
     # The first page is read before the answer starts, so that an outage is still a proper error.
     pages = _pages(fetch, wanted, fetch(wanted))
     if table_format == "csv":
-        return StreamingResponse(_csv(pages, list(model.model_fields)), media_type="text/csv")
-    lines = ("".join(f"{item.model_dump_json()}\n" for item in page.items) for page in pages)
-    return StreamingResponse(lines, media_type="application/x-ndjson")
+        return _csv(pages, list(model.model_fields))
+    return ("".join(f"{item.model_dump_json()}\n" for item in page.items) for page in pages)
 
 
 def _pages(fetch: Callable[[Wanted], Page[Any]], wanted: Wanted, page: Page[Any]) -> Iterator[Page[Any]]:

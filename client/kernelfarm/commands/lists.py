@@ -1,0 +1,161 @@
+"""Commands that list jobs, winners and measurements, newest first."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from kernelfarm.commands import options as o
+from kernelfarm.terminal import printable, say
+from kernelfarm_shared.errors import InputError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+    from rich.table import Table
+
+    from kernelfarm.records import Records
+    from kernelfarm_shared.views import JobFilter, WinnerFilter
+
+Item = TypeVar("Item", bound="BaseModel")
+
+_LONGEST_PAGE = 1000
+
+Job = Annotated[int | None, typer.Option(metavar="JOB", help="Only this job's.")]
+ProblemType = Annotated[str | None, typer.Option(metavar="NAME", help="Such as Cijk_Alik_Bljk_HHS_BH.")]
+Size = Annotated[str | None, typer.Option(metavar="MxNxK", help="As the tables show it.")]
+Environment = Annotated[str | None, typer.Option(metavar="NAME", help="As 'kernelfarm fleet list' shows it.")]
+DeviceId = Annotated[int | None, typer.Option(metavar="ID", help="As 'kernelfarm fleet list' shows it.")]
+Since = Annotated[str | None, typer.Option(metavar="DATE", help="Such as 2026-03-01, or 2026-03-01T14:00 in UTC.")]
+Until = Annotated[str | None, typer.Option(metavar="DATE", help="Like --since.")]
+Limit = Annotated[int, typer.Option(min=1, max=1 << 30, metavar="N", help="The most rows to list.")]
+AsCsv = Annotated[bool, typer.Option("--csv", help="Write every row and field as CSV, whatever --limit is.")]
+
+
+def jobs(
+    state: Annotated[str | None, typer.Option(help="queued, running, paused, done, failed or cancelled.")] = None,
+    owner: Annotated[str | None, typer.Option(metavar="NAME", help="The name of the submitter's token.")] = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = 20,
+    local: o.Local = False,
+    data: o.LocalData = None,
+    as_csv: AsCsv = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """List jobs, newest first."""
+    from kernelfarm import display
+    from kernelfarm_shared.views import JobFilter
+
+    listing = _Listing(limit, local, data, as_csv, as_json)
+    wanted = o.checked(JobFilter, state=state, owner=owner, since=since, until=until, limit=listing.page_length)
+    listing.show(wanted, lambda records: records.jobs(wanted), display.job_table)
+
+
+def winners(
+    job: Job = None,
+    problem_type: ProblemType = None,
+    size: Size = None,
+    environment: Environment = None,
+    device: DeviceId = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = 50,
+    local: o.Local = False,
+    data: o.LocalData = None,
+    as_csv: AsCsv = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """List the winners of all jobs, newest first."""
+    from kernelfarm import display
+    from kernelfarm_shared.views import WinnerFilter
+
+    listing = _Listing(limit, local, data, as_csv, as_json)
+    where = {"job": job, "problem_type": problem_type, "environment": environment, "device": device}
+    wanted = o.checked(WinnerFilter, size=_numbers(size), since=since, until=until, limit=listing.page_length, **where)
+    listing.show(wanted, lambda records: records.winners(wanted), lambda found: display.kernel_table(found, "winner"))
+
+
+def measurements(
+    job: Job = None,
+    outcome: Annotated[str | None, typer.Option(help="Such as ok, compile_error or wrong_result.")] = None,
+    problem_type: ProblemType = None,
+    size: Size = None,
+    environment: Environment = None,
+    device: DeviceId = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = 50,
+    local: o.Local = False,
+    data: o.LocalData = None,
+    as_csv: AsCsv = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """List measurements, newest first. --json adds raw samples and build logs."""
+    from kernelfarm import display
+    from kernelfarm_shared.views import MeasurementFilter
+
+    listing = _Listing(limit, local, data, as_csv, as_json)
+    where = {"job": job, "problem_type": problem_type, "environment": environment, "device": device}
+    when = {"since": since, "until": until}
+    wanted = o.checked(
+        MeasurementFilter, outcome=outcome, size=_numbers(size), limit=listing.page_length, **where, **when
+    )
+    listing.show(wanted, lambda records: records.measurements(wanted), display.measurement_table)
+
+
+def _numbers(size: str | None) -> str | None:
+    """From `64x100x64:16`, or from the list that a size with leading dimensions is shown as."""
+    from kernelfarm_shared.gemm.submission import parse_sizes
+
+    if size is None:
+        return None
+    if re.fullmatch(r"[][0-9, ]+", size):
+        return ",".join(re.findall("[0-9]+", size))
+    first, *others = parse_sizes(size)
+    if others:
+        raise InputError("--size takes one size")
+    return ",".join(map(str, first))
+
+
+@dataclass(frozen=True)
+class _Listing:
+    limit: int
+    local: bool
+    data: Path | None
+    as_csv: bool
+    as_json: bool
+
+    @property
+    def page_length(self) -> int:
+        # One row past the limit tells whether there are more.
+        return min(self.limit + 1, _LONGEST_PAGE)
+
+    def show(
+        self,
+        wanted: "JobFilter | WinnerFilter",
+        rows: "Callable[[Records], Iterator[Item]]",
+        lay_out: "Callable[[Sequence[Item]], Table]",
+    ) -> None:
+        from kernelfarm import display
+        from kernelfarm.records import opened_records
+
+        if self.as_csv and self.as_json:
+            raise InputError("give either --csv or --json")
+        with opened_records(self.local, self.data) as records:
+            if self.as_csv:
+                pieces = records.table(wanted)
+                on_terminal = sys.stdout.isatty()
+                sys.stdout.writelines(printable(each.replace("\r", "")) if on_terminal else each for each in pieces)
+                return
+            found = list(islice(rows(records), self.limit + 1))
+        if self.as_json:
+            display.show_json(found[: self.limit])
+        else:
+            display.show(lay_out(found[: self.limit]))
+        if len(found) > self.limit:
+            say(f"These are the newest {self.limit:,}. Raise --limit, or get all with --csv.")

@@ -1,0 +1,38 @@
+"""Where a command reads jobs and results: from a farm, or from what `tune` keeps on this machine."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from kernelfarm_shared.protocol import Outcome
+from kernelfarm_shared.views import JobSummary, MeasurementFilter, MeasurementView
+
+if TYPE_CHECKING:
+    from kernelfarm.client import Client
+    from kernelfarm.local_records import LocalRecords
+
+Records: TypeAlias = "Client | LocalRecords"
+
+
+@contextmanager
+def opened_records(local: bool, data: Path | None) -> Iterator[Records]:
+    if local or data:
+        from kernelfarm.backend import opened_results
+        from kernelfarm.local_records import LocalRecords
+
+        with opened_results(data) as database:
+            yield LocalRecords(database)
+    else:
+        from kernelfarm.client import Client
+
+        with Client() as client:
+            yield client
+
+
+def failure_examples(records: Records, job: JobSummary) -> list[MeasurementView]:
+    """The latest measurement of each outcome but `ok`."""
+    failures = (outcome for outcome, count in job.outcomes.items() if count and outcome is not Outcome.OK)
+    filters = (MeasurementFilter(job=job.id, outcome=outcome, limit=1) for outcome in failures)
+    return [example for wanted in filters for example in islice(records.measurements(wanted), 1)]
