@@ -38,6 +38,10 @@ VERSIONS = Versions(protocol=PROTOCOL_VERSION, generator=GENERATOR_VERSION)
 
 # The least time in which a screen is worth starting.
 _SHORTEST_LIMIT_SECONDS = 0.5
+# A request costs as much as some fifty measurements in it, so a large fleet is asked to report less often.
+_REPORTS_PER_SECOND = 40
+_LEAST_GATHER_SECONDS = 0.3
+_MOST_GATHER_SECONDS = 5.0
 
 
 def enrol(farm: Farm, owner: str, enrolment: Enrolment) -> DeviceStatus:
@@ -85,7 +89,7 @@ def claim(farm: Farm, owner: str, device_id: int, versions: Versions) -> tuple[B
         batch = None
         for run in in_turn(contenders):
             if leased := batches.lease_next(connection, run.id, device_id, owner, farm.lease_seconds):
-                batch = _fill_in(connection, leased, run.screening_seconds_left, farm.lease_seconds)
+                batch = _fill_in(connection, leased, run, farm.lease_seconds)
                 break
     if batch:
         metrics.CLAIMS.inc()
@@ -145,7 +149,7 @@ def _status(device: Row) -> DeviceStatus:
     return DeviceStatus(id=device.id, state=device.shown_state, reason=device.quarantine or device.reason)
 
 
-def _fill_in(connection: sa.Connection, batch: Row, screening_left: float | None, lease_seconds: float) -> Batch:
+def _fill_in(connection: sa.Connection, batch: Row, run: Row, lease_seconds: float) -> Batch:
     """A batch is made ahead of need, so its best times and references are looked up only now."""
     work = work_of(batch.work)
     screens = batch.purpose == "screen"
@@ -169,14 +173,15 @@ def _fill_in(connection: sa.Connection, batch: Row, screening_left: float | None
         context.append([target.problem_id, target.size, target.reference_score_ns])
     batches.update(connection, batch.id, context=context)
     limit = batch.time_limit_seconds
-    if batch.ends_with_screening and screening_left is not None:
-        limit = min(limit, max(screening_left, _SHORTEST_LIMIT_SECONDS))
+    if batch.ends_with_screening and run.screening_seconds_left is not None:
+        limit = min(limit, max(run.screening_seconds_left, _SHORTEST_LIMIT_SECONDS))
     return Batch(
         id=batch.id,
         fencing_token=batch.fencing_token,
         lease_seconds=lease_seconds,
         tasks=tuple(tasks),
         time_limit_seconds=limit,
+        gather_seconds=min(max(run.leased_in_farm / _REPORTS_PER_SECOND, _LEAST_GATHER_SECONDS), _MOST_GATHER_SECONDS),
     )
 
 
@@ -217,6 +222,7 @@ def _stored(batch: Row, measurement: Measurement) -> Json:
         "report": batch.reports + 1,
         "task": measurement.task,
         "position": measurement.solution,
+        "reused_from": None,
         "kernel_hash": measurement.kernel_hash,
         "outcome": measurement.outcome.value,
         "detail": measurement.detail,

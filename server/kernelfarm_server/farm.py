@@ -1,41 +1,40 @@
 """What the routes and the scheduler of one process share."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from kernelfarm_server.store.database import Database
 
 
 class Bell:
-    """Tells waiting claims that their environment has work, so that they need not poll the database."""
+    """Tells waiting claims that their environment has work, so that they need not poll the database.
+
+    Each queued batch lets one claim through, so that a small job does not send a whole idle fleet to look.
+    """
 
     def __init__(self) -> None:
-        self._rings = 0
-        self._last_ring: dict[str, int] = {}
+        self._turns: dict[str, int] = {}
         self._rung = threading.Condition()
         self.closed = False
 
-    def rings(self) -> int:
-        return self._rings
-
-    def has_rung(self, environment_id: str, since: int) -> bool:
-        return self.closed or self._last_ring.get(environment_id, 0) > since
-
-    def ring(self, environment_ids: Iterable[str]) -> None:
+    def ring(self, batches_by_environment: Mapping[str, int]) -> None:
         with self._rung:
-            self._rings += 1
-            self._last_ring |= dict.fromkeys(environment_ids, self._rings)
+            self._turns = dict(batches_by_environment)
             self._rung.notify_all()
 
-    def wait(self, environment_id: str, since: int, seconds: float) -> None:
+    def take_turn(self, environment_id: str, wait_seconds: float = 0) -> bool:
         with self._rung:
-            self._rung.wait_for(lambda: self.has_rung(environment_id, since), seconds)
+            self._rung.wait_for(lambda: self.closed or self._turns.get(environment_id), wait_seconds)
+            if self.closed or not self._turns.get(environment_id):
+                return False
+            self._turns[environment_id] -= 1
+            return True
 
     def close(self) -> None:
         """The process is about to end, so long polls and event streams must let go."""
         self.closed = True
-        self.ring(())
+        self.ring({})
 
 
 @dataclass(frozen=True)

@@ -45,11 +45,10 @@ class DirectCoordinator:
         farm = self._farm
         deadline = time.monotonic() + claim.wait_seconds
         while True:
-            rings = farm.bell.rings()
             batch, environment_id = dispatch.claim(farm, self._owner, device_id, claim.versions)
-            if batch or farm.bell.closed or time.monotonic() >= deadline:
+            left = deadline - time.monotonic()
+            if batch or left <= 0 or not farm.bell.take_turn(environment_id, left):
                 return batch
-            farm.bell.wait(environment_id, rings, deadline - time.monotonic())
 
     def report(self, batch_id: int, report: Report) -> Receipt:
         return dispatch.report(self._farm, self._owner, batch_id, report)

@@ -112,6 +112,8 @@ class Batch(Value):
     tasks: tuple[Task, ...]
     # After this long the worker starts no more screening, and keeps races to their fewest rounds.
     time_limit_seconds: float | None = None
+    # How long to gather measurements for each report. The busier the farm, the fewer and larger its reports.
+    gather_seconds: float = 0.3
 
 
 class Standing(Value):

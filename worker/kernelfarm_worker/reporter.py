@@ -7,7 +7,6 @@ import time
 
 from kernelfarm_shared.protocol import Batch, Coordinator, LeaseLost, Measurement, Report, TimeSpent
 
-_GATHER_SECONDS = 0.3
 # Reports stay far below the server's limit on a body: this is about 2 MB of samples or text.
 _MOST_WEIGHT = 200_000
 _WEIGHT_OF_MEASUREMENT = 1000
@@ -53,12 +52,14 @@ class Reporter:
 
     def _report_until_finished(self) -> None:
         # Often enough, too, to hear of a cancelled job soon.
-        renewal_seconds = min(self._batch.lease_seconds / 3, 2)
-        renewed = time.monotonic()
+        gather_seconds = self._batch.gather_seconds
+        renewal_seconds = min(self._batch.lease_seconds / 3, max(gather_seconds, 2))
+        renewed, behind = time.monotonic(), False
         while True:
-            finished = self._finished.wait(min(_GATHER_SECONDS, renewal_seconds))
+            finished = self._finished.wait(0 if behind else min(gather_seconds, renewal_seconds))
             measurements = self._take()
-            final = finished and self._waiting.empty()
+            behind = not self._waiting.empty()
+            final = finished and not behind
             if measurements or final or time.monotonic() - renewed >= renewal_seconds:
                 renewed = time.monotonic()
                 report = Report(

@@ -1,19 +1,21 @@
 """Routes of the worker protocol."""
 
 import asyncio
+import time
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from kernelfarm_server import dispatch
 from kernelfarm_server.api.gate import TheFarm, Worker
+from kernelfarm_server.farm import Bell
 from kernelfarm_shared.protocol import Batch, Claim, DeviceStatus, Enrolment, Heartbeat, Receipt, Report
 from kernelfarm_shared.views import Id
 
 router = APIRouter(tags=["workers"])
 
 # A waiting claim looks only at this process's bell, which costs next to nothing.
-_LISTEN_SECONDS = 0.05
+_LISTEN_SECONDS = 0.1
 
 
 @router.post("/devices")
@@ -28,17 +30,21 @@ async def heartbeat(farm: TheFarm, caller: Worker, device_id: Id, beat: Heartbea
 
 @router.post("/devices/{device_id}/claims", response_model=Batch, responses={204: {"description": "No work"}})
 async def claim(farm: TheFarm, caller: Worker, device_id: Id, asked: Claim, request: Request) -> Response:
-    clock = asyncio.get_running_loop().time
-    deadline = clock() + asked.wait_seconds
+    deadline = time.monotonic() + asked.wait_seconds
     while True:
-        rings = farm.bell.rings()
         batch, environment_id = await run_in_threadpool(dispatch.claim, farm, caller.name, device_id, asked.versions)
         if batch:
             return Response(batch.model_dump_json(), media_type="application/json")
-        while clock() < deadline and not farm.bell.has_rung(environment_id, rings):
-            await asyncio.sleep(_LISTEN_SECONDS)
-        if clock() >= deadline or farm.bell.closed or await request.is_disconnected():
+        if not await _turn_comes(farm.bell, environment_id, deadline) or await request.is_disconnected():
             return Response(status_code=204)
+
+
+async def _turn_comes(bell: Bell, environment_id: str, deadline: float) -> bool:
+    while time.monotonic() < deadline and not bell.closed:
+        if bell.take_turn(environment_id):
+            return True
+        await asyncio.sleep(_LISTEN_SECONDS)
+    return False
 
 
 @router.post("/batches/{batch_id}/reports")

@@ -148,7 +148,7 @@ class Scheduler:
     def _announce(self, fleet: Mapping[str, Presence]) -> None:
         with self._farm.database.read() as connection:
             backlog = batches.backlog(connection, self._farm.only_job)
-        self._farm.bell.ring(row.environment_id for row in backlog)
+        self._farm.bell.ring({row.environment_id: row.batches for row in backlog})
         if self._wake:
             wanted: defaultdict[str, int] = defaultdict(int)
             for row in backlog:

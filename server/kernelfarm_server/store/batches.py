@@ -32,45 +32,56 @@ def add(connection: sa.Connection, run_id: int, values: Mapping[str, Any]) -> in
     return int(connection.execute(statement, {"run_id": run_id, "state": "queued", **values}).scalar_one())
 
 
+_OWN = batches.c.run_id == runs.c.id
+_LEASED = sa.select(sa.func.count()).select_from(batches).where(batches.c.state == "leased")
+_CONTENDERS = (
+    sa.select(runs.c.id, runs.c.screening_seconds_left, jobs.c.owner, jobs.c.priority)
+    .add_columns(
+        sa.exists().where(_OWN, batches.c.state == "queued").label("has_work"),
+        _LEASED.where(_OWN).scalar_subquery().label("leased"),
+        _LEASED.scalar_subquery().label("leased_in_farm"),
+        sa.select(sa.func.max(batches.c.claimed_at)).where(_OWN).scalar_subquery().label("served_at"),
+    )
+    .join_from(runs, jobs)
+    .where(runs.c.environment_id == sa.bindparam("environment_id"), _CLAIMABLE)
+)
+
+
 def contenders(connection: sa.Connection, environment_id: str, only_job: int | None) -> Sequence[Row]:
     """The runs that may be served, and how well each is served already."""
-    own = batches.c.run_id == runs.c.id
-    query = sa.select(
-        runs.c.id,
-        runs.c.screening_seconds_left,
-        jobs.c.owner,
-        jobs.c.priority,
-        sa.exists().where(own, batches.c.state == "queued").label("has_work"),
-        sa.select(sa.func.count()).where(own, batches.c.state == "leased").scalar_subquery().label("leased"),
-        sa.select(sa.func.max(batches.c.claimed_at)).where(own).scalar_subquery().label("served_at"),
-    ).join_from(runs, jobs)
-    return connection.execute(
-        query.where(runs.c.environment_id == environment_id, _CLAIMABLE, in_scope(only_job))
-    ).all()
+    return connection.execute(_CONTENDERS.where(in_scope(only_job)), {"environment_id": environment_id}).all()
+
+
+_OLDEST = (
+    sa.select(batches.c.id)
+    .where(batches.c.state == "queued", batches.c.run_id == sa.bindparam("of_run"))
+    .order_by(batches.c.id)
+    .limit(1)
+    .with_for_update(skip_locked=True)
+)
+_LEASE = (
+    batches.update()
+    .where(batches.c.id == _OLDEST.scalar_subquery(), batches.c.state == "queued")
+    .values(
+        state="leased",
+        fencing_token=batches.c.fencing_token + 1,
+        claimed_at=Now(),
+        lease_until=Now() + sa.bindparam("seconds", type_=sa.Double),
+    )
+    .returning(batches)
+)
 
 
 def lease_next(connection: sa.Connection, run_id: int, device_id: int, owner: str, seconds: float) -> Row | None:
-    oldest = (
-        sa.select(batches.c.id)
-        .where(batches.c.state == "queued", batches.c.run_id == run_id)
-        .order_by(batches.c.id)
-        .limit(1)
-        .with_for_update(skip_locked=True)
-    )
-    statement = batches.update().where(batches.c.id == oldest.scalar_subquery(), batches.c.state == "queued")
-    statement = statement.values(
-        state="leased",
-        fencing_token=batches.c.fencing_token + 1,
-        device_id=device_id,
-        owner=owner,
-        claimed_at=Now(),
-        lease_until=Now() + seconds,
-    )
-    return connection.execute(statement.returning(batches)).first()
+    lease = {"of_run": run_id, "device_id": device_id, "owner": owner, "seconds": seconds}
+    return connection.execute(_LEASE, lease).first()
+
+
+_UPDATE = batches.update().where(batches.c.id == sa.bindparam("batch_id"))
 
 
 def update(connection: sa.Connection, batch_id: int, **values: Any) -> None:
-    connection.execute(batches.update().where(batches.c.id == batch_id), values)
+    connection.execute(_UPDATE, {"batch_id": batch_id, **values})
 
 
 _LOCKED = (

@@ -3,11 +3,12 @@
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 
@@ -77,6 +78,26 @@ def insert_new(connection: sa.Connection, table: sa.Table, rows: Sequence[Mappin
         connection.execute(insert(table).on_conflict_do_nothing(), rows)
 
 
+def insert_many_new(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """The same for rows that fill every column but `id`. Postgres takes them as one JSON document, which is faster."""
+    if connection.dialect.name != "postgresql" or not rows:
+        return insert_new(connection, table, rows)
+    coded = [(column.name, column.type) for column in table.c if isinstance(column.type, sa.TypeDecorator)]
+    plain = [
+        {**row, **{name: kind.process_bind_param(row[name], connection.dialect) for name, kind in coded}}
+        for row in rows
+    ]
+    connection.execute(_insert_from_json(table), {"rows": to_json(plain).decode()})
+    return None
+
+
+@cache
+def _insert_from_json(table: sa.Table) -> sa.TextClause:
+    names = ", ".join(f'"{column.name}"' for column in table.c if not column.primary_key)
+    source = f"json_populate_recordset(NULL::{table.name}, CAST(:rows AS json))"
+    return sa.text(f"INSERT INTO {table.name} ({names}) SELECT {names} FROM {source} ON CONFLICT DO NOTHING")
+
+
 def now(connection: sa.Connection) -> float:
     return connection.execute(sa.select(Now())).scalar_one()
 
@@ -92,6 +113,7 @@ def _create_engine(text: str) -> sa.Engine:
             pool_size=12,
             max_overflow=4,
             pool_pre_ping=True,
+            json_deserializer=from_json,
             # A frozen replica must not keep its row locks for ever.
             connect_args={"connect_timeout": 3, "options": "-c idle_in_transaction_session_timeout=60s"},
         )

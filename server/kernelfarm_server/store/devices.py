@@ -26,6 +26,7 @@ _DEVICES = sa.select(
     devices, _STATE.label("shown_state"), environments.c.name.label("environment"), environments.c.definition
 ).join(environments)
 _ONE = _DEVICES.where(devices.c.id == sa.bindparam("device_id"))
+_SEEN = devices.update().where(devices.c.id == sa.bindparam("device_id")).values(seen_at=Now())
 
 
 def add_environment(connection: sa.Connection, environment: Environment) -> None:
@@ -58,7 +59,7 @@ def update(connection: sa.Connection, device_id: int, **values: Any) -> None:
 
 
 def mark_seen(connection: sa.Connection, device_id: int, **values: Any) -> None:
-    update(connection, device_id, seen_at=Now(), **values)
+    connection.execute(_SEEN, {"device_id": device_id, **values})
 
 
 def restart_record(connection: sa.Connection, device_id: int) -> None:

@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import sqlalchemy as sa
 
-from kernelfarm_server.store.database import Row, insert_new
+from kernelfarm_server.store.database import Row, insert_many_new
 from kernelfarm_server.store.schema import devices, measurements, targets
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.protocol import Outcome
@@ -42,7 +42,7 @@ def reused_values(original: Row) -> Json:
 
 
 def add(connection: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> None:
-    insert_new(connection, measurements, rows)
+    insert_many_new(connection, measurements, rows)
 
 
 def reported(connection: sa.Connection, batch_id: int, after: int, through: int) -> Sequence[Row]:

@@ -116,10 +116,10 @@ def _vector_axes(element_bytes: int) -> list[Axis]:
     wide = [((n, m, k), tile) for (m, n, k), tile in tall]
     return _axes(
         [{"WorkGroup": group, "ThreadTile": tile} for group, tile in (*square, *tall, *wide)],
-        DepthU=(16, 8, 32, 64),
+        DepthU=(8, 16, 32, 64),
         GlobalReadVectorWidth=_load_widths(element_bytes),
-        PrefetchGlobalRead=(1, 2, 0),
-        PrefetchLocalRead=(1, 0),
+        PrefetchGlobalRead=(2, 1, 0),
+        PrefetchLocalRead=(0, 1),
         LdsPad=[{"LdsPadA": pad, "LdsPadB": pad} for pad in (16 // element_bytes, 0)],
         EdgeType=("ShiftPtr", "Branch"),
         WorkGroupMapping=(8, 1),
