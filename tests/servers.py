@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from abc import ABC, abstractmethod
 from pathlib import Path
 
 from tests import needs
@@ -42,7 +43,7 @@ def environment_with(**settings):
     return kept | {f"KERNELFARM_{name.upper()}": str(value) for name, value in settings.items() if value is not None}
 
 
-class Server:
+class Server(ABC):
     _stop_signal = signal.SIGTERM
 
     def __init__(self):
@@ -94,11 +95,11 @@ class Server:
         except OSError:
             return False
 
-    def _command(self):
-        raise NotImplementedError
+    @abstractmethod
+    def _command(self): ...
 
-    def _answers(self):
-        raise NotImplementedError
+    @abstractmethod
+    def _answers(self): ...
 
     def _reply_to(self, request):
         with socket.create_connection((HOST, self.port), timeout=5) as connection:
@@ -198,14 +199,15 @@ class Api(Server):
 
 
 class Worker(Server):
-    """`kernelfarm worker` on this machine's CPU. Without `broker_url` it long-polls."""
+    """`kernelfarm worker`. Without `broker_url` it long-polls."""
 
-    def __init__(self, api, token, **settings):
+    def __init__(self, api, token, device="cpu", **settings):
         super().__init__()
+        self._device = device
         self._spawn_options = {"env": environment_with(**{"data": self.folder} | settings, url=api.url, token=token)}
 
     def _command(self):
-        return [*KERNELFARM, "worker", "--device", "cpu"]
+        return [*KERNELFARM, "worker", "--device", self._device]
 
     def _answers(self):
         return " is device " in self.log

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 from kernelfarm import display
@@ -33,6 +34,10 @@ def tune_here(
         from kernelfarm.records import failure_examples
         from kernelfarm_server.local import local_job
         from kernelfarm_worker.host import run_worker
+
+        if options.budget_seconds and options.search in (None, "model"):
+            # Later, this import would take seconds out of the budget.
+            import_module("kernelfarm_server.search.guide")
 
     devices = probing.result()
     environment = devices[0].environment

@@ -21,6 +21,8 @@ _MOST_RUNS_IN_LAP = 64
 _MOST_LAPS_LOST_IN_A_ROW = 20
 # Shorter kernels leave a card idle between launches, and never slow its clock.
 _HEATING_NS = 40_000
+# Nor do kernels that mostly wait for memory: this is a tenth of what a unit's plain arithmetic can do.
+_HEATING_OPERATIONS_PER_NS_AND_UNIT = 40
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Pace:
 
 # A card's clock settles after half a second of load, and then swings around its power limit.
 HEATING = Pace(warm_up=0.6, shortest=0.3, longest=0.8)
+COOL = Pace(warm_up=0.03, shortest=0.05, longest=0.3)
 BRIEF = Pace(warm_up=0.01, shortest=0.02, longest=0.2)
 HURRIED = Pace(warm_up=0, shortest=0, longest=0)
 
@@ -44,11 +47,13 @@ class RaceResult:
     throttled: bool
 
 
-def pace_for(times_ns: Sequence[int | None], *, gpu: bool) -> Pace:
+def pace_for(times_ns: Sequence[int | None], operations_per_unit: float, *, gpu: bool) -> Pace:
     shortest = min(filter(None, times_ns), default=0)
     if shortest < _HEATING_NS:
         return BRIEF
-    return HEATING if gpu else Pace(warm_up=0, shortest=0.02, longest=min(1.0, 0.2 + shortest * 1e-7))
+    if not gpu:
+        return Pace(warm_up=0, shortest=0.02, longest=min(1.0, 0.2 + shortest * 1e-7))
+    return HEATING if operations_per_unit / shortest >= _HEATING_OPERATIONS_PER_NS_AND_UNIT else COOL
 
 
 def warm_up(lap: Callable[[Sequence[int]], Lap], first_times_ns: dict[int, int], seconds: float) -> None:

@@ -180,7 +180,7 @@ def _interleaved_race(
 ) -> dict[int, Verdict]:
     numbers = list(names)
     first = dict(zip(numbers, stopwatch.lap(numbers).times_ns, strict=True))
-    pace = race.HURRIED if hurried else race.pace_for(list(first.values()), gpu=gpu)
+    pace = race.HURRIED if hurried else race.pace_for(list(first.values()), stopwatch.operations_per_unit, gpu=gpu)
     if usable := {number: each for number, each in first.items() if each}:
         race.warm_up(stopwatch.lap, usable, pace.warm_up)
     stopwatch.forget_clocks()

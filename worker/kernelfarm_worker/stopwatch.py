@@ -72,7 +72,8 @@ class Stopwatch:
         self._sensors = sensors
         self._flusher = flusher
         self._pipelined = pipelined
-        self.shortest_ns = max(1, operations // (_MOST_OPERATIONS_PER_NS_AND_UNIT * queue.device.max_compute_units))
+        self.operations_per_unit = operations // queue.device.max_compute_units
+        self.shortest_ns = max(1, self.operations_per_unit // _MOST_OPERATIONS_PER_NS_AND_UNIT)
         self._clocks: list[int] = []
 
     @property

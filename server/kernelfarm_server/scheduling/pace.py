@@ -18,6 +18,8 @@ MOST_PAIRS = 1000
 _MOST_KERNELS = 256
 _MOST_KERNELS_FOR_MODEL = 64
 _LAUNCHES_PER_ENTRANT = 40
+# A GPU is brought to its working clock before a race, however few run in it.
+_GPU_RACE_SECONDS = 1.0
 
 
 class Pace:
@@ -26,6 +28,7 @@ class Pace:
         is_cpu = environment.device_type == "cpu"
         self._kernel_seconds = 1.0 if is_cpu else 0.05
         self._pair_seconds = 0.1 if is_cpu else 0.02
+        self._least_race_seconds = 0.0 if is_cpu else _GPU_RACE_SECONDS
         self._race_correction = 1.0
 
     def pair_seconds(self, sweep: Sweep) -> float:
@@ -51,7 +54,8 @@ class Pace:
         return max(1, min(int(seconds / self.pair_seconds(sweep)), MOST_PAIRS) // kernels)
 
     def race_seconds(self, target: Target, entrants: int) -> float:
-        return self._race_correction * entrants * (0.1 + _LAUNCHES_PER_ENTRANT * (target.best_time_ns or 0) / 1e9)
+        each = 0.1 + _LAUNCHES_PER_ENTRANT * (target.best_time_ns or 0) / 1e9
+        return self._race_correction * (self._least_race_seconds + entrants * each)
 
     def learn_from_screen(
         self, work: Sequence[Work], measured: set[tuple[int, int]], spent: TimeSpent, sweeps: Mapping[int, Sweep]

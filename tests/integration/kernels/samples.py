@@ -7,8 +7,8 @@ from kernelfarm_shared.gemm.resolve import resolve
 from kernelfarm_shared.gemm.size import Size
 from kernelfarm_shared.gemm.solution import Solution
 
-VECTOR_TYPES = "S D H HHS HSS BBS BSS F8HS B8SS F8B8HS B8F8HS F8F8S B8F8B8S".split()
-MATRIX_TYPES = "HHS H HSS BBS BSS F8HS B8SS F8B8HS B8F8HS F8F8S".split()
+VECTOR_TYPES = ["S", "D", "H", "HHS", "HSS", "BBS", "BSS", "F8HS", "B8SS", "F8B8HS", "B8F8HS", "F8F8S", "B8F8B8S"]
+MATRIX_TYPES = ["HHS", "H", "HSS", "BBS", "BSS", "F8HS", "B8SS", "F8B8HS", "B8F8HS", "F8F8S"]
 TRANSPOSES = "NN", "NT", "TN", "TT"
 
 COMMON = {

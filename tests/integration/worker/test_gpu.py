@@ -77,6 +77,8 @@ def test_another_user_is_noticed_and_so_is_its_leaving(card):
     card.sandbox.start()
     occupancy = Occupancy(Sensors(card.slot), lambda: 1 + card.pool.processes)
     assert occupancy.other_user() is None
-    with subprocess.Popen([sys.executable, "-c", OTHER_USER % (card.listing.platform_index, card.listing.device_index)]):
+    with subprocess.Popen(
+        [sys.executable, "-c", OTHER_USER % (card.listing.platform_index, card.listing.device_index)]
+    ):
         wait_until(occupancy.other_user, seconds=10)
     wait_until(lambda: occupancy.other_user() is None, seconds=10)

@@ -47,8 +47,12 @@ def test_equal_kernels_are_tied():
 
 def test_a_kernel_three_percent_faster_wins_outright():
     # It has the last name, so the rule for ties is against it.
-    results = [SimulatedCard([MILLISECOND, MILLISECOND, 0.97 * MILLISECOND], seed).standings() for seed in range(TRIALS)]
-    outright = [result[2].place == 1 and sum(each.tied_with_winner for each in result.values()) == 1 for result in results]
+    results = [
+        SimulatedCard([MILLISECOND, MILLISECOND, 0.97 * MILLISECOND], seed).standings() for seed in range(TRIALS)
+    ]
+    outright = [
+        result[2].place == 1 and sum(each.tied_with_winner for each in result.values()) == 1 for result in results
+    ]
     assert sum(outright) >= 0.95 * TRIALS
 
 
