@@ -30,7 +30,7 @@ CHOICES = {
         "PrefetchGlobalRead": [0, 1, 2],
         "PrefetchLocalRead": [0, 1, 3],
         "LdsPadA": [0, 1, 4],
-        "LdsPadB": [0, 2, 8],
+        "LdsPadB": [0, 3, 8],
         "LocalDotLayout": [1, 1, 2, 4],
     },
     "mma": {
