@@ -27,8 +27,6 @@ BUILTINS = """
 #define convert_uint{n}(v) __builtin_convertvector(v, uint{n})
 #define convert_ushort{n}(v) __builtin_convertvector(v, ushort{n})
 #define convert_uchar{n}(v) __builtin_convertvector(v, uchar{n})
-#define vload{n}(i, p) ({{ __typeof__(*(p) + 0) __attribute__((ext_vector_type({n}))) v; \\
-  for (int e = 0; e < {n}; e++) v[e] = (p)[e]; __builtin_convertvector(v, __typeof__(run)); }})
 #define vstore{n}(v, i, p) for (int e = 0; e < {n}; e++) (p)[e] = (v)[e]
 """
     for n in (2, 4, 8, 16)

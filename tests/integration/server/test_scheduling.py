@@ -1,0 +1,110 @@
+import pytest
+
+from kernelfarm_server import control, exports
+from kernelfarm_server.access import Caller
+from kernelfarm_server.errors import Conflict
+from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.views import Role
+from tests.integration.server.simulation import LARGE, config, counted
+
+OWNER = Caller("first", Role.SUBMITTER)
+
+
+def test_a_job_runs_once_in_each_environment_that_it_targets(farm):
+    cards = [farm.card(slot="0"), farm.card(slot="1"), farm.card(slot="2", driver="2"), farm.card(slot="3", model="B")]
+    job = farm.finish(farm.submit(on=["card a"]), *cards)
+    assert (counted(job), len({each.environment for each in job.winners})) == ({"ok": 24}, 2)
+    assert not cards[3].batches
+
+
+def test_a_waiting_job_says_what_it_waits_for(farm):
+    anywhere, picky = farm.submit(LARGE), farm.submit(on=["H100"])
+    farm.tick()
+    assert farm.job(anywhere).state == "queued"
+    assert "kernelfarm worker" in farm.job(anywhere).waiting_for
+    card, behind = farm.card(), farm.submit()
+    farm.tick()
+    card.claim()
+    assert farm.job(anywhere).waiting_for is None
+    assert "'H100'" in farm.job(picky).waiting_for
+    assert "its turn" in farm.job(behind).waiting_for
+
+
+def test_a_short_job_is_not_stuck_behind_anothers_long_ones(farm):
+    card = farm.card()
+    long = [farm.submit(LARGE, fresh=True) for _ in range(3)]
+    farm.tick()
+    card.work()
+    assert farm.finish(farm.submit(config(data_type="d"), owner="second"), card).state == "done"
+    assert len(card.batches) <= 5
+    assert not any(farm.job(each).finished_at for each in long)
+
+
+def test_priority_comes_before_fair_share(farm):
+    card, low = farm.card(), farm.submit(config(data_type="d"), owner="second")
+    farm.finish(farm.submit(LARGE, priority=1), card)
+    assert not farm.measurements(job=low)
+
+
+def test_pause_frees_the_device_and_resume_goes_on(farm):
+    card, job_id = farm.card(), farm.submit()
+    farm.tick()
+    batch = card.claim()
+    control.pause(farm.farm, OWNER, job_id)
+    assert not card.report(batch, card.measure(batch)[:4], final=False).proceed
+    card.report(batch, [])
+    farm.tick()
+    assert (card.claim(), farm.job(job_id).state) == (None, "paused")
+    assert "best kernel so far" in exports.export(farm.database, [job_id], "logic").notes[-1]
+    control.resume(farm.farm, OWNER, job_id)
+    assert counted(farm.finish(job_id, card)) == {"ok": 12}
+
+
+def test_a_cancelled_job_keeps_what_it_measured(farm):
+    card, job_id = farm.card(), farm.submit(LARGE)
+    farm.tick()
+    card.work()
+    control.cancel(farm.farm, OWNER, job_id)
+    job = farm.finish(job_id, card)
+    assert (job.state, counted(job), len(card.batches)) == ("cancelled", {"ok": card.pairs("screen")}, 1)
+    with pytest.raises(Conflict, match="cancelled"):
+        control.resume(farm.farm, OWNER, job_id)
+
+
+def test_a_spent_budget_ends_the_job_with_a_winner_for_every_size(farm):
+    job = farm.finish(farm.submit(LARGE, budget_seconds=10), farm.card(), seconds_per_round=4)
+    assert (job.state, len(job.winners)) == ("done", 29)
+    assert counted(job)["ok"] < 48 * 29 / 2
+
+
+def test_the_budget_stands_still_while_the_job_waits(farm):
+    card, job_id = farm.card(), farm.submit(budget_seconds=60)
+    farm.tick()
+    farm.tick(3600)
+    assert counted(farm.finish(job_id, card)) == {"ok": 12}
+
+
+def test_the_estimate_falls_as_the_job_goes_on(farm):
+    card, job_id = farm.card(), farm.submit(LARGE)
+    estimates = []
+    for _ in range(4):
+        farm.tick()
+        card.work()
+        farm.tick(5)
+        estimates.append(farm.job(job_id).eta_seconds)
+    assert estimates[0] > estimates[-1] > 0
+
+
+def test_a_job_of_which_nothing_can_run_is_refused_with_the_rule(farm):
+    with pytest.raises(InputError, match=r"2 fail vector-width-divides-tile \(VectorWidth 8 must divide"):
+        farm.submit(config(VectorWidth=[8], DepthU=[8, 16]))
+
+
+def test_an_export_joins_jobs(farm):
+    card = farm.card()
+    contents = config([(8, 8, 1, 8)]), config([(24, 8, 1, 8)]), config(data_type="d")
+    files = exports.export(farm.database, [farm.finish(farm.submit(each), card).id for each in contents], "logic").files
+    double, single = (files[name].decode() for name in sorted(files) if name.endswith(".yaml"))
+    assert "[8, 8, 1, 8" in single
+    assert "[24, 8, 1, 8" in single
+    assert "[96, 32, 1, 16" in double

@@ -1,0 +1,36 @@
+import pytest
+
+from kernelfarm_shared.architectures import ARCHITECTURES
+from kernelfarm_shared.gemm.automatic import automatic_spaces
+from kernelfarm_shared.gemm.problem_type import ProblemType
+from tests.integration.kernels.samples import VECTOR_TYPES
+
+
+def first_solutions(letters, transposes, size, architecture="sm_90"):
+    spaces = automatic_spaces(ProblemType.from_letters(letters, transposes), [size], ARCHITECTURES[architecture])
+    return [space.resolve(point) for space in spaces for point in space.first_points(size, 132)]
+
+
+@pytest.mark.parametrize("letters", VECTOR_TYPES)
+@pytest.mark.parametrize("architecture", ["generic", "sm_90"])
+def test_every_type_has_candidates_for_an_awkward_size(letters, architecture):
+    assert len(first_solutions(letters, "NT", (67, 35, 3, 18), architecture)) >= 8
+
+
+@pytest.mark.parametrize(
+    ("letters", "size", "paths"),
+    [
+        ("HHS", (4096, 4096, 1, 4096), {"wgmma"}),
+        ("HHS", (4096, 4096, 1, 4095), {"mma"}),
+        ("HHS", (512, 512, 1, 512), {"wgmma", "mma"}),
+        ("HHS", (4096, 1, 1, 4096), {"wgmma", "mma", "vector"}),
+        ("S", (4096, 4096, 1, 4096), {"vector"}),
+    ],
+)
+def test_a_size_is_tried_on_the_paths_that_have_a_chance(letters, size, paths):
+    assert {solution.path for solution in first_solutions(letters, "TN", size)} == paths
+
+
+def test_a_small_output_with_a_long_sum_starts_with_k_split():
+    assert first_solutions("S", "NN", (64, 64, 1, 100_000))[0].global_split_u > 1
+    assert first_solutions("S", "NN", (4096, 4096, 1, 4096))[0].global_split_u == 1
