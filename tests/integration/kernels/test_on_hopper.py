@@ -1,6 +1,8 @@
 import pytest
 
 from kernelfarm_shared.architectures import ARCHITECTURES
+from kernelfarm_shared.gemm.problem_type import ProblemType
+from kernelfarm_shared.gemm.resolve import resolve
 from tests.integration.kernels.products import Product
 from tests.integration.kernels.samples import check_awkward_sizes, sample
 
@@ -12,3 +14,11 @@ SM_90 = ARCHITECTURES["sm_90"]
 @pytest.mark.parametrize("path", ["vector", "mma", "wgmma"])
 def test_random_solutions_match_numpy_on_awkward_sizes(hopper_queue, path, seed):
     check_awkward_sizes(Product(hopper_queue, *sample(path, seed, SM_90), SM_90))
+
+
+@pytest.mark.parametrize("dot", [1, 2])
+@pytest.mark.parametrize("pad", [0, 1, 2, 4])
+def test_half_arithmetic_on_padded_rows(hopper_queue, pad, dot):
+    problem_type = ProblemType.from_letters("H", "NN")
+    parameters = {"ThreadTile": (8, 8), "DepthU": 16, "LdsPadA": pad, "LdsPadB": pad, "LocalDotLayout": dot}
+    check_awkward_sizes(Product(hopper_queue, problem_type, resolve(problem_type, parameters, SM_90), SM_90))
