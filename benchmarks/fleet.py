@@ -8,6 +8,7 @@ the workers loose on it. Linux only. Exits with 1 if a figure misses its goal.
 
 import argparse
 import asyncio
+import gc
 import json
 import os
 import random
@@ -15,12 +16,15 @@ import re
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import fleet_history
 import httpx
 import numpy as np
 import sqlalchemy as sa
+import uvloop
 from fleet_workers import Latencies, Worker
 
 from kernelfarm_server.access import create_token
@@ -86,14 +90,15 @@ async def drive(
     api: servers.Api, postgres: servers.Postgres, database: Database, options: argparse.Namespace
 ) -> Figures:
     latencies: Latencies = defaultdict(list)
-    token = create_token(database, "fleet", Role.WORKER)
-    fleet = [Worker(n, api.port, token, options.rate, latencies) for n in range(options.workers)]
+    token = cache(lambda host: create_token(database, f"host-{host}", Role.WORKER))
+    fleet = [Worker(n, api.port, token(n // 8), options.rate, latencies) for n in range(options.workers)]
     processes = {"server": api.process.pid, "postgres": postgres.process.pid}
 
     def sample() -> dict[str, float]:
         spent = {name: cpu_seconds(pid) for name, pid in processes.items()} | {"simulation": time.process_time()}
         return spent | {"clock": time.monotonic(), "stored": sum(worker.acknowledged for worker in fleet)}
 
+    gc.freeze()
     before, stop = stored(database), asyncio.Event()
     async with asyncio.TaskGroup() as tasks:
         for worker in fleet:
@@ -105,17 +110,16 @@ async def drive(
         stop.set()
     change = {name: last[name] - first[name] for name in first}
     figures: Figures = {"workers": len(fleet), "measurements_per_second": change["stored"] / change["clock"]}
-    for kind in ("claim", "empty claim", "report"):
+    for kind in ("claim", "long poll", "report"):
         took = [seconds * 1000 for ended, seconds in latencies[kind] if first["clock"] <= ended <= last["clock"]]
         figures[f"{kind.replace(' ', '_')}s_per_second"] = len(took) / change["clock"]
         if any(took):
-            figures[f"{kind}_p95_ms"] = np.percentile(took, 95)
+            figures[f"{kind.replace(' ', '_')}_p95_ms"] = np.percentile(took, 95)
     for name in (*processes, "simulation"):
         figures[f"{name}_cores"] = change[name] / change["clock"]
         figures[f"{name}_cpu_us_per_measurement"] = change[name] / max(change["stored"], 1) * 1e6
     figures["lost"] = abs(sum(worker.acknowledged for worker in fleet) - (stored(database) - before))
-    peak = Path(f"/proc/{api.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
-    return figures | {"server_peak_mb": int(peak) * 1024 / 1e6, "load_after_fleet": os.getloadavg()[0]}
+    return figures | {"server_peak_mb": peak_bytes(api.process.pid) / 1e6, "load_after_fleet": os.getloadavg()[0]}
 
 
 def stored(database: Database) -> int:
@@ -124,17 +128,24 @@ def stored(database: Database) -> int:
         return connection.execute(sa.select(sa.func.count()).where(reported)).scalar_one()
 
 
-def cpu_seconds(pid: int) -> float:
-    """Of a process and its children, ended ones included."""
-    ticks = 0
+def family(pid: int) -> Iterator[tuple[Path, list[str]]]:
+    """A process and its children: the folder of each, and the fields of its `stat` after the name."""
     for path in Path("/proc").glob("[0-9]*/stat"):
         try:
             fields = path.read_text().rpartition(")")[2].split()
         except OSError:
             continue
         if str(pid) in (path.parent.name, fields[1]):
-            ticks += sum(map(int, fields[11:15]))
-    return ticks / os.sysconf("SC_CLK_TCK")
+            yield path.parent, fields
+
+
+def cpu_seconds(pid: int) -> float:
+    return sum(int(ticks) for _, fields in family(pid) for ticks in fields[11:15]) / os.sysconf("SC_CLK_TCK")
+
+
+def peak_bytes(pid: int) -> int:
+    statuses = ((folder / "status").read_text() for folder, _ in family(pid))
+    return 1024 * sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses)
 
 
 def measure(options: argparse.Namespace) -> Figures:
@@ -153,7 +164,7 @@ def measure(options: argparse.Namespace) -> Figures:
                 figures |= time_queries(client, options.history, options.rounds)
             if options.seconds:
                 figures |= submit(client)
-                figures |= asyncio.run(drive(api, postgres, database, options))
+                figures |= uvloop.run(drive(api, postgres, database, options))
         database.close()
     return figures
 
@@ -161,9 +172,9 @@ def measure(options: argparse.Namespace) -> Figures:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--workers", type=int, default=200)
-    parser.add_argument("--rate", type=float, default=33, help="measurements a second that one card can make")
-    parser.add_argument("--warm-up", type=float, default=20, help="seconds for the fleet to join")
-    parser.add_argument("--seconds", type=float, default=40, help="how long to measure the fleet; 0 leaves it out")
+    parser.add_argument("--rate", type=float, default=30, help="measurements a second that one card can make")
+    parser.add_argument("--warm-up", type=float, default=30, help="seconds for the fleet to join")
+    parser.add_argument("--seconds", type=float, default=60, help="how long to measure the fleet; 0 leaves it out")
     parser.add_argument("--history", type=int, default=2_000_000, help="measurements that are stored beforehand")
     parser.add_argument("--rounds", type=int, default=20, help="how often to time each query; 0 leaves them out")
     parser.add_argument("--json", action="store_true")

@@ -1,12 +1,13 @@
 """Simulated workers for fleet.py. They keep a real worker's rhythm of requests, and make up their timings."""
 
 import asyncio
-import json
 import random
 import time
 from collections import defaultdict
+from itertools import accumulate
 from typing import Any
-from uuid import uuid4
+
+from pydantic_core import from_json, to_json
 
 from kernelfarm_server.dispatch import VERSIONS
 from kernelfarm_shared.architectures import GENERIC
@@ -24,7 +25,7 @@ ENVIRONMENT = Environment(
 )
 
 _HEARTBEAT_SECONDS = 5
-_MOST_IN_REPORT = 200
+_MOST_IN_REPORT = 500
 _SAMPLES = 5
 
 # For each kind of request: when it ended, and how many seconds it took.
@@ -52,26 +53,29 @@ class Worker:
             if time.monotonic() - last_heartbeat > _HEARTBEAT_SECONDS:
                 await self._post("heartbeat", f"{device}/heartbeat", {})
                 last_heartbeat = time.monotonic()
-            # No long poll, so that the time of a claim is the server's alone.
-            if batch := await self._post("claim", f"{device}/claims", {"versions": versions}):
+            # First without a long poll, so that the time of a claim is the server's alone.
+            batch = await self._post("claim", f"{device}/claims", {"versions": versions})
+            while not (batch or stop.is_set()):
+                batch = await self._post("long poll", f"{device}/claims", {"versions": versions, "wait_seconds": 4})
+            if batch:
                 await self._screen(batch, stop)
-            else:
-                self._latencies["empty claim"].append((time.monotonic(), 0))
-                await asyncio.sleep(1)
         self._writer.close()
 
     async def _screen(self, batch: Json, stop: asyncio.Event) -> None:
         """The card works on while a report is under way, so a slow server gets larger reports."""
-        pairs = [(task, at) for task, each in enumerate(batch["tasks"]) for at in range(len(each["solutions"]))]
+        counts = accumulate((len(each["solutions"]) for each in batch["tasks"]), lambda last, own: own or last)
+        pairs = [(task, at) for task, count in enumerate(counts) for at in range(count)]
+        # Kernels and sizes differ, so batches do not end in step.
+        rate = self._rate / self._random.uniform(0.6, 1.4)
         started, sent = time.monotonic(), 0
         while True:
-            await asyncio.sleep(min(batch["gather_seconds"], started + len(pairs) / self._rate - time.monotonic()))
-            done = min(len(pairs), sent + _MOST_IN_REPORT, int((time.monotonic() - started) * self._rate) + 1)
+            await asyncio.sleep(min(batch["gather_seconds"], started + len(pairs) / rate - time.monotonic()))
+            done = min(len(pairs), sent + _MOST_IN_REPORT, int((time.monotonic() - started) * rate) + 1)
             final = done == len(pairs) or stop.is_set()
             report = {"fencing_token": batch["fencing_token"], "final": final}
             report["measurements"] = [self._measure(*pair) for pair in pairs[sent:done]]
             if final:
-                report["spent"] = {"timing": done / self._rate}
+                report["spent"] = {"timing": done / rate}
             await self._post("report", f"/batches/{batch['id']}/reports", report)
             self.acknowledged += done - sent
             sent = done
@@ -79,9 +83,9 @@ class Worker:
                 return
 
     def _measure(self, task: int, solution: int) -> Json:
-        time_ns = self._random.randrange(100_000, 1_000_000)
+        time_ns = 100_000 + self._random.getrandbits(20)
         return {
-            "id": str(uuid4()),
+            "id": f"{self._random.getrandbits(128):032x}",
             "task": task,
             "solution": solution,
             "kernel_hash": f"{self._random.getrandbits(128):032x}",
@@ -92,7 +96,7 @@ class Worker:
         }
 
     async def _post(self, kind: str, path: str, content: Json) -> Any:
-        body = json.dumps(content)
+        body = to_json(content).decode()
         started = time.monotonic()
         self._writer.write(
             f"POST /api/v1{path} HTTP/1.1\r\nHost: farm\r\nAuthorization: Bearer {self._token}\r\n"
@@ -103,4 +107,4 @@ class Worker:
         self._latencies[kind].append((time.monotonic(), time.monotonic() - started))
         if status.split()[1] not in ("200", "204"):
             raise RuntimeError(f"POST {path} answered {status}: {answer!r}")
-        return json.loads(answer) if answer else None
+        return from_json(answer) if answer else None

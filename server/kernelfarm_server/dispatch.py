@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
@@ -39,9 +40,9 @@ VERSIONS = Versions(protocol=PROTOCOL_VERSION, generator=GENERATOR_VERSION)
 # The least time in which a screen is worth starting.
 _SHORTEST_LIMIT_SECONDS = 0.5
 # A request costs as much as some fifty measurements in it, so a large fleet is asked to report less often.
-_REPORTS_PER_SECOND = 40
+_REPORTS_PER_SECOND = 25
 _LEAST_GATHER_SECONDS = 0.3
-_MOST_GATHER_SECONDS = 5.0
+_MOST_GATHER_SECONDS = 8.0
 
 
 def enrol(farm: Farm, owner: str, enrolment: Enrolment) -> DeviceStatus:
@@ -110,7 +111,7 @@ def report(farm: Farm, owner: str, batch_id: int, news: Report) -> Receipt:
         if batch.ending == "final":
             _check_is_repeat(connection, batch, news)
             return Receipt(proceed=False)
-        measurements.add(connection, [_stored(batch, each) for each in news.measurements])
+        measurements.add(connection, list(_stored(batch, news.measurements)))
         changes: Json = {
             "reports": batch.reports + bool(news.measurements),
             "lease_until": batch.now + farm.lease_seconds,
@@ -157,14 +158,15 @@ def _fill_in(connection: sa.Connection, batch: Row, run: Row, lease_seconds: flo
     references = {target.reference_solution_id for target in targets.values() if screens} - {None}
     solutions = runs.solution_definitions(connection, references.union(*(task.solution_ids for task in work)))
     tasks, context = [], []
-    for task in work:
+    for before, task in zip([None, *work], work, strict=False):
         target = targets[task.target_id]
+        repeats = before is not None and before.solution_ids == task.solution_ids
         tasks.append(
             Task(
                 purpose=batch.purpose,
                 problem=Problem(kind=target.kind, name=target.name, definition=target.definition),
                 size=target.size,
-                solutions=tuple(solutions[each] for each in task.solution_ids),
+                solutions=() if repeats else tuple(solutions[each] for each in task.solution_ids),
                 best_ns=target.best_time_ns if screens else None,
                 reference=solutions.get(target.reference_solution_id) if screens else None,
                 **target.settings,
@@ -181,7 +183,7 @@ def _fill_in(connection: sa.Connection, batch: Row, run: Row, lease_seconds: flo
         lease_seconds=lease_seconds,
         tasks=tuple(tasks),
         time_limit_seconds=limit,
-        gather_seconds=min(max(run.leased_in_farm / _REPORTS_PER_SECOND, _LEAST_GATHER_SECONDS), _MOST_GATHER_SECONDS),
+        gather_seconds=min(max(run.open_in_farm / _REPORTS_PER_SECOND, _LEAST_GATHER_SECONDS), _MOST_GATHER_SECONDS),
     )
 
 
@@ -193,45 +195,39 @@ def _check_is_repeat(connection: sa.Connection, batch: Row, news: Report) -> Non
         raise LeaseLost(f"batch {batch.id} has had its final report")
 
 
-def _stored(batch: Row, measurement: Measurement) -> Json:
-    try:
-        target_id, _, solution_ids = batch.work[measurement.task]
-        solution_id = solution_ids[measurement.solution]
-    except IndexError:
-        raise InputError(
-            f"batch {batch.id} has no solution {measurement.solution} in task {measurement.task}"
-        ) from None
-    problem_id, size, reference_score_ns = batch.context[measurement.task]
-    score_ns = None
-    if measurement.outcome is Outcome.OK and measurement.time_ns is None:
-        raise InputError(f"measurement {measurement.id} is ok, so it needs a time_ns")
-    if measurement.outcome is Outcome.OK and measurement.time_ns and batch.purpose == "screen":
-        scale = reference_score_ns / measurement.reference_ns if reference_score_ns and measurement.reference_ns else 1
-        score_ns = measurement.time_ns * scale
-    return {
-        "uuid": measurement.id,
-        "target_id": target_id,
-        "job_id": batch.job_id,
-        "environment_id": batch.environment_id,
-        "problem_id": problem_id,
-        "size": size,
-        "solution_id": solution_id,
-        "purpose": batch.purpose,
-        "device_id": batch.device_id,
-        "batch_id": batch.id,
-        "report": batch.reports + 1,
-        "task": measurement.task,
-        "position": measurement.solution,
-        "reused_from": None,
-        "kernel_hash": measurement.kernel_hash,
-        "outcome": measurement.outcome.value,
-        "detail": measurement.detail,
-        "time_ns": measurement.time_ns,
-        "reference_ns": measurement.reference_ns,
-        "score_ns": score_ns,
-        "clock_mhz": measurement.clock_mhz,
-        "samples_ns": measurement.samples_ns,
-        "standing": measurement.standing and measurement.standing.model_dump(),
-        "build_log": measurement.build_log,
-        "created_at": batch.now,
-    }
+def _stored(batch: Row, reported: Sequence[Measurement]) -> Iterator[Json]:
+    common = {name: getattr(batch, name) for name in ("job_id", "environment_id", "purpose", "device_id")}
+    common |= {"batch_id": batch.id, "report": batch.reports + 1, "created_at": batch.now, "reused_from": None}
+    work, context, screens = batch.work, batch.context, batch.purpose == "screen"
+    for each in reported:
+        try:
+            target_id, _, solution_ids = work[each.task]
+            solution_id = solution_ids[each.solution]
+        except IndexError:
+            raise InputError(f"batch {batch.id} has no solution {each.solution} in task {each.task}") from None
+        problem_id, size, reference_score_ns = context[each.task]
+        score_ns = None
+        if each.outcome is Outcome.OK:
+            if each.time_ns is None:
+                raise InputError(f"measurement {each.id} is ok, so it needs a time_ns")
+            scale = reference_score_ns / each.reference_ns if reference_score_ns and each.reference_ns else 1
+            score_ns = each.time_ns * scale if screens else None
+        yield common | {
+            "uuid": each.id,
+            "target_id": target_id,
+            "problem_id": problem_id,
+            "size": size,
+            "solution_id": solution_id,
+            "task": each.task,
+            "position": each.solution,
+            "kernel_hash": each.kernel_hash,
+            "outcome": each.outcome.value,
+            "detail": each.detail,
+            "time_ns": each.time_ns,
+            "reference_ns": each.reference_ns,
+            "score_ns": score_ns,
+            "clock_mhz": each.clock_mhz,
+            "samples_ns": each.samples_ns,
+            "standing": each.standing and each.standing.model_dump(),
+            "build_log": each.build_log,
+        }

@@ -12,10 +12,13 @@ from kernelfarm_server.store.database import Database
 
 MEASUREMENTS = Counter("kernelfarm_measurements", "Measurements that workers reported", ["outcome"])
 CLAIMS = Counter("kernelfarm_claims", "Batches that were leased")
-LEASES_LOST = Counter("kernelfarm_leases_lost", "Leases that ran out")
 STALE_REPORTS = Counter("kernelfarm_stale_reports", "Reports that were refused because their lease was lost")
-TICK_SECONDS = Histogram("kernelfarm_scheduler_tick_seconds", "The time of one pass of the scheduler")
 REQUEST_SECONDS = Histogram("kernelfarm_request_seconds", "The time to answer a request", ["route", "status"])
+
+# These are counted in the scheduler's process.
+_SCHEDULER = CollectorRegistry()
+LEASES_LOST = Counter("kernelfarm_leases_lost", "Leases that ran out", registry=_SCHEDULER)
+TICK_SECONDS = Histogram("kernelfarm_scheduler_tick_seconds", "The time of one pass", registry=_SCHEDULER)
 
 
 class _Gauges(Collector):
@@ -47,3 +50,7 @@ def exposition(database: Database) -> bytes:
     gauges = CollectorRegistry()
     gauges.register(_Gauges(database))
     return generate_latest(REGISTRY) + generate_latest(gauges)
+
+
+def scheduler_exposition() -> bytes:
+    return generate_latest(_SCHEDULER)

@@ -1,8 +1,9 @@
 """One replica: the API, a scheduler, and the wake-ups."""
 
+import gc
 import socket
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from types import FrameType
 
 import uvicorn
@@ -10,28 +11,29 @@ from fastapi import FastAPI
 
 from kernelfarm_server.api.app import create_app
 from kernelfarm_server.farm import Farm
-from kernelfarm_server.scheduling.loop import Scheduler
-from kernelfarm_server.wakeups import Waker
+from kernelfarm_server.scheduling.process import SchedulerProcess
 
 
 class Replica(uvicorn.Server):
     def __init__(self, farm: Farm, broker_url: str | None) -> None:
         self._farm = farm
+        scheduler = SchedulerProcess(farm, broker_url)
 
         @asynccontextmanager
         async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-            with ExitStack() as threads:
-                waker = threads.enter_context(Waker(broker_url).running()) if broker_url else None
-                threads.enter_context(Scheduler(farm, waker).running())
+            with scheduler.running():
                 yield
 
-        app = create_app(farm)
+        app = create_app(farm, lambda: scheduler.exposition)
         app.router.lifespan_context = lifespan
         # Connections outlive the gaps between a worker's requests, so that few are closed just as they are used.
         config = uvicorn.Config(
             app, log_config=None, access_log=False, timeout_keep_alive=75, timeout_graceful_shutdown=10
         )
         super().__init__(config)
+        # Each report makes thousands of objects, which would have the collector search every module again and again.
+        gc.freeze()
+        gc.set_threshold(50_000)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._farm.bell.close()

@@ -94,6 +94,7 @@ class Task(Value):
     purpose: Literal["screen", "race"]
     problem: Problem
     size: SizeKey
+    # Empty for the same ones as in the task before, which is how most tasks of a batch travel.
     solutions: tuple[Json, ...]
     timing: Timing
     data: Json
@@ -114,6 +115,12 @@ class Batch(Value):
     time_limit_seconds: float | None = None
     # How long to gather measurements for each report. The busier the farm, the fewer and larger its reports.
     gather_seconds: float = 0.3
+
+    def full_tasks(self) -> list[Task]:
+        tasks: list[Task] = []
+        for task in self.tasks:
+            tasks.append(task if task.solutions else task.model_copy(update={"solutions": tasks[-1].solutions}))
+        return tasks
 
 
 class Standing(Value):

@@ -52,6 +52,7 @@ def test_every_kernel_and_size_counts_once_and_no_stale_report_is_accepted(confi
                     frozen.process.send_signal(signal.SIGCONT)
                 scrape = {"url": f"{api.url}/metrics", "headers": {"Authorization": f"Bearer {token}"}}
                 wait_until(lambda: "stale_reports_total 1.0" in httpx.get(**scrape).text, "the stale report")
+                assert "kernelfarm_leases_lost_total 2.0" in httpx.get(**scrape).text
 
                 batch_under_way("frozen")
                 for server in (redis, postgres, api):

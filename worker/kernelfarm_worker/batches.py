@@ -24,6 +24,7 @@ class BatchRun:
         self, batch: Batch, device: Device, coordinator: Coordinator, cache: BinaryCache, stop: threading.Event
     ) -> None:
         self._batch = batch
+        self._tasks = batch.full_tasks()
         self._device = device
         self._stop = stop
         self._started = time.monotonic()
@@ -36,7 +37,7 @@ class BatchRun:
     def run(self, idle_seconds: float = 0) -> None:
         try:
             self._compile_ahead()
-            for number, task in enumerate(self._batch.tasks):
+            for number, task in enumerate(self._tasks):
                 if task.purpose == "screen":
                     self._screen(number, task)
                 else:
@@ -48,7 +49,7 @@ class BatchRun:
     def _compile_ahead(self) -> None:
         if not self._takes_turns:
             with self._spending("compiling"):
-                for task in self._batch.tasks:
+                for task in self._tasks:
                     for solution in filter(None, (task.reference, *task.solutions)):
                         self._builds.start(task, solution)
 

@@ -7,8 +7,8 @@ import time
 
 from kernelfarm_shared.protocol import Batch, Coordinator, LeaseLost, Measurement, Report, TimeSpent
 
-# Reports stay far below the server's limit on a body: this is about 2 MB of samples or text.
-_MOST_WEIGHT = 200_000
+# Reports stay far below the server's limit on a body: this is at most 8 MB of samples or text.
+_MOST_WEIGHT = 500_000
 _WEIGHT_OF_MEASUREMENT = 1000
 
 log = logging.getLogger(__name__)

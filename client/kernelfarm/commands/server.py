@@ -115,7 +115,7 @@ def revoke(
     data: o.Data = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Revoke the tokens of a name, at once."""
+    """Revoke the tokens of a name: at once, or within 5 s for a worker."""
     from kernelfarm.backend import opened_database
     from kernelfarm.settings import read_settings
     from kernelfarm_server.access import revoke_tokens

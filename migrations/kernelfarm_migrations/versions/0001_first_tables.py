@@ -225,12 +225,10 @@ def upgrade() -> None:
         sa.Column("standing", sa.JSON(), nullable=True),
         sa.Column("build_log", sa.Text(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
-        sa.ForeignKeyConstraint(["target_id"], ["targets.id"], name="fk_measurements_target_id"),
         sa.PrimaryKeyConstraint("id", name="pk_measurements"),
         sa.UniqueConstraint("batch_id", "task", "position", name="uq_measurements_batch_id_task_position"),
-        sa.UniqueConstraint("uuid", name="uq_measurements_uuid"),
     )
-    op.create_index("ix_measurements_created_at", "measurements", ["created_at"])
+    op.create_index("ix_measurements_created_at_id", "measurements", ["created_at", "id"])
     op.create_index("ix_measurements_device_id_id", "measurements", ["device_id", "id"])
     op.create_index("ix_measurements_environment_id_id", "measurements", ["environment_id", "id"])
     op.create_index("ix_measurements_job_id_id", "measurements", ["job_id", "id"])

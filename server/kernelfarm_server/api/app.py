@@ -1,8 +1,9 @@
 """Puts the routes together."""
 
+from collections.abc import Callable
 from importlib.metadata import version
 
-from fastapi import APIRouter, FastAPI, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from kernelfarm_server import metrics, queries
@@ -21,14 +22,16 @@ def health(farm: TheFarm) -> dict[str, str]:
 
 
 @operations.get("/metrics", dependencies=[READER], response_class=Response)
-def scrape(farm: TheFarm) -> Response:
-    return Response(metrics.exposition(farm.database), media_type=CONTENT_TYPE_LATEST)
+def scrape(farm: TheFarm, request: Request) -> Response:
+    text = metrics.exposition(farm.database) + request.app.state.scheduler_metrics()
+    return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 
-def create_app(farm: Farm) -> FastAPI:
+def create_app(farm: Farm, scheduler_metrics: Callable[[], bytes] = bytes) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from another host.
     app = FastAPI(title="kernelfarm", version=version("kernelfarm"), docs_url=None, redoc_url=None)
     app.state.farm = farm
+    app.state.scheduler_metrics = scheduler_metrics
     app.add_middleware(Gate, farm=farm)
     explain_errors(app)
     for router in (workers.router, jobs.router, results.router):

@@ -21,6 +21,8 @@ from kernelfarm_shared.views import Role
 
 MAX_REPORT_BYTES = 64 << 20
 
+# Workers make nearly all requests, so their tokens are looked up only this often.
+_WORKER_TRUST_SECONDS = 5
 _PUBLIC_PATHS = ("/healthz", "/openapi.json")
 _REPORT_PATH = re.compile(r"/api/v1/batches/[^/]+/reports")
 
@@ -29,6 +31,7 @@ class Gate:
     def __init__(self, app: ASGIApp, farm: Farm) -> None:
         self._app = app
         self._farm = farm
+        self._workers: dict[str, tuple[Caller, float]] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in _PUBLIC_PATHS:
@@ -68,13 +71,22 @@ class Gate:
         detail = "send a token as 'Authorization: Bearer TOKEN'. 'kernelfarm token create' makes one"
         if scheme.lower() == "bearer":
             try:
-                caller = await run_in_threadpool(access.identify, self._farm.database, secret.strip())
+                caller = await self._holder(secret.strip())
             except OUTAGES:
                 return outage()
             if caller:
                 return caller
             detail = "the token is unknown, has expired or was revoked"
         return problem(401, detail, {"WWW-Authenticate": "Bearer"})
+
+    async def _holder(self, secret: str) -> Caller | None:
+        known, until = self._workers.get(secret, (None, 0))
+        if time.monotonic() < until:
+            return known
+        caller = await run_in_threadpool(access.identify, self._farm.database, secret)
+        if caller and caller.role is Role.WORKER:
+            self._workers[secret] = caller, time.monotonic() + _WORKER_TRUST_SECONDS
+        return caller
 
 
 def _with_role(*roles: Role) -> Any:

@@ -100,7 +100,7 @@ class Scheduler:
             took = time.monotonic() - started
             metrics.TICK_SECONDS.observe(took)
             if not again:
-                # However busy the farm, the requests of this process keep most of its time.
+                # However busy the farm, ticks leave most of the host's time to requests.
                 stop.wait(max(_BUSY_TICK_SECONDS, 0 if self._own_devices else min(2 * took, _QUIET_TICK_SECONDS)))
                 self._farm.news.wait(_QUIET_TICK_SECONDS)
         with suppress(*OUTAGES), self._farm.database.write() as connection:

@@ -132,7 +132,7 @@ class Run:
             with self._database.read() as connection:
                 reported = measurements.reported(connection, batch.id, batch.reports_read, batch.reports)
             for measurement in reported:
-                self._verdicts.take(ledger.targets[measurement.target_id], measurement._mapping)
+                self._verdicts.take(ledger.targets[measurement["target_id"]], measurement)
             ledger.change_batch(batch.id, reports_read=batch.reports)
         if batch.state == "ended":
             with self._database.read() as connection:

@@ -132,7 +132,9 @@ class Screening:
 
     def _settle(self, sweep: Sweep, target: Target, solution_id: str, known: Mapping[tuple[str, str], Row]) -> bool:
         """Gives the verdict on a pair that needs no device."""
-        if broken := self._kind.broken_promise(target.problem, sweep.round[solution_id], target.size):
+        # Workers check promises themselves, which spares the server. But late rounds are too few to waste.
+        late = self._ledger.tally.screening_over
+        if late and (broken := self._kind.broken_promise(target.problem, sweep.round[solution_id], target.size)):
             self._verdicts.give(target, "screen", solution_id, Outcome.SKIPPED, broken)
         elif ban_key(target, solution_id) in self._ledger.tally.banned:
             self._verdicts.give(target, "screen", solution_id, Outcome.CRASH, BANNED_DETAIL)

@@ -1,6 +1,7 @@
 """Batches and their leases."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -33,13 +34,13 @@ def add(connection: sa.Connection, run_id: int, values: Mapping[str, Any]) -> in
 
 
 _OWN = batches.c.run_id == runs.c.id
-_LEASED = sa.select(sa.func.count()).select_from(batches).where(batches.c.state == "leased")
+_COUNT = sa.select(sa.func.count()).select_from(batches)
 _CONTENDERS = (
     sa.select(runs.c.id, runs.c.screening_seconds_left, jobs.c.owner, jobs.c.priority)
     .add_columns(
         sa.exists().where(_OWN, batches.c.state == "queued").label("has_work"),
-        _LEASED.where(_OWN).scalar_subquery().label("leased"),
-        _LEASED.scalar_subquery().label("leased_in_farm"),
+        _COUNT.where(_OWN, batches.c.state == "leased").scalar_subquery().label("leased"),
+        _COUNT.where(batches.c.state.in_(("queued", "leased"))).scalar_subquery().label("open_in_farm"),
         sa.select(sa.func.max(batches.c.claimed_at)).where(_OWN).scalar_subquery().label("served_at"),
     )
     .join_from(runs, jobs)
@@ -47,9 +48,13 @@ _CONTENDERS = (
 )
 
 
+# Building a statement costs more than running it.
+_contenders_within = cache(lambda only_job: _CONTENDERS.where(in_scope(only_job)))
+
+
 def contenders(connection: sa.Connection, environment_id: str, only_job: int | None) -> Sequence[Row]:
     """The runs that may be served, and how well each is served already."""
-    return connection.execute(_CONTENDERS.where(in_scope(only_job)), {"environment_id": environment_id}).all()
+    return connection.execute(_contenders_within(only_job), {"environment_id": environment_id}).all()
 
 
 _OLDEST = (

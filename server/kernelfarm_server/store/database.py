@@ -112,7 +112,8 @@ def _create_engine(text: str) -> sa.Engine:
             url.set(drivername="postgresql+psycopg"),
             pool_size=12,
             max_overflow=4,
-            pool_pre_ping=True,
+            # No ping before each use. After a restart of Postgres one request gets 503, and the pool starts afresh.
+            pool_recycle=300,
             json_deserializer=from_json,
             # A frozen replica must not keep its row locks for ever.
             connect_args={"connect_timeout": 3, "options": "-c idle_in_transaction_session_timeout=60s"},

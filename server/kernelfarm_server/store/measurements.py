@@ -45,13 +45,15 @@ def add(connection: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> None:
     insert_many_new(connection, measurements, rows)
 
 
-def reported(connection: sa.Connection, batch_id: int, after: int, through: int) -> Sequence[Row]:
-    return connection.execute(_VERDICT, {"batch_id": batch_id, "after": after, "through": through}).all()
+def reported(connection: sa.Connection, batch_id: int, after: int, through: int) -> list[Json]:
+    result = connection.execute(_VERDICT, {"batch_id": batch_id, "after": after, "through": through})
+    names = list(result.keys())
+    return [dict(zip(names, row, strict=True)) for row in result.all()]
 
 
 def measured_positions(connection: sa.Connection, batch_id: int) -> set[tuple[int, int]]:
     query = sa.select(m.task, m.position).where(m.batch_id == batch_id)
-    return {(row.task, row.position) for row in connection.execute(query)}
+    return {(task, position) for task, position in connection.execute(query).all()}
 
 
 def reusable(

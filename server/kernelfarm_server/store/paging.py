@@ -18,9 +18,9 @@ def page_query(query: Query, table: sa.Table, wanted: Filter) -> Query:
     if wanted.before is not None:
         query = query.where(table.c.id < wanted.before)
     if isinstance(wanted, TimeFilter) and wanted.since:
-        query = query.where(table.c.created_at >= _seconds(wanted.since))
+        query = query.where(table.c.created_at >= epoch_seconds(wanted.since))
     if isinstance(wanted, TimeFilter) and wanted.until:
-        query = query.where(table.c.created_at < _seconds(wanted.until))
+        query = query.where(table.c.created_at < epoch_seconds(wanted.until))
     return query.order_by(table.c.id.desc()).limit(wanted.limit + 1)
 
 
@@ -29,5 +29,5 @@ def page_of(rows: list[Row], wanted: Filter, view: Callable[[Row], Item]) -> Pag
     return Page(items=[view(row) for row in shown], next=shown[-1].id if len(rows) > len(shown) else None)
 
 
-def _seconds(moment: datetime) -> float:
+def epoch_seconds(moment: datetime) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

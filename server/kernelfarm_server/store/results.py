@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from kernelfarm_server.store.database import Row
-from kernelfarm_server.store.paging import Query, page_of, page_query
+from kernelfarm_server.store.paging import Query, epoch_seconds, page_of, page_query
 from kernelfarm_server.store.schema import environments, measurements, problems, runs, solutions, targets, winners
 from kernelfarm_shared.views import Leader, MeasurementFilter, MeasurementView, Page, WinnerFilter, WinnerView
 
+# A row gets its id within this long of its time stamp, because a transaction that stalls for longer is ended.
+_LATE_SECONDS = 60
 _NAMES = (
     problems.c.name.label("problem_type"),
     environments.c.name.label("environment"),
@@ -20,7 +22,7 @@ def measurement_page(connection: sa.Connection, wanted: MeasurementFilter) -> Pa
     query = _filtered(connection, measurements, wanted)
     if wanted.outcome:
         query = query.where(measurements.c.outcome == wanted.outcome)
-    found = page_query(query, measurements, wanted).subquery()
+    found = page_query(_within_ids(connection, query, wanted), measurements, wanted).subquery()
     query = _named(found).add_columns(targets.c.settings, targets.c.operations)
     query = query.join(targets, targets.c.id == found.c.target_id).order_by(found.c.id.desc())
     return page_of(list(connection.execute(query)), wanted, _measurement_view)
@@ -57,6 +59,23 @@ def _filtered(connection: sa.Connection, table: sa.Table, wanted: WinnerFilter) 
         query = query.where(table.c.problem_id.in_(_ids_named(connection, problems, wanted.problem_type)))
     if wanted.environment is not None:
         query = query.where(table.c.environment_id.in_(_ids_named(connection, environments, wanted.environment)))
+    return query
+
+
+def _within_ids(connection: sa.Connection, query: Query, wanted: MeasurementFilter) -> Query:
+    """Pages go by id, so a span of time is restated in ids. Otherwise every newer row would be looked at."""
+    # Adding 0 keeps the database from answering max() and min() by a walk along the ids.
+    number, stamp = measurements.c.id, measurements.c.created_at
+    if wanted.until:
+        before = stamp < epoch_seconds(wanted.until)
+        last = connection.scalar(sa.select(sa.func.max(stamp)).where(before)) or 0
+        highest = connection.scalar(sa.select(sa.func.max(number + 0)).where(before, stamp >= last - _LATE_SECONDS))
+        query = query.where(number <= (highest or 0))
+    if wanted.since:
+        after = stamp >= epoch_seconds(wanted.since)
+        first = connection.scalar(sa.select(sa.func.min(stamp)).where(after)) or 0
+        lowest = connection.scalar(sa.select(sa.func.min(number + 0)).where(after, stamp <= first + _LATE_SECONDS))
+        query = query.where(number >= lowest if lowest else sa.false())
     return query
 
 

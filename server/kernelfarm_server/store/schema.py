@@ -250,13 +250,13 @@ batches = sa.Table(
     sa.Index(None, "run_id", "claimed_at"),
 )
 
-# The busiest table by far. It repeats what queries filter on, and checks only the key that leads to all the rest.
+# The busiest table by far. It repeats what queries filter on, and spares itself foreign keys.
 measurements = sa.Table(
     "measurements",
     metadata,
     _id(),
-    _required("uuid", sa.Uuid, unique=True),
-    _required("target_id", Whole, sa.ForeignKey("targets.id")),
+    _required("uuid", sa.Uuid),
+    _required("target_id", Whole),
     _required("job_id", Whole),
     _required("environment_id", Digest),
     _required("problem_id", Digest),
@@ -280,12 +280,13 @@ measurements = sa.Table(
     _required("samples_ns", Json),
     sa.Column("standing", Json),
     _required("build_log", Text),
-    _required("created_at", sa.Double, index=True),
+    _required("created_at", sa.Double),
+    # This is what makes a repeated report harmless.
     sa.UniqueConstraint("batch_id", "task", "position"),
     sa.Index(None, "target_id", "solution_id"),
     *(
         sa.Index(None, name, "id")
-        for name in ("job_id", "environment_id", "problem_id", "size", "device_id", "outcome")
+        for name in ("job_id", "environment_id", "problem_id", "size", "device_id", "outcome", "created_at")
     ),
 )
 

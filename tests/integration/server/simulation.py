@@ -61,7 +61,8 @@ class Card:
 
     def claim(self):
         batch, _ = dispatch.claim(self.farm, "worker", self.id, dispatch.VERSIONS)
-        self.batches += [batch] * bool(batch)
+        if batch:
+            self.batches.append(batch := batch.model_copy(update={"tasks": batch.full_tasks()}))
         return batch
 
     def measure(self, batch):
