@@ -72,7 +72,7 @@ class Worker:
             await asyncio.sleep(min(batch["gather_seconds"], started + len(pairs) / rate - time.monotonic()))
             done = min(len(pairs), sent + _MOST_IN_REPORT, int((time.monotonic() - started) * rate) + 1)
             final = done == len(pairs) or stop.is_set()
-            report = {"fencing_token": batch["fencing_token"], "final": final}
+            report = {"fencing_token": batch["fencing_token"], "final": final, "look_ahead": batch["sole_device"]}
             report["measurements"] = [self._measure(*pair) for pair in pairs[sent:done]]
             if final:
                 report["spent"] = {"timing": done / rate}

@@ -128,7 +128,7 @@ def report(farm: Farm, owner: str, batch_id: int, news: Report) -> Receipt:
         metrics.MEASUREMENTS.labels(outcome).inc(count)
     if news.final:
         farm.news.set()
-    return Receipt(proceed=bool(batch.wanted))
+    return Receipt(proceed=bool(batch.wanted), upcoming=_upcoming(farm, batch.run_id) if news.look_ahead else ())
 
 
 def _check_versions(versions: Versions) -> None:
@@ -152,6 +152,24 @@ def _status(device: Row) -> DeviceStatus:
 
 def _fill_in(connection: sa.Connection, batch: Row, run: Row, lease_seconds: float) -> Batch:
     """A batch is made ahead of need, so its best times and references are looked up only now."""
+    tasks, context = _tasks(connection, batch)
+    batches.update(connection, batch.id, context=context)
+    limit = batch.time_limit_seconds
+    if batch.ends_with_screening and run.screening_seconds_left is not None:
+        limit = min(limit, max(run.screening_seconds_left, _SHORTEST_LIMIT_SECONDS))
+    return Batch(
+        id=batch.id,
+        fencing_token=batch.fencing_token,
+        lease_seconds=lease_seconds,
+        tasks=tuple(tasks),
+        time_limit_seconds=limit,
+        sole_device=not run.leased,
+        gather_seconds=min(max(run.open_in_farm / _REPORTS_PER_SECOND, _LEAST_GATHER_SECONDS), _MOST_GATHER_SECONDS),
+    )
+
+
+def _tasks(connection: sa.Connection, batch: Row) -> tuple[list[Task], list[list[object]]]:
+    """Also what the reports on each will need: its problem, its size and the score of its reference."""
     work = work_of(batch.work)
     screens = batch.purpose == "screen"
     targets = runs.targets_with_problems(connection, [task.target_id for task in work])
@@ -173,18 +191,13 @@ def _fill_in(connection: sa.Connection, batch: Row, run: Row, lease_seconds: flo
             )
         )
         context.append([target.problem_id, target.size, target.reference_score_ns])
-    batches.update(connection, batch.id, context=context)
-    limit = batch.time_limit_seconds
-    if batch.ends_with_screening and run.screening_seconds_left is not None:
-        limit = min(limit, max(run.screening_seconds_left, _SHORTEST_LIMIT_SECONDS))
-    return Batch(
-        id=batch.id,
-        fencing_token=batch.fencing_token,
-        lease_seconds=lease_seconds,
-        tasks=tuple(tasks),
-        time_limit_seconds=limit,
-        gather_seconds=min(max(run.open_in_farm / _REPORTS_PER_SECOND, _LEAST_GATHER_SECONDS), _MOST_GATHER_SECONDS),
-    )
+    return tasks, context
+
+
+def _upcoming(farm: Farm, run_id: int) -> tuple[Task, ...]:
+    with farm.database.read() as connection:
+        following = batches.next_for_sole_device(connection, run_id)
+        return tuple(task for task in _tasks(connection, following)[0] if task.solutions) if following else ()
 
 
 def _check_is_repeat(connection: sa.Connection, batch: Row, news: Report) -> None:

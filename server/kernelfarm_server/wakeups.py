@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from celery import Celery
 from kombu import Queue
@@ -59,7 +60,8 @@ class Waker:
                 self._changed.clear()
                 for queue, count in self._wanted.items():
                     try:
-                        waiting = Queue(queue).bind(connection).queue_declare(passive=True).message_count
+                        declared: Any = Queue(queue).bind(connection).queue_declare(passive=True)
+                        waiting = declared.message_count
                     except ChannelError:  # To Redis, an empty queue does not exist.
                         waiting = 0
                     for _ in range(count - waiting):

@@ -115,6 +115,8 @@ class Batch(Value):
     time_limit_seconds: float | None = None
     # How long to gather measurements for each report. The busier the farm, the fewer and larger its reports.
     gather_seconds: float = 0.3
+    # No other device works on this run, so it is worth asking what comes next.
+    sole_device: bool = False
 
     def full_tasks(self) -> list[Task]:
         tasks: list[Task] = []
@@ -172,11 +174,15 @@ class Report(Value):
     final: bool = False
     # For the whole batch, in the final report.
     spent: TimeSpent | None = None
+    # Asks for the receipt's `upcoming`.
+    look_ahead: bool = False
 
 
 class Receipt(Value):
     # False once the job is paused or cancelled: the worker then sends its final report at once.
     proceed: bool = True
+    # What this device will probably screen next, so that its host can compile it now. It is no lease.
+    upcoming: tuple[Task, ...] = ()
 
 
 class LeaseLost(Exception):

@@ -69,6 +69,8 @@ def test_the_example_plans_as_its_comment_says():
 
 def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "kernelfarm", "--help"]
-    imported = {line.split()[-1] for line in subprocess.run(command, capture_output=True, text=True).stderr.splitlines()}
+    imported = {
+        line.split()[-1] for line in subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+    }
     assert "typer" in imported
     assert not imported & {"numpy", "pydantic", "sqlalchemy", "httpx", "pyopencl", "celery"}

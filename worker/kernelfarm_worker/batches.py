@@ -32,11 +32,14 @@ class BatchRun:
         self._builds = Builds(device.environment.architecture, device.pool, cache)
         # A CPU is its own compiler's host, so the two take turns.
         self._takes_turns = device.environment.device_type == "cpu"
-        self._reporter = Reporter(coordinator, batch)
+        self._reporter = Reporter(coordinator, batch, look_ahead=batch.sole_device and not self._takes_turns)
+        self.builds_for_next = Builds(device.environment.architecture, device.pool, cache)
 
-    def run(self, idle_seconds: float = 0) -> None:
+    def run(self, idle_seconds: float = 0, head_start: Builds | None = None) -> None:
         try:
-            self._compile_ahead()
+            if not self._takes_turns:
+                with self._spending("compiling"):
+                    self._builds.start_all(self._tasks, head_start)
             for number, task in enumerate(self._tasks):
                 if task.purpose == "screen":
                     self._screen(number, task)
@@ -45,13 +48,6 @@ class BatchRun:
         finally:
             self._builds.cancel()
             self._reporter.finish(TimeSpent(**self._seconds, idle=idle_seconds))
-
-    def _compile_ahead(self) -> None:
-        if not self._takes_turns:
-            with self._spending("compiling"):
-                for task in self._tasks:
-                    for solution in filter(None, (task.reference, *task.solutions)):
-                        self._builds.start(task, solution)
 
     def _screen(self, number: int, task: Task) -> None:
         trial = self._trial(task)
@@ -96,6 +92,7 @@ class BatchRun:
     def _built(self, task: Task, solutions: tuple[Json, ...]) -> Build | Verdict | None:
         """Waits for the first of the solutions. None if the batch is called off meanwhile."""
         with self._spending("compiling"):
+            self.builds_for_next.start_all(self._reporter.take_upcoming())
             build = self._builds.start(task, solutions[0])
             awaited = [] if isinstance(build, Verdict) or build.binary.done() else [build.binary]
             if awaited and self._takes_turns:

@@ -1,5 +1,6 @@
 """Takes each solution of a batch from its parameters to a binary, ahead of the device."""
 
+from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 
@@ -44,9 +45,19 @@ class Builds:
         self._cache = cache
         self._builds: dict[str, Build] = {}
 
+    def start_all(self, tasks: Iterable[Task], head_start: "Builds | None" = None) -> None:
+        """Takes over from `head_start` what these tasks need, and calls off the rest of it."""
+        for task in tasks:
+            for solution in filter(None, (task.reference, *task.solutions)):
+                if head_start and (key := _key(task, solution)) in head_start._builds:
+                    self._builds[key] = head_start._builds.pop(key)
+                self.start(task, solution)
+        if head_start:
+            head_start.cancel()
+
     def start(self, task: Task, solution: Json) -> Build | Verdict:
         """A verdict, if there is nothing to compile."""
-        key = canonical_json([task.problem.model_dump(), solution])
+        key = _key(task, solution)
         kind = kind_named(task.problem.kind)
         try:
             if promise := kind.broken_promise(task.problem, solution, task.size):
@@ -80,3 +91,7 @@ class Builds:
             binary = self._pool.submit(kernel)
             binary.add_done_callback(keep)
         return binary
+
+
+def _key(task: Task, solution: Json) -> str:
+    return canonical_json([task.problem.model_dump(), solution])

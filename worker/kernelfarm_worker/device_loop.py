@@ -11,6 +11,7 @@ from kernelfarm_shared.kernel import GENERATOR_VERSION
 from kernelfarm_shared.protocol import PROTOCOL_VERSION, Claim, Coordinator, Enrolment, Heartbeat, Versions
 from kernelfarm_worker.batches import BatchRun
 from kernelfarm_worker.binary_cache import BinaryCache
+from kernelfarm_worker.builds import Builds
 from kernelfarm_worker.calibration import calibrate
 from kernelfarm_worker.devices import Device
 from kernelfarm_worker.doorbell import Doorbell
@@ -47,6 +48,7 @@ class DeviceLoop:
         self._cache = BinaryCache(data_folder, device.environment.id)
         sensors = Sensors(device.slot if device.listing.compute_capability else None)
         self._occupancy = Occupancy(sensors, self._own_processes)
+        self._head_start: Builds | None = None
         self._last_heartbeat = self._last_calibration = self._last_look = self._last_work = -math.inf
 
     def run(self) -> None:
@@ -121,7 +123,8 @@ class DeviceLoop:
         # A long rest was a lack of jobs, which is not this job's time.
         rest = time.monotonic() - self._last_work
         run = BatchRun(batch, self._device, self._coordinator, self._cache, self._stop)
-        run.run(idle_seconds=rest if rest < HEARTBEAT_SECONDS else 0)
+        run.run(idle_seconds=rest if rest < HEARTBEAT_SECONDS else 0, head_start=self._head_start)
+        self._head_start = run.builds_for_next
         self._last_work = time.monotonic()
         return True
 

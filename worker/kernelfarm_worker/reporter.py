@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 
-from kernelfarm_shared.protocol import Batch, Coordinator, LeaseLost, Measurement, Report, TimeSpent
+from kernelfarm_shared.protocol import Batch, Coordinator, LeaseLost, Measurement, Report, Task, TimeSpent
 
 # Reports stay far below the server's limit on a body: this is at most 8 MB of samples or text.
 _MOST_WEIGHT = 500_000
@@ -17,7 +17,9 @@ log = logging.getLogger(__name__)
 class Reporter:
     """It has a thread of its own, so the device works on while the server is slow or away."""
 
-    def __init__(self, coordinator: Coordinator, batch: Batch) -> None:
+    def __init__(self, coordinator: Coordinator, batch: Batch, *, look_ahead: bool) -> None:
+        self._look_ahead = look_ahead
+        self._upcoming: queue.SimpleQueue[tuple[Task, ...]] = queue.SimpleQueue()
         self._coordinator = coordinator
         self._batch = batch
         self._waiting: queue.SimpleQueue[list[Measurement]] = queue.SimpleQueue()
@@ -32,6 +34,9 @@ class Reporter:
     def add(self, measurements: list[Measurement]) -> None:
         """They travel in one report, so that the server never sees half of a race."""
         self._waiting.put(measurements)
+
+    def take_upcoming(self) -> tuple[Task, ...]:
+        return () if self._upcoming.empty() else self._upcoming.get()
 
     def finish(self, spent: TimeSpent) -> None:
         """Sends the rest in the final report."""
@@ -67,9 +72,13 @@ class Reporter:
                     measurements=tuple(measurements),
                     final=final,
                     spent=self._spent if final else None,
+                    look_ahead=self._look_ahead and not final,
                 )
-                if not self._coordinator.report(self._batch.id, report).proceed:
-                    self.wanted = False
+                receipt = self._coordinator.report(self._batch.id, report)
+                self.wanted &= receipt.proceed
+                if receipt.upcoming:
+                    self._look_ahead = False
+                    self._upcoming.put(receipt.upcoming)
             if final:
                 return
 

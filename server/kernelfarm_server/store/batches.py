@@ -82,6 +82,15 @@ def lease_next(connection: sa.Connection, run_id: int, device_id: int, owner: st
     return connection.execute(_LEASE, lease).first()
 
 
+def next_for_sole_device(connection: sa.Connection, run_id: int) -> Row | None:
+    """The run's next screen, unless another device might take it."""
+    query = sa.select(batches.c.state, batches.c.purpose, batches.c.work).order_by(batches.c.state, batches.c.id)
+    rows = connection.execute(
+        query.where(batches.c.state.in_(("leased", "queued")), batches.c.run_id == run_id).limit(2)
+    )
+    return next((row for row in rows.all()[1:] if (row.state, row.purpose) == ("queued", "screen")), None)
+
+
 _UPDATE = batches.update().where(batches.c.id == sa.bindparam("batch_id"))
 
 

@@ -56,7 +56,7 @@ def _estimate(solution: Solution, size: Size, compute_units: int) -> float:
     per_load = 16 if solution.path is KernelPath.VECTOR else 96
     waves = ceil_div(ceil_div(size.m, tile_m) * ceil_div(size.n, tile_n) * size.batch * split, compute_units)
     slabs = ceil_div(size.k, solution.depth_u * split) + 2
-    per_k = tile_m * tile_n + per_load * (tile_m + tile_n)
+    per_k: float = tile_m * tile_n + per_load * (tile_m + tile_n)
     if solution.thread_tile:
         per_k += 2 * tile_m * tile_n * sum(1 / side for side in solution.thread_tile)
     adding_parts = 0 if split == 1 else per_load * (8 * split * size.m * size.n * size.batch / compute_units + 20_000)

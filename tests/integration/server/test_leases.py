@@ -18,7 +18,12 @@ def test_a_report_that_is_sent_twice_counts_once(farm):
     farm.tick()
     batch = card.claim()
     measurements = card.measure(batch)
-    for part, final in ((measurements[:3], False), (measurements[:3], False), (measurements, True), (measurements, True)):
+    for part, final in (
+        (measurements[:3], False),
+        (measurements[:3], False),
+        (measurements, True),
+        (measurements, True),
+    ):
         card.report(batch, part, final)
         farm.tick()
     job = farm.finish(job_id, card)

@@ -1,9 +1,10 @@
 import pytest
 
-from kernelfarm_server import control, exports
+from kernelfarm_server import control, dispatch, exports
 from kernelfarm_server.access import Caller
 from kernelfarm_server.errors import Conflict
 from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.protocol import Report
 from kernelfarm_shared.views import Role
 from tests.integration.server.simulation import LARGE, config, counted
 
@@ -108,3 +109,18 @@ def test_an_export_joins_jobs(farm):
     assert "[8, 8, 1, 8" in single
     assert "[24, 8, 1, 8" in single
     assert "[96, 32, 1, 16" in double
+
+
+def test_a_sole_device_is_told_what_it_will_screen_next(farm):
+    def upcoming(card, batch):
+        farm.tick()
+        report = Report(fencing_token=batch.fencing_token, look_ahead=True)
+        return dispatch.report(farm.farm, "worker", batch.id, report).upcoming
+
+    card = farm.card(device_type="cpu")
+    farm.submit(LARGE)
+    farm.tick()
+    first = card.claim()
+    [foretold] = upcoming(card, first)
+    assert card.claim().tasks[0] == foretold
+    assert upcoming(card, first) == ()

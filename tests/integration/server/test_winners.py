@@ -47,7 +47,9 @@ def test_a_second_submission_reuses_everything_unless_it_is_fresh(farm):
     card.batches.clear()
     second = farm.finish(farm.submit(), card)
     assert (second.reused, counted(second), card.batches) == (12, {"ok": 12}, [])
-    assert [(each.kernel_hash, each.reused) for each in second.winners] == [(e.kernel_hash, True) for e in first.winners]
+    assert [(each.kernel_hash, each.reused) for each in second.winners] == [
+        (e.kernel_hash, True) for e in first.winners
+    ]
     assert all(each.reused_from for each in farm.measurements(job=second.id))
     assert farm.finish(farm.submit(fresh=True), card).reused == 0
     assert farm.finish(farm.submit(cache="cold"), card).reused == 0

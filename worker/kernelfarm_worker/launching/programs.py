@@ -3,6 +3,7 @@
 import re
 import warnings
 from dataclasses import dataclass
+from typing import cast
 
 import pyopencl as cl
 
@@ -21,7 +22,8 @@ class Binary:
 
 def build(context: cl.Context, device: cl.Device, kernel: Kernel) -> Binary:
     program = _built(cl._cl._Program(context, kernel.source), device)
-    code = bytes(program.get_info(cl.program_info.BINARIES)[context.devices.index(device)])
+    binaries = cast(list[bytes], program.get_info(cl.program_info.BINARIES))
+    code = bytes(binaries[context.devices.index(device)])
     if kernel.retarget:
         code = _retargeted(code, kernel.retarget)
         program = _built(cl._cl._Program(context, [device], [code]), device)
