@@ -14,7 +14,7 @@ from kernelfarm_worker.stopwatch import Lap, NoUsableTime
 # Nobody is dropped before this round, unless time runs out.
 _FIRST_VERDICT_ROUND = 8
 _FEWEST_ROUNDS = 3
-_MOST_ROUNDS = 1000
+_ENOUGH_ROUNDS = 1000
 # A lap holds several rounds of short kernels, so that a GPU seldom waits for the host.
 _LAP_NS = 10_000_000
 _MOST_RUNS_IN_LAP = 64
@@ -23,6 +23,7 @@ _MOST_LAPS_LOST_IN_A_ROW = 20
 _HEATING_NS = 40_000
 # Nor do kernels that mostly wait for memory: this is a tenth of what a unit's plain arithmetic can do.
 _HEATING_OPERATIONS_PER_NS_AND_UNIT = 40
+_STEADY_PARTS, _STEADY_SPREAD = 10, 1.02
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,9 @@ class Pace:
     longest: float
 
 
-# A card's clock settles after half a second of load, and then swings around its power limit.
-HEATING = Pace(warm_up=0.6, shortest=0.3, longest=0.8)
+# A card that reaches its power limit shows it within a second. From then on its clock swings, on an H100 by a tenth
+# and once a second, so only a whole second of samples gives a speed that repeats.
+HEATING = Pace(warm_up=0, shortest=1.0, longest=1.0)
 COOL = Pace(warm_up=0.03, shortest=0.05, longest=0.3)
 BRIEF = Pace(warm_up=0.01, shortest=0.02, longest=0.2)
 HURRIED = Pace(warm_up=0, shortest=0, longest=0)
@@ -63,6 +65,20 @@ def warm_up(lap: Callable[[Sequence[int]], Lap], first_times_ns: dict[int, int],
     end = time.monotonic() + seconds
     while time.monotonic() < end:
         lap(order * _rounds_in_lap([best] * len(order)))
+
+
+def steady_race(run: Callable[[], RaceResult], pace: Pace) -> RaceResult:
+    """If the card's speed changed during a heating race, that race was only the warm-up for a second one."""
+    result = run()
+    times = max(result.samples.values(), key=len)
+    step = math.ceil(len(times) / _STEADY_PARTS)
+    parts = [statistics.median(times[start : start + step]) for start in range(0, len(times), step)]
+    return run() if pace is HEATING and max(parts) > _STEADY_SPREAD * min(parts) else result
+
+
+def kept_samples(times: Sequence[int], fewest: int) -> Sequence[int]:
+    """An even selection of a long race's samples, for the store."""
+    return times[:: max(1, len(times) // max(fewest, _ENOUGH_ROUNDS))][:MAX_SAMPLES]
 
 
 def race(
@@ -96,14 +112,15 @@ def race(
             # A card that is always throttled still treats everyone in a round alike.
             keep_throttled, laps_lost = True, 0
 
-        if rounds >= next_verdict:
+        # Judging leaves the card idle, so it is done ever more seldom.
+        if rounds >= next_verdict and next_verdict <= max(_ENOUGH_ROUNDS, fewest_rounds):
             gap = gaps(samples)
             running = [number for number in running if not is_behind(gap[number])]
             settled = all(is_equal(gap[number]) for number in running)
             next_verdict = math.ceil(1.5 * rounds)
         elapsed = clock() - started
-        enough = elapsed >= pace.longest or (settled and elapsed >= pace.shortest)
-        if rounds >= fewest_rounds and (enough or rounds >= max(_MOST_ROUNDS, fewest_rounds)):
+        enough = elapsed >= (pace.shortest if settled or rounds >= _ENOUGH_ROUNDS else pace.longest)
+        if rounds >= fewest_rounds and enough:
             return RaceResult(samples, keep_throttled)
 
 

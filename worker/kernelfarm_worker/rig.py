@@ -183,13 +183,19 @@ def _interleaved_race(
     pace = race.HURRIED if hurried else race.pace_for(list(first.values()), stopwatch.operations_per_unit, gpu=gpu)
     if usable := {number: each for number, each in first.items() if each}:
         race.warm_up(stopwatch.lap, usable, pace.warm_up)
-    stopwatch.forget_clocks()
-    result = race.race(stopwatch.lap, numbers, pace, timing.launches_per_sync * timing.syncs * timing.repeats)
+    fewest = timing.launches_per_sync * timing.syncs * timing.repeats
+
+    def run() -> race.RaceResult:
+        stopwatch.forget_clocks()
+        return race.race(stopwatch.lap, numbers, pace, fewest)
+
+    result = race.steady_race(run, pace)
     places = standings(result.samples, names)
-    return {
-        number: _timed_verdict(Timed(times, statistics.median_low(times), result.throttled), stopwatch, places[number])
+    timed = {
+        number: Timed(race.kept_samples(times, fewest), statistics.median_low(times), result.throttled)
         for number, times in result.samples.items()
     }
+    return {number: _timed_verdict(each, stopwatch, places[number]) for number, each in timed.items()}
 
 
 def _configured_race(stopwatch: Stopwatch, names: Mapping[int, str], timing: Timing) -> dict[int, Verdict]:

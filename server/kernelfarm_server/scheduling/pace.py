@@ -19,7 +19,7 @@ _MOST_KERNELS = 256
 _MOST_KERNELS_FOR_MODEL = 64
 _LAUNCHES_PER_ENTRANT = 40
 # A GPU is brought to its working clock before a race, however few run in it.
-_GPU_RACE_SECONDS = 1.0
+_GPU_RACE_SECONDS = 1.5
 
 
 class Pace:

@@ -7,6 +7,7 @@ from typing import Any
 
 from kernelfarm_shared.architectures import Architecture, KernelPath
 from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.gemm.datatypes import Scalar
 from kernelfarm_shared.gemm.matrix_tile import matrix_tile, own_instruction, plain_tile
 from kernelfarm_shared.gemm.problem_type import ProblemType
 from kernelfarm_shared.gemm.rules import solution_rules, type_rules
@@ -75,14 +76,15 @@ def _on_own_path(problem_type: ProblemType, asked: Json, architecture: Architect
     if not asked["MatrixInstruction"]:
         if width < 0:
             width = gcd(_WIDEST_ACCESS_BYTES // element_bytes, *thread_tile)
-        return _vector(problem_type, asked, work_group, thread_tile, width)
+        return _vector(problem_type, asked, architecture, work_group, thread_tile, width)
 
     tile = matrix_tile(asked["MatrixInstruction"], work_group, thread_tile, asked["WavefrontSize"])
     if width < 0:
         width = max(4 // element_bytes, 1)
     if (own := own_instruction(tile, problem_type, architecture)) is None:
         threads, thread_tile = plain_tile(tile, asked["WavefrontSize"])
-        return _vector(problem_type, asked, (*threads, work_group[2]), thread_tile, gcd(width, *thread_tile))
+        group = (*threads, work_group[2])
+        return _vector(problem_type, asked, architecture, group, thread_tile, gcd(width, *thread_tile))
     path, instruction = own
     macro_tile = tile.wave_m * tile.waves_m, tile.wave_n * tile.waves_n
     rest = (
@@ -94,7 +96,12 @@ def _on_own_path(problem_type: ProblemType, asked: Json, architecture: Architect
 
 
 def _vector(
-    problem_type: ProblemType, asked: Json, work_group: tuple[int, ...], thread_tile: tuple[int, ...], width: int
+    problem_type: ProblemType,
+    asked: Json,
+    architecture: Architecture,
+    work_group: tuple[int, ...],
+    thread_tile: tuple[int, ...],
+    width: int,
 ) -> Json:
     macro_tile = work_group[0] * thread_tile[0], work_group[1] * thread_tile[1]
     wanted = _wanted_load_widths(asked, width)
@@ -103,14 +110,17 @@ def _vector(
         threads = work_group[0] * work_group[1] * work_group[2]
         depth = _automatic_depth(depth, macro_tile, threads, wanted, work_group[2] * dot)
     steps = max(depth // (work_group[2] * dot), 1)
+    # NVIDIA's compiler fails on runs of halves in unaligned rows.
+    halves = problem_type.scalars.compute is Scalar.HALF and architecture.vendor == "nvidia"
+    pad_unit = power_of_two_in(width) if halves else 1
     return {
         "work_group": work_group,
         "thread_tile": thread_tile,
         "vector_width": width,
         "prefetch_global_read": min(int(asked["PrefetchGlobalRead"]), 2),
         "prefetch_local_read": asked["PrefetchLocalRead"] % steps,
-        "lds_pad_a": max(asked["LdsPadA"], 0),
-        "lds_pad_b": max(asked["LdsPadB"], 0),
+        "lds_pad_a": round_up(max(asked["LdsPadA"], 0), pad_unit),
+        "lds_pad_b": round_up(max(asked["LdsPadB"], 0), pad_unit),
         "local_dot_layout": dot,
         **_loads(problem_type, asked, macro_tile, depth, wanted, _WIDEST_VECTOR),
     }

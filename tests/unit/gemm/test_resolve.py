@@ -55,6 +55,13 @@ def test_a_rejection_names_its_rule(parameters, rule):
     assert resolved(**parameters).rule == rule
 
 
+def test_rows_of_halves_stay_aligned_on_nvidia():
+    asked = {"ThreadTile": (8, 8), "VectorWidth": 4, "LdsPadA": 1, "LdsPadB": 0}
+    cases = ("H", SM_90), ("HHS", SM_90), ("H", GENERIC)
+    solutions = [resolved(letters, "NN", architecture, **asked) for letters, architecture in cases]
+    assert [(each.lds_pad_a, each.lds_pad_b) for each in solutions] == [(4, 0), (1, 0), (1, 0)]
+
+
 def test_a_solution_survives_json_and_lets_no_text_through():
     solution = resolved("HHS", "TN", SM_90, **WGMMA)
     assert Solution.from_json(solution.to_json()) == solution

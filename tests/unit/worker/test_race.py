@@ -2,10 +2,11 @@
 
 import math
 import random
+import statistics
 
 import pytest
 
-from kernelfarm_worker.race import HEATING, HURRIED, race
+from kernelfarm_worker.race import BRIEF, COOL, HEATING, HURRIED, kept_samples, pace_for, race, steady_race
 from kernelfarm_worker.standings import standings
 from kernelfarm_worker.stopwatch import Lap, NoUsableTime
 
@@ -25,10 +26,12 @@ class SimulatedCard:
         self.orders.append(list(order))
         return Lap([self._run(number) for number in order], throttled=False)
 
+    def drift(self):
+        return 1 + 0.3 * min(self.now / 0.5, 1) + 0.03 * math.sin(60 * self.now)
+
     def _run(self, number):
-        drift = 1 + 0.3 * min(self.now / 0.5, 1) + 0.03 * math.sin(60 * self.now)
         outlier = self.random.uniform(1.2, 3) if self.random.random() < 0.05 else 1
-        time_ns = round(self.true_ns[number] * drift * outlier * self.random.gauss(1, self.noise))
+        time_ns = round(self.true_ns[number] * self.drift() * outlier * self.random.gauss(1, self.noise))
         self.now += time_ns / 1e9
         return time_ns
 
@@ -37,7 +40,7 @@ class SimulatedCard:
         return race(lap or self.lap, entrants, pace, fewest_rounds, clock=lambda: self.now, shuffle=self.random.shuffle)
 
     def standings(self):
-        return standings(self.race().samples, dict(enumerate("abcdefgh")))
+        return standings(steady_race(self.race, HEATING).samples, dict(enumerate("abcdefgh")))
 
 
 def test_equal_kernels_are_tied():
@@ -59,6 +62,32 @@ def test_a_kernel_three_percent_faster_wins_outright():
 def test_a_tie_goes_to_the_same_kernel_every_time():
     true_ns = [1.002 * MILLISECOND, MILLISECOND]
     assert all(SimulatedCard(true_ns, seed, noise=0.003).standings()[0].place == 1 for seed in range(30))
+
+
+def test_the_reported_time_does_not_depend_on_where_in_its_swing_the_clock_starts():
+    def reported(phase):
+        card = SimulatedCard([MILLISECOND // 5] * 2, seed=1)
+        card.drift = lambda: 1 if card.now < 0.8 else 1.15 + 0.08 * math.sin(2 * math.pi * (card.now + phase))
+        return statistics.median(steady_race(card.race, HEATING).samples[0]) / (MILLISECOND // 5)
+
+    assert [reported(phase / 5) for phase in range(5)] == pytest.approx([1.15] * 5, rel=0.015)
+
+
+def test_a_steady_card_races_once():
+    card = SimulatedCard([MILLISECOND] * 2, seed=1, noise=0.005)
+    card.drift = lambda: 1
+    steady_race(card.race, HEATING)
+    assert card.now < 1.1
+
+
+def test_only_long_and_busy_kernels_heat_a_card():
+    cases = (200_000, 10**9), (200_000, 10**6), (10_000, 10**9)
+    assert [pace_for([time_ns, None], operations, gpu=True) for time_ns, operations in cases] == [HEATING, COOL, BRIEF]
+
+
+def test_a_long_race_keeps_samples_from_end_to_end_and_as_many_as_the_config_asked_for():
+    assert kept_samples(range(20_000), 1) == range(0, 20_000, 20)
+    assert len(kept_samples(range(20_000), 15_000)) >= 15_000
 
 
 def test_a_clear_loser_is_dropped_early_and_the_order_varies():

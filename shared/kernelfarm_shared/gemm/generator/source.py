@@ -1,6 +1,5 @@
 """Renders a kernel's OpenCL C. Only numbers and enums reach the templates."""
 
-import math
 import re
 import textwrap
 from typing import NamedTuple
@@ -104,14 +103,10 @@ def _vector_choices(tiling: Tiling, architecture: Architecture) -> Json:
     steps = solution.depth_u // (tiling.local_split * solution.local_dot_layout)
     affordable = _UNROLL_BUDGET[architecture.vendor] // (tiling.sums_per_thread * solution.local_dot_layout)
     half_sums = tiling.problem_type.scalars.compute is Scalar.HALF
-    native_half = half_sums and architecture.native_half
-    if native_half:
-        # NVIDIA's compiler cannot put a vector of halves together from an unaligned row.
-        width = math.gcd(width, tiling.a.lds_pitch, tiling.b.lds_pitch)
     return {
         "width": width,
         "store_width": 1 if tiling.local_split > 1 else width,
         "unroll": max(count for count in range(1, max(affordable, 1) + 1) if steps % count == 0),
-        "native_half": native_half,
+        "native_half": half_sums and architecture.native_half,
         "emulated_half": half_sums and not architecture.native_half,
     }
