@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from kernelfarm_server.errors import Forbidden, NotFound
 from kernelfarm_server.store import tokens
 from kernelfarm_server.store.database import Database
+from kernelfarm_server.store.devices import LOCAL_OWNER
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.views import Role, TokenView
 
@@ -24,6 +25,8 @@ class Caller:
 def create_token(database: Database, name: str, role: Role, lifetime_seconds: float | None = None) -> str:
     if not name.strip() or len(name) > 100 or not name.isprintable():
         raise InputError("a token's name must be 1 to 100 printable characters")
+    if name.startswith(LOCAL_OWNER):
+        raise InputError(f"names that begin with {LOCAL_OWNER!r} are kept for 'kernelfarm tune'. Choose another")
     secret = f"kf_{secrets.token_urlsafe(32)}"
     with database.write() as connection:
         tokens.add(connection, name, role, _hash(secret), lifetime_seconds)

@@ -12,7 +12,7 @@ from kernelfarm_server.fair_share import in_turn
 from kernelfarm_server.farm import Farm
 from kernelfarm_server.store import batches, devices, measurements, runs
 from kernelfarm_server.store.batches import work_of
-from kernelfarm_server.store.database import Row
+from kernelfarm_server.store.database import Now, Row
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.kernel import GENERATOR_VERSION
@@ -62,7 +62,7 @@ def heartbeat(farm: Farm, owner: str, device_id: int, beat: Heartbeat) -> Device
         if beat.calibration and (beat.state == "ready" or beat.calibration.time_ns is None):
             reason = calibration.record(connection, device, beat.calibration, mind_drift=farm.only_job is None)
             if reason and device.quarantine is None:
-                devices.update(connection, device_id, quarantine=reason)
+                devices.update(connection, device_id, quarantine=reason, distrusted_until=Now())
                 batches.recall_from_device(connection, device_id)
                 log.warning("device quarantined", extra={"device": device_id, "reason": reason})
         status = _status(devices.get(connection, device_id))

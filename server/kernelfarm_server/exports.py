@@ -16,7 +16,7 @@ from kernelfarm_shared.views import EXPORT_NOTES_FILE
 
 
 def export(database: Database, job_ids: Sequence[int], export_format: str) -> Export:
-    """A size with no winner yet gets its fastest kernel so far. Where jobs overlap, the later winner counts."""
+    """A size with no winner yet gets its fastest kernel so far. Where jobs overlap, the exporter chooses."""
     with database.read() as connection:
         kinds = {jobs.get(connection, job_id).kind for job_id in job_ids}
         if len(kinds) > 1:
@@ -24,8 +24,9 @@ def export(database: Database, job_ids: Sequence[int], export_format: str) -> Ex
         kind = kind_named(kinds.pop())
         if export_format not in kind.export_formats:
             raise NotFound(f"this job has no format {export_format!r}. Choose from {', '.join(kind.export_formats)}")
-        rows = sorted(winners.to_export(connection, job_ids), key=lambda row: row.gflops is not None)
-        chosen = {(row.environment_id, row.problem_id, row.size): row for row in rows}
+        rows = winners.to_export(connection, job_ids)
+        won = {_place(row) for row in rows if row.gflops is not None}
+        chosen = [row for row in rows if row.gflops is not None or _place(row) not in won]
         if not chosen:
             raise Conflict("there is nothing to export: no kernel has passed validation yet")
         submission = cache(lambda job_id: jobs.submission(connection, job_id))
@@ -52,13 +53,21 @@ def export(database: Database, job_ids: Sequence[int], export_format: str) -> Ex
                 gflops=row.operations / row.best_time_ns,
             )
 
-        exported = kind.export(export_format, [winner(row) for row in chosen.values()])
-    if unraced := sum(row.gflops is None for row in chosen.values()):
-        note = (
-            f"{unraced} of {len(chosen)} sizes hold the best kernel so far, which has not been through the final race"
-        )
-        return Export(exported.files, [*exported.notes, f"{note} and its full validation."])
-    return exported
+        exported = kind.export(export_format, [winner(row) for row in chosen])
+    doubts = {
+        "hold the best kernel so far, which has not been through the final race and its full validation": sum(
+            row.gflops is None for row in chosen
+        ),
+        "were raced on a device that was quarantined afterwards; 'kernelfarm retime' races them again": sum(
+            bool(row.distrusted) for row in chosen
+        ),
+    }
+    notes = [f"{count} of {len(chosen)} sizes {doubt}" for doubt, count in doubts.items() if count]
+    return Export(exported.files, [*exported.notes, *notes])
+
+
+def _place(row: Row) -> tuple[object, ...]:
+    return row.environment_id, row.problem_id, row.size
 
 
 def as_zip(exported: Export) -> bytes:

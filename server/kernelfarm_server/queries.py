@@ -88,7 +88,7 @@ def check_database(database: Database) -> None:
 class _Summaries:
     def __init__(self, connection: sa.Connection, job_rows: Sequence[Row]) -> None:
         self._runs = runs.of_jobs(connection, [row.id for row in job_rows])
-        self._census = devices.census(connection)
+        self._census = {local: devices.census(connection, local=local) for local in (False, True)}
         self._batches = {(row.run_id, row.state) for row in batches.count_open(connection)}
 
     def of(self, row: Row) -> JobSummary:
@@ -108,17 +108,18 @@ class _Summaries:
             spent=TimeSpent(**{name: min(round(seconds, 3), 1e9) for name, seconds in spent.items()}),
             progress=1 if state is JobState.DONE else min(used / (used + max(etas, default=0) + 1e-3), 0.99),
             eta_seconds=eta,
-            waiting_for=None if state.is_final else self._waiting_for(state, options, own),
+            waiting_for=None if state.is_final else self._waiting_for(row, options, own),
             runs=[
                 RunView(**tally.model_dump(), environment=run.environment, state=run.state, failure=run.failure)
                 for run, tally in zip(own, tallies, strict=True)
             ],
         )
 
-    def _waiting_for(self, state: JobState, options: JobOptions, own: Sequence[Row]) -> str | None:
-        if state is JobState.PAUSED:
+    def _waiting_for(self, job: Row, options: JobOptions, own: Sequence[Row]) -> str | None:
+        if job.state == JobState.PAUSED:
             return "'kernelfarm resume'"
-        present = [row.device_model for row in self._census if row.state in ("ready", "busy")]
+        census = self._census[job.local_environment_id is not None]
+        present = [row.device_model for row in census if row.state in ("ready", "busy")]
         reasons = [
             f"a device whose model matches {pattern!r}"
             for pattern in options.unmatched([*present, *(run.device_model for run in own)])
@@ -126,7 +127,7 @@ class _Summaries:
         if not own and not options.on and not present:
             reasons.append("a device: start 'kernelfarm worker' on a host that has one")
         for run in (run for run in own if run.state == "running" and (run.id, "leased") not in self._batches):
-            found = {row.state: row for row in self._census if row.environment_id == run.environment_id}
+            found = {row.state: row for row in census if row.environment_id == run.environment_id}
             if "ready" not in found:
                 states = ", ".join(f"{row.devices} {name}" for name, row in sorted(found.items())) or "none enrolled"
                 reasons.append(f"a device of {run.environment} ({states})")

@@ -105,7 +105,7 @@ class Task(Value):
 
 
 class Batch(Value):
-    """Work leased to one device. Every claim raises the fencing token, and reports with an older one are refused."""
+    """Work leased to one device. Every claim has its own fencing token, and reports with another are refused."""
 
     id: int
     fencing_token: int

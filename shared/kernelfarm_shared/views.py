@@ -36,7 +36,7 @@ class Page(Value, Generic[Item]):
     next: int | None
 
 
-class Filter(Value):
+class Filter(Value, extra="forbid"):
     before: Id | None = None
     limit: int = Field(default=100, ge=1, le=1000)
 

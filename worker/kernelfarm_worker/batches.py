@@ -1,8 +1,9 @@
 """Works through one batch: compile ahead, validate, time, report."""
 
+import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager
 
@@ -12,6 +13,7 @@ from kernelfarm_shared.protocol import MAX_TEXT, Batch, Coordinator, Measurement
 from kernelfarm_worker.bench import Candidate, Setup
 from kernelfarm_worker.binary_cache import BinaryCache
 from kernelfarm_worker.builds import Build, Builds
+from kernelfarm_worker.calibration import calibrate
 from kernelfarm_worker.devices import Device
 from kernelfarm_worker.reporter import Reporter
 from kernelfarm_worker.rig import Trial, Verdict
@@ -27,6 +29,7 @@ class BatchRun:
         self._tasks = batch.full_tasks()
         self._device = device
         self._stop = stop
+        self._device_checked = self.device_failed = False
         self._started = time.monotonic()
         self._seconds = {"compiling": 0.0, "validating": 0.0, "timing": 0.0}
         self._builds = Builds(device.environment.architecture, device.pool, cache)
@@ -40,11 +43,12 @@ class BatchRun:
             if not self._takes_turns:
                 with self._spending("compiling"):
                     self._builds.start_all(self._tasks, head_start)
-            for number, task in enumerate(self._tasks):
-                if task.purpose == "screen":
-                    self._screen(number, task)
-                else:
-                    self._race(number, task)
+            with self._device.sandbox.only_while(lambda: self._wanted):
+                for number, task in enumerate(self._tasks):
+                    if task.purpose == "screen":
+                        self._screen(number, task)
+                    else:
+                        self._race(number, task)
         finally:
             self._builds.cancel()
             self._reporter.finish(TimeSpent(**self._seconds, idle=idle_seconds))
@@ -54,7 +58,7 @@ class BatchRun:
         best_ns = task.best_ns
         reference = None
         for position in range(len(task.solutions)):
-            if self._out_of_time or not (build := self._built(task, task.solutions[position:])):
+            if self._seconds_left <= 0 or not (build := self._built(task, task.solutions[position:])):
                 return
             verdict = build if isinstance(build, Verdict) else build.candidate()
             if isinstance(verdict, Candidate):
@@ -63,6 +67,8 @@ class BatchRun:
                     verdict = self._device.sandbox.screen(trial, verdict, reference, best_ns)
                 self._seconds["validating"] -= verdict.timing_seconds
                 self._seconds["timing"] += verdict.timing_seconds
+            if self._device_is_at_fault([verdict]):
+                return
             if verdict.timed:
                 best_ns = min(best_ns or verdict.timed.time_ns, verdict.timed.time_ns)
             self._reporter.add([_measurement(number, position, build, verdict)])
@@ -85,9 +91,19 @@ class BatchRun:
                 verdicts[position] = self._device.sandbox.validate(trial, entrant, gate=True)
             if verdicts[position].outcome is Outcome.OK:
                 entrants[position] = entrant
+        if self._device_is_at_fault(verdicts.values()):
+            return
         with self._spending("timing"):
-            verdicts |= self._device.sandbox.race(trial, entrants, hurried=self._out_of_time)
+            verdicts |= self._device.sandbox.race(trial, entrants, seconds_left=self._seconds_left)
         self._reporter.add([_measurement(number, at, build, verdicts[at]) for at, build in enumerate(builds)])
+
+    def _device_is_at_fault(self, verdicts: Iterable[Verdict]) -> bool:
+        """Before a batch blames its first kernel for a wrong result, a known good one must still be right."""
+        if not self._device_checked and any(each.outcome is Outcome.WRONG_RESULT for each in verdicts):
+            self._device_checked = True
+            with self._spending("validating"):
+                self.device_failed = calibrate(self._device).state != "ready"
+        return self.device_failed
 
     def _built(self, task: Task, solutions: tuple[Json, ...]) -> Build | Verdict | None:
         """Waits for the first of the solutions. None if the batch is called off meanwhile."""
@@ -116,12 +132,12 @@ class BatchRun:
 
     @property
     def _wanted(self) -> bool:
-        return self._reporter.wanted and not self._stop.is_set()
+        return self._reporter.wanted and not (self._stop.is_set() or self.device_failed)
 
     @property
-    def _out_of_time(self) -> bool:
+    def _seconds_left(self) -> float:
         limit = self._batch.time_limit_seconds
-        return limit is not None and time.monotonic() - self._started > limit
+        return math.inf if limit is None else limit - (time.monotonic() - self._started)
 
     @contextmanager
     def _spending(self, activity: str) -> Iterator[None]:

@@ -98,9 +98,11 @@ class DeviceLoop:
                 return Heartbeat(state="busy", reason=reason)
         if not calibration_due:
             return Heartbeat()
-        self._last_calibration = now
-        self._cache.prune()
-        return Heartbeat(calibration=calibrate(self._device))
+        heartbeat = calibrate(self._device)
+        if heartbeat.calibration:
+            self._last_calibration = now
+            self._cache.prune()
+        return heartbeat
 
     def _work_when_woken(self, doorbell: Doorbell) -> None:
         """Claims once after each heartbeat too, so that work goes on while the broker is away."""
@@ -125,6 +127,8 @@ class DeviceLoop:
         run = BatchRun(batch, self._device, self._coordinator, self._cache, self._stop)
         run.run(idle_seconds=rest if rest < HEARTBEAT_SECONDS else 0, head_start=self._head_start)
         self._head_start = run.builds_for_next
+        if run.device_failed:
+            self._last_heartbeat = self._last_calibration = -math.inf
         self._last_work = time.monotonic()
         return True
 

@@ -88,7 +88,9 @@ class HttpCoordinator:
         message = f"POST {response.url} answered {response.status_code}: {_detail(response)}"
         if response.is_server_error or response.status_code in _PASSING_STATUSES:
             raise Unreachable(message)
-        raise LeaseLost(message) if response.status_code == httpx.codes.CONFLICT else Refused(message)
+        # After a restore from a backup, the batch may be unknown, or another worker's.
+        lost = path.startswith("/batches/") and response.status_code in (403, 404, 409)
+        raise LeaseLost(message) if lost else Refused(message)
 
 
 def _detail(response: httpx.Response) -> str:

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.connection import Connection
@@ -23,6 +24,8 @@ Arguments = ParamSpec("Arguments")
 _START_SECONDS = 120
 _LOCK_WAIT_SECONDS = 3600
 _LAST_WORDS_BYTES = 2000
+# Waiting this long for a call costs less than starting a new process.
+_SHORT_CALL_SECONDS = 2
 
 # Set in a child only.
 _parent: Connection | None = None
@@ -37,6 +40,10 @@ class ChildLost(Exception):
         self.timed_out = timed_out
 
 
+class CalledOff(Exception):
+    """The child was ended in the middle of a long call, because nobody wants its answer any more."""
+
+
 class Child(Generic[Resident]):
     """An object that lives in a process of its own. After a loss, the next call makes a new one."""
 
@@ -45,6 +52,7 @@ class Child(Generic[Resident]):
         self._variables = variables
         self._process: subprocess.Popen[bytes] | None = None
         self._starting = False
+        self.is_wanted: Callable[[], bool] = lambda: True
 
     @property
     def running(self) -> bool:
@@ -112,10 +120,11 @@ class Child(Generic[Resident]):
     def _exchange(self, request: object, seconds: float) -> Any:
         subject = None
         timed_out = False
+        started = time.monotonic()
         try:
             if request:
                 self._connection.send(request)
-            while self._connection.poll(seconds):
+            while self._answers_within(seconds, started):
                 label, content = self._connection.recv()
                 if label == "result":
                     return content
@@ -129,6 +138,18 @@ class Child(Generic[Resident]):
             message = self._cause_of_death()
         self.stop()
         raise ChildLost(message, subject, timed_out=timed_out)
+
+    def _answers_within(self, seconds: float, call_started: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while True:
+            if time.monotonic() - call_started > _SHORT_CALL_SECONDS and not self.is_wanted():
+                self.stop()
+                raise CalledOff
+            left = deadline - time.monotonic()
+            if self._connection.poll(max(0, min(left, _SHORT_CALL_SECONDS))):
+                return True
+            if left <= _SHORT_CALL_SECONDS:
+                return False
 
     def _cause_of_death(self) -> str:
         status = None

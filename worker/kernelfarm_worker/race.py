@@ -86,6 +86,7 @@ def race(
     entrants: Sequence[int],
     pace: Pace,
     fewest_rounds: int = 1,
+    seconds_left: float = math.inf,
     *,
     clock: Callable[[], float] = time.monotonic,
     shuffle: Callable[[list[int]], None] = random.shuffle,
@@ -120,7 +121,8 @@ def race(
             next_verdict = math.ceil(1.5 * rounds)
         elapsed = clock() - started
         enough = elapsed >= (pace.shortest if settled or rounds >= _ENOUGH_ROUNDS else pace.longest)
-        if rounds >= fewest_rounds and enough:
+        # A budget comes before a config's count of samples.
+        if enough and rounds >= (fewest_rounds if elapsed < seconds_left else _FEWEST_ROUNDS):
             return RaceResult(samples, keep_throttled)
 
 

@@ -88,14 +88,14 @@ class Rig:
             return self._judge(validate_and_time)
 
     def race(
-        self, trial: Trial, entrants: Mapping[int, Candidate], *, hurried: bool, pipelined: bool
+        self, trial: Trial, entrants: Mapping[int, Candidate], *, seconds_left: float, pipelined: bool
     ) -> dict[int, Verdict]:
         names = {number: each.kernel_hash for number, each in entrants.items()}
         with device_lock(self._listing.slot), self._stopwatch(trial, entrants, pipelined=pipelined) as stopwatch:
             try:
                 if trial.timing.protocol == "config":
                     return _configured_race(stopwatch, names, trial.timing)
-                return _interleaved_race(stopwatch, names, trial.timing, hurried, self._listing.type != "cpu")
+                return _interleaved_race(stopwatch, names, trial.timing, seconds_left, self._listing.type != "cpu")
             except NoUsableTime:
                 return dict.fromkeys(entrants, _IMPOSSIBLE)
 
@@ -176,18 +176,22 @@ def _timed_verdict(timed: Timed, stopwatch: Stopwatch, place: Standing | None = 
 
 
 def _interleaved_race(
-    stopwatch: Stopwatch, names: Mapping[int, str], timing: Timing, hurried: bool, gpu: bool
+    stopwatch: Stopwatch, names: Mapping[int, str], timing: Timing, seconds_left: float, gpu: bool
 ) -> dict[int, Verdict]:
     numbers = list(names)
     first = dict(zip(numbers, stopwatch.lap(numbers).times_ns, strict=True))
-    pace = race.HURRIED if hurried else race.pace_for(list(first.values()), stopwatch.operations_per_unit, gpu=gpu)
+    pace = (
+        race.HURRIED
+        if seconds_left <= 0
+        else race.pace_for(list(first.values()), stopwatch.operations_per_unit, gpu=gpu)
+    )
     if usable := {number: each for number, each in first.items() if each}:
         race.warm_up(stopwatch.lap, usable, pace.warm_up)
     fewest = timing.launches_per_sync * timing.syncs * timing.repeats
 
     def run() -> race.RaceResult:
         stopwatch.forget_clocks()
-        return race.race(stopwatch.lap, numbers, pace, fewest)
+        return race.race(stopwatch.lap, numbers, pace, fewest, seconds_left)
 
     result = race.steady_race(run, pace)
     places = standings(result.samples, names)

@@ -1,12 +1,13 @@
 """Runs candidates in a child process, so that a hang or a crash costs one of them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from kernelfarm_shared.protocol import Outcome
 from kernelfarm_worker.bench import Candidate
 from kernelfarm_worker.opencl import Listing, child_variables
-from kernelfarm_worker.processes import Child, ChildLost
+from kernelfarm_worker.processes import CalledOff, Child, ChildLost
 from kernelfarm_worker.rig import REFERENCE, Rig, Trial, Verdict
 
 # A CPU runtime finishes compiling at the first launch.
@@ -30,6 +31,16 @@ class Sandbox:
     def close(self) -> None:
         self._child.stop()
 
+    @contextmanager
+    def only_while(self, is_wanted: Callable[[], bool]) -> Iterator[None]:
+        """Leaves the block as soon as the work is not wanted, even from the middle of a long race."""
+        self._child.is_wanted, before = is_wanted, self._child.is_wanted
+        try:
+            with suppress(CalledOff):
+                yield
+        finally:
+            self._child.is_wanted = before
+
     def deadline_seconds(self, operations: int) -> float:
         """For one run of one kernel."""
         kind = self._listing.type
@@ -52,7 +63,7 @@ class Sandbox:
 
         return self._guarded(attempt)
 
-    def race(self, trial: Trial, entrants: Mapping[int, Candidate], *, hurried: bool) -> dict[int, Verdict]:
+    def race(self, trial: Trial, entrants: Mapping[int, Candidate], *, seconds_left: float) -> dict[int, Verdict]:
         """Starts again without an entrant that hangs or crashes."""
         running = dict(entrants)
         verdicts: dict[int, Verdict] = {}
@@ -61,7 +72,7 @@ class Sandbox:
             self._child.wait_until_ready()
             try:
                 return verdicts | self._child.call(
-                    trial.deadline_seconds, Rig.race, trial, running, hurried=hurried, pipelined=pipelined
+                    trial.deadline_seconds, Rig.race, trial, running, seconds_left=seconds_left, pipelined=pipelined
                 )
             except ChildLost as loss:
                 if loss.subject is not None:

@@ -85,6 +85,7 @@ def upgrade() -> None:
         sa.Column("state", sa.String(length=16), nullable=False),
         sa.Column("reason", sa.Text(), nullable=False),
         sa.Column("quarantine", sa.Text(), nullable=True),
+        sa.Column("distrusted_until", sa.Double(), nullable=True),
         sa.Column("record_after", WHOLE, nullable=False),
         sa.Column("calibration_ns", WHOLE, nullable=True),
         sa.Column("seen_at", sa.Double(), nullable=False),

@@ -15,6 +15,9 @@ from kernelfarm_shared.jobs import JobOptions, JobState
 
 log = logging.getLogger(__name__)
 
+# Long enough for a host to restart.
+_PATIENCE_SECONDS = 600
+
 
 @dataclass
 class Presence:
@@ -33,6 +36,7 @@ class Job:
         self._lock_seconds = lock_seconds
         self._options = JobOptions.model_validate(row.options)
         self._runs: dict[int, Run] = {}
+        self._last_served: dict[int, float] = {}
 
     def step(
         self,
@@ -56,14 +60,20 @@ class Job:
         if state is JobState.QUEUED and any(run.started for run in self._runs.values()):
             with self._write() as connection:
                 jobs.move(connection, self._id, [JobState.QUEUED], JobState.RUNNING)
-        # A run that never began, and whose devices have gone, does not hold up a job that has its answer.
-        awaited = [each for each in running if self._runs[each.id].started or each.environment_id in fleet]
+        awaited = [each for each in running if self._is_awaited(each, fleet, clock)]
         ended = [each for each in run_rows if each.state != "running"]
         if state is JobState.CANCELLED and not running:
             self.finish(JobState.CANCELLED, None)
         elif ended and not awaited and not self._options.unmatched([each.device_model for each in ended]):
-            self._conclude(ended)
+            self._conclude(ended, running)
         return again
+
+    def _is_awaited(self, run: Row, fleet: Mapping[str, Presence], clock: float) -> bool:
+        """A run whose devices have gone does not hold up for ever a job that has its answer elsewhere."""
+        if run.environment_id in fleet or run.id not in self._last_served:
+            self._last_served[run.id] = clock
+        patient = self._runs[run.id].started and clock - self._last_served[run.id] < _PATIENCE_SECONDS
+        return patient or run.environment_id in fleet
 
     def finish(self, state: JobState, failure: str | None) -> None:
         with self._write() as connection:
@@ -72,7 +82,10 @@ class Job:
             jobs.finish(connection, self._id, state, failure)
         log.info("job ended", extra={"job": self._id, "state": state, "failure": failure})
 
-    def _conclude(self, ended: Sequence[Row]) -> None:
+    def _conclude(self, ended: Sequence[Row], deserted: Sequence[Row]) -> None:
+        for run in deserted:
+            with self._write() as connection:
+                runs.update(connection, run.id, failure=f"{run.environment} is unfinished, as its devices have gone")
         states = {each.state for each in ended}
         if "done" in states and "failed" not in states:
             self.finish(JobState.DONE, None)

@@ -50,9 +50,7 @@ def requeue(batch: Row, measured: set[tuple[int, int]], ledger: Ledger, verdicts
     for start in range(0, len(kernels), per_batch):
         work = _only(left, kernel, set(kernels[start : start + per_batch]))
         limited = batch.ends_with_screening and not late
-        ledger.queue(
-            NewBatch(batch.purpose, work, batch.time_limit_seconds, limited, losses, returns, batch.fencing_token)
-        )
+        ledger.queue(NewBatch(batch.purpose, work, batch.time_limit_seconds, limited, losses, returns))
 
 
 def _only(work: list[Work], kernel: Callable[[Work, str], str], kept: set[str]) -> list[Work]:

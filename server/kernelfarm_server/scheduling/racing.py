@@ -92,7 +92,7 @@ class Racing:
             unscaled = measurements.fastest_unraced(connection, target.id, finalists // 3, scaled=False)
             incumbent = winners.latest(connection, self._environment.id, target.problem_id, target.size)
             known = self._earlier_finalists.get((target.problem_id, target.size), [])
-            known = [*known, incumbent.solution_id] if incumbent else known
+            known = [*known, incumbent.solution_id] if incumbent and not self._options.fresh else known
             judged = measurements.of_solutions(connection, target.id, known)
         failed = {row.solution_id for row in judged if row.outcome != Outcome.OK}
         near = [row for at, row in enumerate(scaled) if at < 2 or row.score_ns <= _WITHIN_REACH * scaled[0].score_ns]

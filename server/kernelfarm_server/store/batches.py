@@ -1,5 +1,6 @@
 """Batches and their leases."""
 
+import secrets
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -69,7 +70,6 @@ _LEASE = (
     .where(batches.c.id == _OLDEST.scalar_subquery(), batches.c.state == "queued")
     .values(
         state="leased",
-        fencing_token=batches.c.fencing_token + 1,
         claimed_at=Now(),
         lease_until=Now() + sa.bindparam("seconds", type_=sa.Double),
     )
@@ -79,6 +79,8 @@ _LEASE = (
 
 def lease_next(connection: sa.Connection, run_id: int, device_id: int, owner: str, seconds: float) -> Row | None:
     lease = {"of_run": run_id, "device_id": device_id, "owner": owner, "seconds": seconds}
+    # Not a counter: a database that is restored from a backup gives out the same ids again.
+    lease["fencing_token"] = secrets.randbits(31)
     return connection.execute(_LEASE, lease).first()
 
 

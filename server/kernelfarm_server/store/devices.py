@@ -16,7 +16,12 @@ from kernelfarm_shared.views import CalibrationView, DeviceFilter, DeviceView, F
 # Four missed heartbeats.
 SILENCE_SECONDS = 60
 
-_WORKING = devices.c.id.in_(sa.select(batches.c.device_id).where(batches.c.state == "leased"))
+# The owner of the devices of `kernelfarm tune` begins so. No token may.
+LOCAL_OWNER = "local-"
+
+_WORKING = devices.c.id.in_(
+    sa.select(batches.c.device_id).where(batches.c.state == "leased", batches.c.lease_until > Now())
+)
 _STATE = sa.case(
     (devices.c.quarantine.is_not(None), "quarantined"),
     (sa.and_(devices.c.seen_at < Now() - SILENCE_SECONDS, ~_WORKING), "offline"),
@@ -67,10 +72,11 @@ def restart_record(connection: sa.Connection, device_id: int) -> None:
     update(connection, device_id, record_after=latest, calibration_ns=None)
 
 
-def census(connection: sa.Connection) -> Sequence[Row]:
+def census(connection: sa.Connection, *, local: bool = False) -> Sequence[Row]:
     """How many devices each environment has in each state, and how many of them hold no batch."""
     each = sa.select(devices.c.environment_id, _STATE.label("state"), sa.case((_WORKING, 0), else_=1).label("idle"))
-    listed = each.subquery()
+    is_local = sa.func.substr(devices.c.owner, 1, len(LOCAL_OWNER)) == LOCAL_OWNER
+    listed = each.where(is_local if local else ~is_local).subquery()
     groups = listed.c.environment_id, environments.c.device_model, listed.c.state
     query = sa.select(*groups, sa.func.count().label("devices"), sa.func.sum(listed.c.idle).label("idle"))
     return connection.execute(query.join(environments, environments.c.id == groups[0]).group_by(*groups)).all()

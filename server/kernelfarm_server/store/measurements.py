@@ -17,9 +17,7 @@ _BRIEF = sa.select(*(column for column in m if column.name not in ("samples_ns",
 _VERDICT = sa.select(
     m.task, m.target_id, m.solution_id, m.purpose, m.outcome, m.kernel_hash, m.time_ns, m.score_ns
 ).where(m.batch_id == sa.bindparam("batch_id"), m.report > sa.bindparam("after"), m.report <= sa.bindparam("through"))
-_TRUSTED = sa.or_(
-    m.device_id.is_(None), m.device_id.not_in(sa.select(devices.c.id).where(devices.c.quarantine.is_not(None)))
-)
+_TRUSTED = ~sa.exists().where(devices.c.id == m.device_id, devices.c.distrusted_until >= m.created_at)
 _BLANK = dict.fromkeys(column.name for column in m if column.nullable) | {
     "kernel_hash": "",
     "detail": "",
@@ -71,8 +69,8 @@ def reusable(
         m.solution_id.in_(solution_ids),
         m.reused_from.is_(None),
         sa.or_(m.purpose == "screen", m.outcome != Outcome.OK),
-        # These two may be down to the state of one card at one moment.
-        m.outcome.not_in((Outcome.SKIPPED, Outcome.LAUNCH_ERROR)),
+        # Other failures may be down to one host at one moment. The server's own `crash` has had three.
+        sa.or_(m.outcome.in_((Outcome.OK, Outcome.WRONG_RESULT)), (m.outcome == Outcome.CRASH) & m.device_id.is_(None)),
         _TRUSTED,
     )
     rows = sorted(connection.execute(query), key=lambda row: row.id)

@@ -88,6 +88,8 @@ devices = sa.Table(
     _required("state", Word),
     _required("reason", Text),
     sa.Column("quarantine", Text),
+    # When it was last quarantined. Nothing that it measured before is reused, even after a release.
+    sa.Column("distrusted_until", sa.Double),
     # Calibrations up to this one are of another environment, or from before a release.
     _required("record_after", Whole, default=0),
     # The median of its latest calibrations, which its siblings are held against.

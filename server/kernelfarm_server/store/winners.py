@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from kernelfarm_server.store.database import Row, insert_new
-from kernelfarm_server.store.schema import environments, kernels, problems, runs, solutions, targets, winners
+from kernelfarm_server.store.schema import devices, environments, kernels, problems, runs, solutions, targets, winners
 from kernelfarm_shared.kernel import Kernel
 from kernelfarm_shared.spaces import SizeKey
 
@@ -48,10 +48,11 @@ def to_export(connection: sa.Connection, job_ids: Collection[int]) -> Sequence[R
     """The fastest kernel of every target that has one. Only those that have won have `gflops`."""
     query = (
         sa.select(*_DESCRIBED, winners.c.gflops, targets.c.best_kernel_hash, targets.c.best_time_ns)
-        .add_columns(targets.c.operations)
+        .add_columns(targets.c.operations, (winners.c.created_at <= devices.c.distrusted_until).label("distrusted"))
         .select_from(targets.join(runs).join(problems))
         .join(solutions, solutions.c.id == targets.c.best_solution_id)
         .outerjoin(winners, winners.c.target_id == targets.c.id)
+        .outerjoin(devices, devices.c.id == winners.c.device_id)
     )
     return connection.execute(query.where(runs.c.job_id.in_(job_ids)).order_by(runs.c.job_id, targets.c.id)).all()
 

@@ -31,6 +31,7 @@ def test_filters_and_pages(farm, client_for):
         page = client.get(path, params={"limit": 5, **wanted}).raise_for_status().json()
         return page["items"] + (found(path, **wanted | {"before": page["next"]}) if page["next"] else [])
 
+    assert client.get("/jobs?problem_type=x").status_code == 422
     everything = found("/measurements")
     assert len({each["id"] for each in everything}) == len(everything) == 2 * (12 + 8)
     single = first.winners[0].problem_type

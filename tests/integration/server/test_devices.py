@@ -1,6 +1,6 @@
 import pytest
 
-from kernelfarm_server import dispatch
+from kernelfarm_server import dispatch, exports
 from kernelfarm_shared.protocol import Calibration, Heartbeat, LeaseLost
 from tests.integration.server.simulation import counted, enrolment
 
@@ -60,3 +60,11 @@ def test_a_worker_of_another_version_is_told_so(client_for):
     answer = client_for("worker").post("/devices", json=body)
     assert answer.status_code == 426
     assert "Install the same kernelfarm on both" in answer.json()["detail"]
+
+
+def test_what_a_card_measured_before_its_quarantine_stays_in_doubt(farm):
+    earlier = farm.finish(farm.submit(), card := farm.card())
+    calibrate(card, None)
+    dispatch.release(farm.farm, card.id)
+    assert "quarantined afterwards" in exports.export(farm.database, [earlier.id], "logic").notes[-1]
+    assert [farm.finish(farm.submit(), card).reused for _ in range(2)] == [0, 12]

@@ -45,6 +45,11 @@ def test_a_lost_lease_keeps_what_was_reported_and_refuses_the_rest(farm):
     assert len(farm.measurements(device=frozen.id)) == 5
 
 
+def test_fencing_tokens_do_not_repeat_from_batch_to_batch(farm):
+    farm.finish(farm.submit(LARGE), card := farm.card())
+    assert len({batch.fencing_token for batch in card.batches}) == len(card.batches)
+
+
 def test_leases_outlast_an_outage_of_the_server(farm):
     card, job_id = farm.card(), farm.submit()
     farm.tick()

@@ -6,7 +6,7 @@ from kernelfarm_server.errors import Conflict
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.protocol import Report
 from kernelfarm_shared.views import Role
-from tests.integration.server.simulation import LARGE, config, counted
+from tests.integration.server.simulation import LARGE, config, counted, enrolment
 
 OWNER = Caller("first", Role.SUBMITTER)
 
@@ -124,3 +124,24 @@ def test_a_sole_device_is_told_what_it_will_screen_next(farm):
     [foretold] = upcoming(card, first)
     assert card.claim().tasks[0] == foretold
     assert upcoming(card, first) == ()
+
+
+def test_a_change_of_driver_in_the_middle_of_a_job_does_not_hang_it(farm):
+    card, job_id = farm.card(), farm.submit()
+    farm.tick()
+    card.work()
+    job = farm.finish(job_id, farm.card(driver="2"), seconds_per_round=100)
+    assert [(run.state, bool(run.failure)) for run in job.runs] == [("cancelled", True), ("done", False)]
+    assert job.state == "done"
+
+
+def test_the_device_of_a_tune_that_shares_the_database_is_not_the_farms(farm):
+    dispatch.enrol(farm.farm, "local-12345678", enrolment(model="B"))
+    assert len(farm.finish(farm.submit(), farm.card()).runs) == 1
+
+
+def test_where_joined_jobs_overlap_the_faster_winner_stays(farm):
+    times = [1000, 4000]
+    jobs = [farm.finish(farm.submit(fresh=True), farm.card(lambda *_, each=each: each)).id for each in times]
+    [logic] = (each for name, each in exports.export(farm.database, jobs, "logic").files.items() if "yaml" in name)
+    assert b"524.288" in logic

@@ -83,3 +83,14 @@ def test_a_search_starts_from_the_winner_of_a_neighbouring_size_on_another_card(
     farm.tick()
     first = other.claim().tasks[0].solutions[0]
     assert (first["DepthU"], first["WorkGroupMapping"]) == (26, 4)
+
+
+def test_a_timeout_is_tried_again_by_the_next_job(farm):
+    farm.finish(farm.submit(), farm.card(lambda _, each: "timeout" if each["DepthU"] == 8 else usual_time(each)))
+    job = farm.finish(farm.submit(), farm.card())
+    assert (winning_depths(job), job.reused) == ([8, 8], 8)
+
+
+def test_a_fresh_job_names_a_winner_of_its_own(farm):
+    farm.finish(farm.submit(), card := farm.card())
+    assert winning_depths(farm.finish(farm.submit(config(DepthU=[32]), fresh=True), card)) == [32, 32]

@@ -2,8 +2,12 @@
 
 import pytest
 
+from kernelfarm_shared.protocol import Outcome, Receipt
+from kernelfarm_shared.spaces import Timing
+from kernelfarm_worker.calibration import calibrate
+from kernelfarm_worker.rig import Verdict
 from tests.integration.worker.plain_kernels import faulty
-from tests.integration.worker.stage import measure, task
+from tests.integration.worker.stage import ScriptedCoordinator, measure, task
 
 pytestmark = pytest.mark.usefixtures("plain_kernels")
 
@@ -84,3 +88,26 @@ def test_sizes_that_cannot_run_are_skipped(cpu, binaries):
     assert "need 3,814,7" in too_large.detail
     assert f"{cpu.memory_bytes >> 20:,} MiB" in too_large.detail
     assert "D overlap" in overlap.detail
+
+
+def test_a_card_that_gets_a_good_kernel_wrong_blames_no_candidate(cpu, binaries, monkeypatch):
+    monkeypatch.setattr(cpu.sandbox, "screen", lambda *_: Verdict(Outcome.WRONG_RESULT))
+    assert measure(cpu, binaries, screen(SMALL, "none", "slow"), screen(WITH_GAPS, "none")) == []
+    assert calibrate(cpu).calibration.time_ns is None
+
+
+def test_a_card_whose_memory_is_taken_is_only_busy(cpu, monkeypatch):
+    monkeypatch.setattr(cpu.sandbox, "screen", lambda *_: Verdict(Outcome.LAUNCH_ERROR, "out of memory"))
+    heartbeat = calibrate(cpu)
+    assert (heartbeat.state, heartbeat.calibration) == ("busy", None)
+
+
+def test_a_race_that_is_no_longer_wanted_is_broken_off(cpu, binaries):
+    class Cancelling(ScriptedCoordinator):
+        def report(self, batch_id, report):
+            super().report(batch_id, report)
+            return Receipt(proceed=len(self.reports) < 3)
+
+    endless = Timing(protocol="config", syncs=100_000, sleep_percent=10**6)
+    assert measure(cpu, binaries, race("none", timing=endless), coordinator=Cancelling()) == []
+    assert measure(cpu, binaries, screen(SMALL, "none"))[0].outcome == "ok"

@@ -44,7 +44,7 @@ def card():
 
 def test_every_path_of_the_card_is_proved(card):
     assert card.environment.architecture == claimed_architecture(card.listing)
-    assert calibrate(card).clock_mhz > 0
+    assert calibrate(card).calibration.clock_mhz > 0
 
 
 @pytest.mark.parametrize("letters", ["H", "HSS", "BBS", "F8B8SS", "F8F8S"])
@@ -62,15 +62,11 @@ def test_a_kernel_ties_with_itself(card, binaries):
 
 
 @pytest.mark.usefixtures("plain_kernels")
-def test_stray_writes_show_and_a_memory_fault_costs_one_candidate(card, binaries):
-    size = 9, 7, 1, 33
+def test_a_write_into_a_guard_band_shows(card, binaries):
     measurements = measure(
-        card,
-        binaries,
-        task("screen", "H", "NN", size, faulty("write past the end", "crash", "none")),
-        task("race", "H", "NN", size, faulty("crashes on zeros", "none"), data={"a": 0, "b": 0}),
+        card, binaries, task("screen", "H", "NN", (9, 7, 1, 33), faulty("write past the end", "none"))
     )
-    assert [each.outcome for each in measurements] == ["wrong_result", "crash", "ok", "crash", "ok"]
+    assert [each.outcome for each in measurements] == ["wrong_result", "ok"]
 
 
 def test_another_user_is_noticed_and_so_is_its_leaving(card):

@@ -97,7 +97,13 @@ def test_a_clear_loser_is_dropped_early_and_the_order_varies():
     assert len({tuple(order[:2]) for order in card.orders}) > 1
 
 
-def test_a_config_gets_its_samples_even_in_a_hurry():
+def test_a_budget_comes_before_a_configs_count_of_samples():
+    card = SimulatedCard([MILLISECOND] * 2, seed=1)
+    race(card.lap, [0, 1], BRIEF, 20_000, seconds_left=1, clock=lambda: card.now)
+    assert 1 <= card.now < 1.1
+
+
+def test_a_config_gets_its_samples_however_brief_the_pace():
     samples = SimulatedCard([MILLISECOND, 2 * MILLISECOND], seed=1).race(HURRIED, fewest_rounds=50).samples
     assert min(map(len, samples.values())) >= 50
 
