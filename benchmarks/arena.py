@@ -112,10 +112,21 @@ def cold_caches(folder: Path) -> dict[str, str]:
 class Tuning:
     """One run of `kernelfarm tune`, timed from the start of its process to the end."""
 
-    def __init__(self, out: Path, *arguments: object, environment: Mapping[str, str] | None = None) -> None:
-        command = [sys.executable, "-m", "kernelfarm", "tune", *map(str, arguments), "--out", str(out), "--json"]
+    def __init__(
+        self, out: Path, *arguments: object, command: str = "tune", environment: Mapping[str, str] | None = None
+    ) -> None:
+        words = [
+            sys.executable,
+            "-m",
+            "kernelfarm",
+            *command.split(),
+            *map(str, arguments),
+            "--out",
+            str(out),
+            "--json",
+        ]
         started = time.monotonic()
-        self.job = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+        self.job = json.loads(subprocess.run(words, env=environment, stdout=subprocess.PIPE, check=True).stdout)
         self.seconds = time.monotonic() - started
         self.winners = {(each["problem_type"], tuple(each["size"])): each for each in self.job["winners"]}
         self.kernel: Callable[[Mapping[str, Any]], Kernel] = lambda winner: exported_kernel(out, winner)

@@ -41,9 +41,9 @@ FROM (SELECT * FROM targets ORDER BY id) t JOIN runs r ON r.id = t.run_id,
 """
 _WINNERS = f"""
 INSERT INTO winners (target_id, job_id, environment_id, problem_id, size, solution_id, kernel_hash, device_id,
-    time_ns, low_ns, high_ns, gflops, ties, incumbent, reused, created_at)
+    time_ns, low_ns, high_ns, gflops, ties, fastest_ns, incumbent, reused, created_at)
 SELECT t.id, r.job_id, r.environment_id, t.problem_id, t.size, md5('1'), md5('1'), {_DEVICE},
-    100000, 99000, 101000, 10000, 0, false, false, :start + t.id * :step
+    100000, 99000, 101000, 10000, 0, 100000, false, false, :start + t.id * :step
 FROM targets t JOIN runs r ON r.id = t.run_id ORDER BY t.id
 """
 

@@ -95,6 +95,18 @@ class Client:
     ) -> JobView:
         return self._submit({"type": letters, "trans": transposes, "sizes": sizes}, b"", options, idempotency_key)
 
+    def submit_clblast(
+        self,
+        families: Sequence[str],
+        precisions: Sequence[str] = ("s",),
+        options: JobOptions | None = None,
+        *,
+        sizes: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> JobView:
+        asked = {"clblast": list(families), "precision": list(precisions), "sizes": sizes}
+        return self._submit(asked, b"", options, idempotency_key)
+
     def retime(self, job: int) -> JobView:
         return self._farm.fetch(JobView, "POST", f"/jobs/{job}/retime", headers={"Idempotency-Key": uuid4().hex})
 

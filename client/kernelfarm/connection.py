@@ -25,6 +25,10 @@ class Outage(FarmError):
     """Trying again may help."""
 
 
+def has_token() -> bool:
+    return any(map(os.environ.get, ("KERNELFARM_TOKEN", "KERNELFARM_TOKEN_FILE")))
+
+
 def farm_address(url: str | None = None, token: str | None = None) -> tuple[str, str]:
     url = (url or os.environ.get("KERNELFARM_URL") or DEFAULT_URL).strip().rstrip("/")
     token = (token or os.environ.get("KERNELFARM_TOKEN") or _token_from_file()).strip()

@@ -23,6 +23,7 @@ from kernelfarm_shared.views import JobProgress, JobSummary, JobView, Leader, Me
 _LOG_SECONDS = 10
 _ROWS_SHOWN = 60
 _DETAIL_LENGTH = 240
+_FIGURES = "GFLOPS", "us", "+/-", "built-in us", "tuned us", "gain", "loss"
 # The parameters that say most about a kernel, shortened as in Tensile's kernel names. `--json` has all of them.
 _HEADLINE = {
     "Path": "",
@@ -75,7 +76,7 @@ def figure(value: float) -> str:
 def size_text(size: SizeKey) -> str:
     """As `--sizes` spells it, if it can."""
     if len(size) != 4:
-        return str(list(size))
+        return "x".join(map(str, size)) if len(size) < 4 else str(list(size))
     m, n, batch, k = size
     return f"{m}x{n}x{k}" + f":{batch}" * (batch != 1)
 
@@ -138,12 +139,18 @@ def kernel_table(leaders: Sequence[Leader], title: str) -> Table:
         columns["environment"] = [each.environment for each in leaders]
     columns["problem type"] = [each.problem_type for each in leaders]
     columns["size"] = [size_text(each.size) for each in leaders]
-    columns["GFLOPS"] = [figure(each.gflops) for each in leaders]
-    columns["us"] = [figure(each.time_ns / 1000) for each in leaders]
+    if any(each.baseline_ns for each in winners):
+        columns["built-in us"] = [figure(each.baseline_ns / 1000) if each.baseline_ns else "" for each in winners]
+        columns["tuned us"] = [figure(each.time_ns / 1000) for each in winners]
+        columns["gain"] = [f"{each.baseline_ns / each.time_ns:.2f}x" if each.baseline_ns else "" for each in winners]
+        columns["loss"] = [f"{each.time_ns / each.fastest_ns - 1:.1%}" for each in winners]
+    else:
+        columns["GFLOPS"] = [figure(each.gflops) for each in leaders]
+        columns["us"] = [figure(each.time_ns / 1000) for each in leaders]
     if winners:
         columns["+/-"] = [f"{_uncertainty(each):.1%}" for each in winners]
     columns[title] = [_solution_text(each.solution) + _remarks(each) for each in leaders]
-    return table(list(columns), zip(*columns.values(), strict=True), right=("GFLOPS", "us", "+/-"))
+    return table(list(columns), zip(*columns.values(), strict=True), right=_FIGURES)
 
 
 def job_table(jobs: Sequence[JobSummary]) -> Table:
@@ -192,7 +199,8 @@ def _remarks(leader: Leader) -> str:
     if not isinstance(leader, WinnerView):
         return ""
     remarks = [f"tied with {leader.ties}"] * bool(leader.ties)
-    remarks += ["kept from an earlier job"] * leader.incumbent + ["reused"] * leader.reused
+    kept = "built in" if leader.baseline_ns == leader.time_ns else "kept from an earlier job"
+    remarks += [kept] * leader.incumbent + ["reused"] * leader.reused
     return f" ({', '.join(remarks)})" * bool(remarks)
 
 

@@ -1,13 +1,16 @@
 """Where a command reads jobs and results: from a farm, or from what `tune` keeps on this machine."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from kernelfarm import display
+from kernelfarm.files import write_export
+from kernelfarm_shared.clblast.export import SECTIONS_FORMAT
 from kernelfarm_shared.protocol import Outcome
-from kernelfarm_shared.views import JobSummary, MeasurementFilter, MeasurementView
+from kernelfarm_shared.views import JobSummary, JobView, MeasurementFilter, MeasurementView
 
 if TYPE_CHECKING:
     from kernelfarm.client import Client
@@ -36,3 +39,12 @@ def failure_examples(records: Records, job: JobSummary) -> list[MeasurementView]
     failures = (outcome for outcome, count in job.outcomes.items() if count and outcome is not Outcome.OK)
     filters = (MeasurementFilter(job=job.id, outcome=outcome, limit=1) for outcome in failures)
     return [example for wanted in filters for example in islice(records.measurements(wanted), 1)]
+
+
+def save_results(records: Records, jobs: Sequence[JobView], out: Path, *, as_json: bool) -> None:
+    """In every format that is meant for people."""
+    formats = [each for each in jobs[0].export_formats if each != SECTIONS_FORMAT]
+    exports = [records.export([job.id for job in jobs], each) for each in formats]
+    paths = [path for exported in exports for path in write_export(exported, out)]
+    notes = dict.fromkeys(note for exported in exports for note in exported.notes)
+    display.show_export(paths, list(notes), out, to_stderr=as_json)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kernelfarm import display
 from kernelfarm.errors import FarmError
-from kernelfarm.files import make_folder, write_export
+from kernelfarm.files import make_folder
 from kernelfarm.settings import read_settings
 from kernelfarm.terminal import say
 from kernelfarm_shared.jobs import JobOptions, JobState
@@ -28,10 +28,10 @@ def tune_here(
     make_folder(settings.data)
     # The probe runs in a child process, so the server's imports can take their second meanwhile.
     with ThreadPoolExecutor(1) as pool:
-        probing = pool.submit(_devices_of_one_model, device_text)
+        probing = pool.submit(_devices_of_one_model, device_text, submission.kind)
         from kernelfarm.backend import opened_database
         from kernelfarm.local_records import LocalRecords
-        from kernelfarm.records import failure_examples
+        from kernelfarm.records import failure_examples, save_results
         from kernelfarm_server.local import local_job
         from kernelfarm_worker.host import run_worker
 
@@ -40,7 +40,7 @@ def tune_here(
             import_module("kernelfarm_server.search.guide")
 
     devices = probing.result()
-    environment = devices[0].environment
+    environment = devices[0].environment_for(submission.kind)
 
     def on_wait() -> None:
         say("The same command is running in another process. Waiting for it to end.")
@@ -79,14 +79,14 @@ def tune_here(
         job = records.job(local.id)
         display.show_job(job, failure_examples(records, job), as_json=as_json)
         if job.winners:
-            exported = records.export([job.id], job.export_formats[0])
-            display.show_export(write_export(exported, out), exported.notes, out, to_stderr=as_json)
+            save_results(records, [job], out, as_json=as_json)
     return job.state is JobState.DONE
 
 
-def _devices_of_one_model(text: str | None) -> Sequence[Device]:
+def _devices_of_one_model(text: str | None, kind: str) -> Sequence[Device]:
     try:
         devices = devices_to_tune_on(text)
+        devices[0].environment_for(kind)
     except NoDeviceError as error:
         raise FarmError(str(error)) from None
     # Cards of one model may still differ in the paths that they proved.

@@ -10,7 +10,7 @@ from kernelfarm_server import calibration, metrics
 from kernelfarm_server.errors import Forbidden, NotFound, VersionMismatch
 from kernelfarm_server.fair_share import in_turn
 from kernelfarm_server.farm import Farm
-from kernelfarm_server.store import batches, devices, measurements, runs
+from kernelfarm_server.store import batches, devices, measurements, runs, winners
 from kernelfarm_server.store.batches import work_of
 from kernelfarm_server.store.database import Now, Row
 from kernelfarm_shared.canonical import Json
@@ -80,13 +80,14 @@ def release(farm: Farm, device_id: int) -> DeviceView:
         return devices.view(devices.get(connection, device_id))
 
 
-def claim(farm: Farm, owner: str, device_id: int, versions: Versions) -> tuple[Batch | None, str]:
-    """Does not wait. Also returns the device's environment, whose bell rings when there may be more."""
+def claim(farm: Farm, owner: str, device_id: int, versions: Versions) -> tuple[Batch | None, Sequence[str]]:
+    """Does not wait. Also returns the device's environments, whose bell rings when there may be more."""
     _check_versions(versions)
     with farm.database.write() as connection:
         device = _own_device(connection, owner, device_id)
         devices.mark_seen(connection, device_id, state="ready", reason="")
-        contenders = [] if device.quarantine else batches.contenders(connection, device.environment_id, farm.only_job)
+        environment_ids = devices.environment_ids(device)
+        contenders = [] if device.quarantine else batches.contenders(connection, environment_ids, farm.only_job)
         batch = None
         for run in in_turn(contenders):
             if leased := batches.lease_next(connection, run.id, device_id, owner, farm.lease_seconds):
@@ -95,7 +96,7 @@ def claim(farm: Farm, owner: str, device_id: int, versions: Versions) -> tuple[B
     if batch:
         metrics.CLAIMS.inc()
         farm.news.set()
-    return batch, device.environment_id
+    return batch, environment_ids
 
 
 def report(farm: Farm, owner: str, batch_id: int, news: Report) -> Receipt:
@@ -187,11 +188,16 @@ def _tasks(connection: sa.Connection, batch: Row) -> tuple[list[Task], list[list
                 solutions=() if repeats else tuple(solutions[each] for each in task.solution_ids),
                 best_ns=target.best_time_ns if screens else None,
                 reference=solutions.get(target.reference_solution_id) if screens else None,
-                **target.settings,
+                timing=target.settings["timing"],
+                data=target.settings["data"] | _earlier_winners(connection, target),
             )
         )
         context.append([target.problem_id, target.size, target.reference_score_ns])
     return tasks, context
+
+
+def _earlier_winners(connection: sa.Connection, target: Row) -> Json:
+    return {"winners": winners.solutions_of_run(connection, target.run_id)} if target.settings.get("stage") else {}
 
 
 def _upcoming(farm: Farm, run_id: int) -> tuple[Task, ...]:

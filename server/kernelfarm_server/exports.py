@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from kernelfarm_server.errors import Conflict, NotFound
-from kernelfarm_server.store import devices, jobs, winners
+from kernelfarm_server.store import devices, jobs, measurements, winners
 from kernelfarm_server.store.database import Database, Row
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.kernel import Kernel
@@ -51,6 +51,7 @@ def export(database: Database, job_ids: Sequence[int], export_format: str) -> Ex
                 solution=row.solution,
                 kernel=kernels[row.best_kernel_hash],
                 gflops=row.operations / row.best_time_ns,
+                timings=measurements.timings(connection, row.id) if kind.exports_timings else (),
             )
 
         exported = kind.export(export_format, [winner(row) for row in chosen])

@@ -1,7 +1,7 @@
 """What the routes and the scheduler of one process share."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernelfarm_server.store.database import Database
@@ -23,10 +23,13 @@ class Bell:
             self._turns = dict(batches_by_environment)
             self._rung.notify_all()
 
-    def take_turn(self, environment_id: str, wait_seconds: float = 0) -> bool:
+    def take_turn(self, environment_ids: Sequence[str], wait_seconds: float = 0) -> bool:
+        def with_work() -> str | None:
+            return next(filter(self._turns.get, environment_ids), None)
+
         with self._rung:
-            self._rung.wait_for(lambda: self.closed or self._turns.get(environment_id), wait_seconds)
-            if self.closed or not self._turns.get(environment_id):
+            self._rung.wait_for(lambda: self.closed or with_work(), wait_seconds)
+            if self.closed or not (environment_id := with_work()):
                 return False
             self._turns[environment_id] -= 1
             return True

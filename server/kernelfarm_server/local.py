@@ -45,9 +45,9 @@ class DirectCoordinator:
         farm = self._farm
         deadline = time.monotonic() + claim.wait_seconds
         while True:
-            batch, environment_id = dispatch.claim(farm, self._owner, device_id, claim.versions)
+            batch, environment_ids = dispatch.claim(farm, self._owner, device_id, claim.versions)
             left = deadline - time.monotonic()
-            if batch or left <= 0 or not farm.bell.take_turn(environment_id, left):
+            if batch or left <= 0 or not farm.bell.take_turn(environment_ids, left):
                 return batch
 
     def report(self, batch_id: int, report: Report) -> Receipt:
@@ -95,7 +95,7 @@ def local_job(
             devices.add_environment(connection, environment)
         job_id = interrupted or submitting.submit(Farm(database), OWNER, submission, options, local=environment)
         farm = Farm(database, only_job=job_id)
-        own = Presence(environment.device_model, ready=device_count, idle=device_count - 1)
+        own = Presence(environment.kind, environment.device_model, ready=device_count, idle=device_count - 1)
         with Scheduler(farm, own_devices={environment.id: own}).running():
             # One CPU may serve two commands through two runtimes at once, so each environment has its own devices.
             coordinator = DirectCoordinator(farm, devices.LOCAL_OWNER + environment.id[:8])

@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from kernelfarm_server.store import batches, devices, jobs
 from kernelfarm_server.store.database import Database
+from kernelfarm_shared.gemm.problem_type import KIND as GEMM
 
 MEASUREMENTS = Counter("kernelfarm_measurements", "Measurements that workers reported", ["outcome"])
 CLAIMS = Counter("kernelfarm_claims", "Batches that were leased")
@@ -30,7 +31,7 @@ class _Gauges(Collector):
         with self._database.read() as connection:
             for state, count in jobs.count_by_state(connection):
                 job_counts[(state,)] += count
-            for row in devices.census(connection):
+            for row in (each for each in devices.census(connection) if each.kind == GEMM):
                 device_counts[row.device_model, row.state] += row.devices
             for row in batches.count_open(connection):
                 batch_counts[(row.state,)] += row.batches

@@ -118,14 +118,14 @@ class _Summaries:
     def _waiting_for(self, job: Row, options: JobOptions, own: Sequence[Row]) -> str | None:
         if job.state == JobState.PAUSED:
             return "'kernelfarm resume'"
-        census = self._census[job.local_environment_id is not None]
+        census = [row for row in self._census[job.local_environment_id is not None] if row.kind == job.kind]
         present = [row.device_model for row in census if row.state in ("ready", "busy")]
         reasons = [
             f"a device whose model matches {pattern!r}"
             for pattern in options.unmatched([*present, *(run.device_model for run in own)])
         ]
         if not own and not options.on and not present:
-            reasons.append("a device: start 'kernelfarm worker' on a host that has one")
+            reasons.append(kind_named(job.kind).wanted_device)
         for run in (run for run in own if run.state == "running" and (run.id, "leased") not in self._batches):
             found = {row.state: row for row in census if row.environment_id == run.environment_id}
             if "ready" not in found:

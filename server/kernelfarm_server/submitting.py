@@ -35,7 +35,7 @@ def submit(
     local: Environment | None = None,
 ) -> int:
     """Returns the job's id. `local` ties the job to the environment of the `kernelfarm tune` that runs it."""
-    architectures = [local.architecture] if local else _possible_architectures(farm, options)
+    architectures = [local.architecture] if local else _possible_architectures(farm, submission.kind, options)
     _refuse_if_hopeless(submission, architectures)
     request = request_digest(submission, options)
     try:
@@ -76,11 +76,13 @@ def retiming_of(farm: Farm, job_id: int) -> tuple[Submission, JobOptions]:
     return submission, JobOptions(on=tuple(sorted(models)), fresh=True, retime_of=job_id, **kept)
 
 
-def _possible_architectures(farm: Farm, options: JobOptions) -> list[Architecture]:
+def _possible_architectures(farm: Farm, kind: str, options: JobOptions) -> list[Architecture]:
     """Those of the fleet first. Any of the others may yet join it."""
     with farm.database.read() as connection:
         enrolled = [each for each in devices.every_environment(connection) if options.targets(each.device_model)]
-    return list(dict.fromkeys([*(each.architecture for each in enrolled), *ARCHITECTURES.values()]))
+    return list(
+        dict.fromkeys([*(each.architecture for each in enrolled if each.kind == kind), *ARCHITECTURES.values()])
+    )
 
 
 def _refuse_if_hopeless(submission: Submission, architectures: Sequence[Architecture]) -> None:
@@ -90,6 +92,8 @@ def _refuse_if_hopeless(submission: Submission, architectures: Sequence[Architec
         rejections: Counter[str] = Counter()
         remedies: dict[str, str] = {}
         for space in kind_named(submission.kind).spaces(submission, architecture):
+            if space.contest.entrants:
+                return
             walk = itertools.product(*(range(len(axis.values)) for axis in space.axes))
             for point in walk if space.sizes else ():
                 solution = space.solution(point)

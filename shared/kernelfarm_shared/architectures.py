@@ -1,14 +1,15 @@
 """What a generator and its rules may know about a device."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
 from kernelfarm_shared.canonical import Value
 from kernelfarm_shared.errors import InputError
 
 Float8Encoding = Literal["ocp", "fnuz"]
+Text = Annotated[str, Field(max_length=400)]
 
 
 class KernelPath(StrEnum):
@@ -17,6 +18,28 @@ class KernelPath(StrEnum):
     VECTOR = "vector"
     MMA = "mma"
     WGMMA = "wgmma"
+
+
+class ClblastDevice(Value):
+    """The names under which CLBlast looks a device up."""
+
+    type: Text
+    vendor: Text
+    architecture: Text
+    name: Text
+
+
+class ClblastBuild(Value):
+    """An installed CLBlast, on one device."""
+
+    # Empty if it is unknown.
+    version: tuple[NonNegativeInt, ...] = Field(max_length=3)
+    digest: str = Field(pattern="^[0-9a-f]{32}$")
+    device: ClblastDevice
+    # What its tuners' JSON says of the device besides.
+    tuner_facts: tuple[tuple[Text, Text], ...] = Field(default=(), max_length=16)
+    # By the name of a family and precision, in the order of the headers.
+    built_in: tuple[tuple[Text, tuple[NonNegativeInt, ...]], ...] = Field(max_length=80)
 
 
 class Architecture(Value):
@@ -31,6 +54,7 @@ class Architecture(Value):
     double: bool = True
     float8_encoding: Float8Encoding = "ocp"
     float8_matrix: bool = False
+    clblast: ClblastBuild | None = None
 
 
 GENERIC = Architecture(name="generic")

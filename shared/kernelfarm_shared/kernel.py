@@ -82,10 +82,21 @@ class Retarget(Value):
     marker: str
 
 
+class LibraryCall(Value):
+    """Stands for a kernel that CLBlast makes itself."""
+
+    # The hash of the library.
+    library: str
+    family: str
+    precision: int
+    parameters: dict[str, int]
+
+
 class Kernel(Value):
     source: str
     plan: LaunchPlan
     retarget: Retarget | None = None
+    call: LibraryCall | None = None
 
     @property
     def hash(self) -> str:

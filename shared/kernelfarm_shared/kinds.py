@@ -1,11 +1,13 @@
 """The families of things that the farm can tune."""
 
+from kernelfarm_shared.clblast.kind import ClblastKind
+from kernelfarm_shared.clblast.subject import KIND as CLBLAST
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.gemm.kind import GemmKind
 from kernelfarm_shared.gemm.problem_type import KIND as GEMM
 from kernelfarm_shared.spaces import Kind
 
-KINDS: dict[str, Kind] = {GEMM: GemmKind()}
+KINDS: dict[str, Kind] = {GEMM: GemmKind(), CLBLAST: ClblastKind()}
 
 
 def kind_named(name: str) -> Kind:

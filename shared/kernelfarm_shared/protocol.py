@@ -51,6 +51,8 @@ class Enrolment(Value):
     # Tells a host's devices apart across restarts: a PCI address, or "cpu".
     slot: str = Field(min_length=1, max_length=200)
     environment: Environment
+    # The same device with CLBlast, if its host has that.
+    library_environment: Environment | None = None
     memory_bytes: int = Field(ge=0, lt=1 << 53)
 
 

@@ -63,6 +63,20 @@ class Rejection:
     message: str
 
 
+@dataclass(frozen=True)
+class Contest:
+    """How the winners of a space are decided, where a race of each size's fastest is not all."""
+
+    # What users have without tuning. It always races, and stays unless it is beaten.
+    baseline: Json | None = None
+    # These race without a screen. A space with no axes has only them.
+    entrants: Sequence[Json] = ()
+    # One solution must serve all of the sizes.
+    one_winner: bool = False
+    # It races once all earlier stages are decided, and its data then holds their `winners`, by problem type.
+    stage: int = 0
+
+
 class Space(Protocol):
     """The candidates for some sizes of one problem type, on one architecture.
 
@@ -89,6 +103,9 @@ class Space(Protocol):
     def exhaustive(self) -> bool:
         """Whether the user listed the candidates. If not, the space is too large to finish and needs a budget."""
 
+    @property
+    def contest(self) -> Contest: ...
+
     def solution(self, point: Point) -> Json | Rejection:
         """Different points may give equal solutions, which are one kernel."""
 
@@ -107,6 +124,8 @@ class Winner(Value):
     solution: Json
     kernel: Kernel
     gflops: float
+    # Every solution that was correct on this size, with its nanoseconds. Only for a kind that `exports_timings`.
+    timings: Sequence[tuple[Json, float]] = ()
 
 
 @dataclass(frozen=True)
@@ -122,6 +141,13 @@ class Kind(Protocol):
 
     @property
     def export_formats(self) -> Sequence[str]: ...
+
+    @property
+    def exports_timings(self) -> bool: ...
+
+    @property
+    def wanted_device(self) -> str:
+        """What a job waits for while no device can run it."""
 
     def spaces(self, submission: Submission, architecture: Architecture) -> Sequence[Space]: ...
 

@@ -90,7 +90,11 @@ class WinnerView(Leader):
     high_ns: int
     # How many other finalists the race could not tell from it.
     ties: int
-    # It won an earlier job, and none of this job's own candidates beat it.
+    # In the same race: the time of the fastest, where one winner must serve several sizes; and of a library's
+    # built-in parameters.
+    fastest_ns: int
+    baseline_ns: int | None
+    # It won an earlier job or is built in, and none of this job's own candidates beat it.
     incumbent: bool
     reused: bool
     created_at: datetime

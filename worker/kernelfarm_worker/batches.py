@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from concurrent.futures import wait
+from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import contextmanager
 
 from kernelfarm_shared.canonical import Json
@@ -32,11 +32,12 @@ class BatchRun:
         self._device_checked = self.device_failed = False
         self._started = time.monotonic()
         self._seconds = {"compiling": 0.0, "validating": 0.0, "timing": 0.0}
-        self._builds = Builds(device.environment.architecture, device.pool, cache)
+        self._architecture = device.environment_for(self._tasks[0].problem.kind).architecture
+        self._builds = Builds(self._architecture, device.pool, cache)
         # A CPU is its own compiler's host, so the two take turns.
         self._takes_turns = device.environment.device_type == "cpu"
         self._reporter = Reporter(coordinator, batch, look_ahead=batch.sole_device and not self._takes_turns)
-        self.builds_for_next = Builds(device.environment.architecture, device.pool, cache)
+        self.builds_for_next = Builds(self._architecture, device.pool, cache)
 
     def run(self, idle_seconds: float = 0, head_start: Builds | None = None) -> None:
         try:
@@ -57,7 +58,7 @@ class BatchRun:
         trial = self._trial(task)
         best_ns = task.best_ns
         reference = None
-        for position in range(len(task.solutions)):
+        for position in self._as_they_are_built(task):
             if self._seconds_left <= 0 or not (build := self._built(task, task.solutions[position:])):
                 return
             verdict = build if isinstance(build, Verdict) else build.candidate()
@@ -72,6 +73,23 @@ class BatchRun:
             if verdict.timed:
                 best_ns = min(best_ns or verdict.timed.time_ns, verdict.timed.time_ns)
             self._reporter.add([_measurement(number, position, build, verdict)])
+
+    def _as_they_are_built(self, task: Task) -> Iterator[int]:
+        """The positions of a task's solutions, so that one slow build does not keep the card from the others."""
+        if self._takes_turns:
+            yield from range(len(task.solutions))
+            return
+        waiting = dict(enumerate(self._builds.start(task, each) for each in task.solutions))
+        while waiting and self._wanted and self._seconds_left > 0:
+            building = {at: each.binary for at, each in waiting.items() if isinstance(each, Build)}
+            ready = next((at for at in waiting if at not in building or building[at].done()), None)
+            if ready is not None:
+                del waiting[ready]
+                yield ready
+            else:
+                with self._spending("compiling"):
+                    self.builds_for_next.start_all(self._reporter.take_upcoming())
+                    wait(building.values(), _PATIENCE_SECONDS, FIRST_COMPLETED)
 
     def _race(self, number: int, task: Task) -> None:
         """Reports all of a race or none of it."""
@@ -127,7 +145,7 @@ class BatchRun:
 
     def _trial(self, task: Task) -> Trial:
         operations = kind_named(task.problem.kind).operations(task.problem, task.size)
-        setup = Setup(task.problem, task.size, task.data, self._device.environment.architecture, operations)
+        setup = Setup(task.problem, task.size, task.data, self._architecture, operations)
         return Trial(setup, task.timing, self._device.sandbox.deadline_seconds(operations))
 
     @property

@@ -38,6 +38,10 @@ class Unfit(Exception):
     """No kernel can be measured on this size on this device."""
 
 
+class LaunchFailed(Exception):
+    """A library refused to run the kernel."""
+
+
 class WrongResult(Exception):
     """Its text names the check that failed, the value seen and the one expected."""
 

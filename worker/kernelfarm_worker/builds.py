@@ -81,7 +81,8 @@ class Builds:
 
     def _binary(self, kernel: Kernel, kernel_hash: str) -> Future[Binary]:
         def keep(binary: Future[Binary]) -> None:
-            if not (binary.cancelled() or binary.exception()):
+            # A library's kernel has no binary of its own: compiling it only fills the driver's cache.
+            if not (binary.cancelled() or binary.exception() or kernel.call):
                 self._cache.put(kernel_hash, binary.result())
 
         if cached := self._cache.get(kernel_hash):

@@ -5,10 +5,14 @@ import os
 import queue
 import threading
 from concurrent.futures import Future
-from functools import partial
+from functools import cached_property, partial
+
+import pyopencl as cl
 
 from kernelfarm_shared.architectures import KernelPath
 from kernelfarm_shared.kernel import Kernel
+from kernelfarm_worker.clblast.bench import compile_ahead
+from kernelfarm_worker.clblast.library import Library
 from kernelfarm_worker.launching import Binary, BuildError, build
 from kernelfarm_worker.opencl import Listing, child_variables
 from kernelfarm_worker.processes import Child, ChildLost, usable_cores, yield_to_timing
@@ -33,7 +37,14 @@ class Compiler:
         yield_to_timing()
         self._context, self._device = listing.open()
 
+    @cached_property
+    def _library(self) -> Library:
+        return Library(cl.CommandQueue(self._context, self._device))
+
     def compile(self, kernel: Kernel) -> Binary | BuildError:
+        if kernel.call:
+            compile_ahead(self._library, kernel.call)
+            return Binary(b"", "")
         # PoCL compiles again for each group size. Told the sizes, it does so here and not at the first launch.
         sizes = dict.fromkeys(f"{launch.threads}-1-1-goffs0-smallgrid" for launch in kernel.plan.launches)
         os.environ["POCL_BINARY_SPECIALIZE_WG"] = ",".join(sizes)

@@ -73,6 +73,7 @@ class DeviceLoop:
                 host=socket.gethostname(),
                 slot=device.slot,
                 environment=device.environment,
+                library_environment=device.library_environment,
                 memory_bytes=device.memory_bytes,
             )
         )

@@ -41,6 +41,18 @@ class Device:
     sandbox: Sandbox = field(repr=False, compare=False)
     # Devices of one model share a pool.
     pool: CompilePool = field(repr=False, compare=False)
+    # The same with CLBlast, or else why there is none.
+    clblast: Environment | str = field(repr=False, compare=False)
+
+    @property
+    def library_environment(self) -> Environment | None:
+        return None if isinstance(self.clblast, str) else self.clblast
+
+    def environment_for(self, kind: str) -> Environment:
+        for each in (self.environment, self.library_environment):
+            if each and each.kind == kind:
+                return each
+        raise NoDeviceError(self.clblast)
 
     def close(self) -> None:
         self.sandbox.close()
@@ -124,7 +136,9 @@ def _probe(listings: Sequence[Listing], failures: list[str], *, for_work: bool) 
                 failures.append(f"{listing.name} ({listing.platform}) fails the probe: {failure}")
             else:
                 environment = _environment(listing, proved.architecture)
-                return Device(environment, slot, listing.memory_bytes, listing, proved.kernel, sandbox, pool)
+                found = sandbox.clblast_architecture()
+                clblast = found if isinstance(found, str) else _environment(listing, found)
+                return Device(environment, slot, listing.memory_bytes, listing, proved.kernel, sandbox, pool, clblast)
         return None
 
     slots = dict.fromkeys(each.slot for each in listings)

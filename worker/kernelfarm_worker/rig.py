@@ -9,11 +9,16 @@ from dataclasses import dataclass, field, replace
 
 import pyopencl as cl
 
+from kernelfarm_shared.architectures import Architecture
+from kernelfarm_shared.clblast.subject import KIND as CLBLAST
 from kernelfarm_shared.gemm.problem_type import KIND as GEMM
 from kernelfarm_shared.protocol import Outcome, Standing
 from kernelfarm_shared.spaces import Timing
 from kernelfarm_worker import race, sampling
-from kernelfarm_worker.bench import Bench, Benches, Candidate, Setup, Unfit, WrongResult
+from kernelfarm_worker.bench import Bench, Benches, Candidate, LaunchFailed, Setup, Unfit, WrongResult
+from kernelfarm_worker.clblast.bench import ClblastBenches
+from kernelfarm_worker.clblast.identity import architecture_with
+from kernelfarm_worker.clblast.library import Library, LibraryMissing
 from kernelfarm_worker.gemm.bench import GemmBenches
 from kernelfarm_worker.launching import BuildError
 from kernelfarm_worker.launching.tensor_maps import TensorMapError
@@ -24,7 +29,7 @@ from kernelfarm_worker.sampling import Timed
 from kernelfarm_worker.standings import standing, standings
 from kernelfarm_worker.stopwatch import CacheFlusher, NoUsableTime, Stopwatch
 
-_BENCHES: dict[str, Callable[[cl.CommandQueue], Benches]] = {GEMM: GemmBenches}
+_BENCHES: dict[str, Callable[[cl.CommandQueue], Benches]] = {GEMM: GemmBenches, CLBLAST: ClblastBenches}
 
 CANDIDATE, REFERENCE = 0, 1
 # A reference's time serves the candidates that are screened this soon after it.
@@ -65,6 +70,13 @@ class Rig:
         self._last_reference: tuple[tuple[Trial, str], float, int] | None = None
         # The modules never go away, and need not be searched whenever a bench does.
         gc.freeze()
+
+    def clblast_architecture(self) -> Architecture | str:
+        """Or else why there is none."""
+        try:
+            return architecture_with(Library(self._queue))
+        except LibraryMissing as error:
+            return str(error)
 
     def validate(self, trial: Trial, candidate: Candidate, *, gate: bool) -> Verdict:
         with device_lock(self._listing.slot):
@@ -120,7 +132,7 @@ class Rig:
             return _IMPOSSIBLE
         except BuildError as error:
             return Verdict(Outcome.COMPILE_ERROR, f"the binary does not load: {error}")
-        except (cl.Error, TensorMapError) as error:
+        except (cl.Error, TensorMapError, LaunchFailed) as error:
             # A GPU's memory fault arrives as an error too, but spoils the context. Then this raises: a crash.
             self._current = None
             cl.enqueue_copy(self._queue, cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, 4), bytes(4))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 
+from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.protocol import Outcome
 from kernelfarm_worker.bench import Candidate
 from kernelfarm_worker.opencl import Listing, child_variables
@@ -46,6 +47,13 @@ class Sandbox:
         kind = self._listing.type
         slowest = _SLOWEST_OPERATIONS_PER_SECOND_AND_UNIT.get(kind, _OTHER_SLOWEST) * self._listing.compute_units
         return _BASE_SECONDS.get(kind, _OTHER_BASE_SECONDS) + operations / slowest
+
+    def clblast_architecture(self) -> Architecture | str:
+        """Or else why there is none."""
+        try:
+            return self._child.call(_BASE_SECONDS["cpu"], Rig.clblast_architecture)
+        except ChildLost as loss:
+            return f"CLBlast cannot be used: {loss}"
 
     def validate(self, trial: Trial, candidate: Candidate, *, gate: bool) -> Verdict:
         return self._guarded(

@@ -39,7 +39,12 @@ def devices(device: o.DeviceText = None, as_json: o.AsJson = False) -> None:
     display.show(display.table(("slot", "device", "architecture", "paths", "memory", "driver"), rows))
 
 
-def worker(device: o.DeviceText = None, data: o.Data = None, as_json: o.AsJson = False) -> None:
+def worker(
+    device: o.DeviceText = None,
+    data: o.Data = None,
+    clblast_library: o.ClblastLibrary = None,
+    as_json: o.AsJson = False,
+) -> None:
     """Serve the farm with this host's devices, until SIGTERM or Ctrl-C."""
     from kernelfarm.connection import farm_address
     from kernelfarm.files import make_folder
@@ -49,6 +54,7 @@ def worker(device: o.DeviceText = None, data: o.Data = None, as_json: o.AsJson =
     from kernelfarm_worker.devices import NoDeviceError
     from kernelfarm_worker.host import DeviceLost, serve_farm
 
+    o.use_clblast_library(clblast_library)
     url, token = farm_address()
     settings = read_settings(data)
     broker_url = checked_broker_url(settings)

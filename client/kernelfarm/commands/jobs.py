@@ -22,16 +22,12 @@ if TYPE_CHECKING:
 
 _REFUSALS_OF_ONE_JOB = (403, 404, 409)
 
-Wait = Annotated[bool, typer.Option("--wait", help="Show progress until the end. Exit with 1 unless it is done.")]
-
 
 def submit(
     configs: Annotated[list[str] | None, typer.Argument(metavar="[CONFIG]...", help="Each becomes a job.")] = None,
-    wait: Wait = False,
-    on: Annotated[
-        list[str] | None, typer.Option("--on", "--device", metavar="MODEL", help="Part of a device's name. May repeat.")
-    ] = None,
-    priority: Annotated[int, typer.Option(help="A higher one goes first.")] = 0,
+    wait: o.Wait = False,
+    on: o.On = None,
+    priority: o.Priority = 0,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Wait, then export the logic here.")] = None,
     letters: o.Letters = None,
     transposes: o.Transposes = None,
@@ -64,22 +60,22 @@ def submit(
             submitted = [client.submit_type(letters, transposes or "NN", sizes, options)]
         else:
             submitted = _submit_all(client, contents, options, sizes)
-        _show(client, submitted, wait=wait, out=out, as_json=as_json)
+        show_jobs(client, submitted, wait=wait, out=out, as_json=as_json)
 
 
 def status(
-    job_ids: o.JobIds, wait: Wait = False, local: o.Local = False, data: o.LocalData = None, as_json: o.AsJson = False
+    job_ids: o.JobIds, wait: o.Wait = False, local: o.Local = False, data: o.LocalData = None, as_json: o.AsJson = False
 ) -> None:
     """Show how far jobs have got, and their winners."""
     from kernelfarm.records import opened_records
 
     with opened_records(local, data) as records:
-        _show(records, [records.job(each) for each in job_ids], wait=wait, out=None, as_json=as_json)
+        show_jobs(records, [records.job(each) for each in job_ids], wait=wait, out=None, as_json=as_json)
 
 
 def retime(
     job_id: Annotated[int, typer.Argument(metavar="JOB", min=0, max=o.LARGEST_ID)],
-    wait: Wait = False,
+    wait: o.Wait = False,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Wait, then export the logic here.")] = None,
     local: o.Local = False,
     data: o.LocalData = None,
@@ -91,7 +87,7 @@ def retime(
         from kernelfarm.client import Client
 
         with Client() as client:
-            return _show(client, [client.retime(job_id)], wait=wait, out=out, as_json=as_json)
+            return show_jobs(client, [client.retime(job_id)], wait=wait, out=out, as_json=as_json)
     if out is None:
         raise InputError("a job that is timed again on this machine needs --out DIR")
 
@@ -111,7 +107,7 @@ def export(
     job_ids: o.JobIds,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files are written.")],
     export_format: Annotated[
-        str | None, typer.Option("--format", metavar="FORMAT", help="By default the job's first: logic, for a config.")
+        str | None, typer.Option("--format", metavar="FORMAT", help="By default the job's first: logic, or clblast.")
     ] = None,
     local: o.Local = False,
     data: o.LocalData = None,
@@ -191,10 +187,9 @@ def _steer(action: "Callable[[Client, int], JobView]", job_ids: Sequence[int], a
         raise FarmError("\n".join(dict.fromkeys(map(str, refusals))), refusals[0].status)
 
 
-def _show(records: "Records", shown: "Sequence[JobView]", *, wait: bool, out: Path | None, as_json: bool) -> None:
+def show_jobs(records: "Records", shown: "Sequence[JobView]", *, wait: bool, out: Path | None, as_json: bool) -> None:
     from kernelfarm import display
-    from kernelfarm.files import write_export
-    from kernelfarm.records import failure_examples
+    from kernelfarm.records import failure_examples, save_results
 
     if (wait or out) and (unfinished := [job.id for job in shown if not job.state.is_final]):
         say(f"Waiting for job {', '.join(map(str, unfinished))}. Ctrl-C stops only the waiting.")
@@ -203,8 +198,7 @@ def _show(records: "Records", shown: "Sequence[JobView]", *, wait: bool, out: Pa
     for job in shown:
         display.show_job(job, () if as_json else failure_examples(records, job), as_json=as_json)
     if out and (with_winners := [job for job in shown if job.winners]):
-        exported = records.export([job.id for job in with_winners], with_winners[0].export_formats[0])
-        display.show_export(write_export(exported, out), exported.notes, out, to_stderr=as_json)
+        save_results(records, with_winners, out, as_json=as_json)
     if (wait or out) and any(job.state != "done" for job in shown):
         raise typer.Exit(1)
 

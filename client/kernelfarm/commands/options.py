@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
@@ -50,6 +51,20 @@ Seed = Annotated[int, typer.Option(help="Seeds the search.")]
 Protocol = Annotated[ProtocolName | None, typer.Option(help="'config' times every kernel exactly as the config says.")]
 Cache = Annotated[CacheName | None, typer.Option(help="Whether the device's cache is flushed before each sample.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Time everything again, and reuse no measurement.")]
+ClblastLibrary = Annotated[Path | None, typer.Option(metavar="PATH", help="A private build of libclblast.so.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Show progress until the end. Exit with 1 unless it is done.")]
+On = Annotated[
+    list[str] | None, typer.Option("--on", "--device", metavar="MODEL", help="Part of a device's name. May repeat.")
+]
+Priority = Annotated[int, typer.Option(help="A higher one goes first.")]
+
+
+def use_clblast_library(path: Path | None) -> None:
+    """The processes that load it inherit the setting."""
+    if path:
+        if not path.is_file():
+            raise InputError(f"--clblast-library {path} is not a file. Give the path of libclblast.so")
+        os.environ["KERNELFARM_CLBLAST_LIBRARY"] = str(path.resolve())
 
 
 def job_options(budget: str | None, *, shared_by: int = 1, **values: Any) -> "JobOptions":

@@ -13,8 +13,11 @@ from kernelfarm_server import control, exports, queries, submitting
 from kernelfarm_server.api.gate import READER, Submitter, TheFarm
 from kernelfarm_server.farm import Farm
 from kernelfarm_shared.canonical import Value
+from kernelfarm_shared.clblast.submission import clblast_submission
+from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.gemm.request import gemm_submission
 from kernelfarm_shared.jobs import JobOptions, ModelPattern, parse_duration
+from kernelfarm_shared.spaces import Submission
 from kernelfarm_shared.views import Id, JobFilter, JobProgress, JobSummary, JobView, Page
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
@@ -29,6 +32,8 @@ class JobRequest(Value, extra="forbid"):
     name: str = Field(default="config.yaml", min_length=1, max_length=1000)
     type: str | None = Field(default=None, description="In place of a config", examples=["HHS"])
     trans: str | None = Field(default=None, examples=["TN"])
+    clblast: list[str] = Field(default=[], max_length=100, description="In place of a config", examples=[["xgemm"]])
+    precision: list[str] = Field(default=[], max_length=100, description="For clblast", examples=[["s"]])
     sizes: str | None = Field(default=None, examples=["64x64x64,64x100x64:16"])
     budget: str | None = Field(default=None, examples=["90s"])
     on: list[ModelPattern] = Field(default=[], max_length=100)
@@ -38,6 +43,14 @@ class JobRequest(Value, extra="forbid"):
     protocol: Literal["race", "config"] | None = None
     cache: Literal["warm", "cold"] | None = None
     fresh: bool = False
+
+    def submission(self, config: bytes) -> Submission:
+        if not (self.clblast or self.precision):
+            given = config if config or self.type is None else None
+            return gemm_submission(self.name, given, self.type, self.trans, self.sizes)
+        if config or self.type or self.trans or not self.clblast:
+            raise InputError("a CLBlast job takes clblast=FAMILY and precision, and no config, type or trans")
+        return clblast_submission(self.clblast, self.precision, self.sizes)
 
     @property
     def options(self) -> JobOptions:
@@ -59,9 +72,9 @@ def submit_job(
     idempotency_key: IdempotencyKey = None,
 ) -> JobView:
     """The body is a Tensile config as it stands in its file."""
-    given = config if config or asked.type is None else None
-    submission = gemm_submission(asked.name, given, asked.type, asked.trans, asked.sizes)
-    job_id = submitting.submit(farm, caller.name, submission, asked.options, idempotency_key=idempotency_key)
+    job_id = submitting.submit(
+        farm, caller.name, asked.submission(config), asked.options, idempotency_key=idempotency_key
+    )
     response.headers["Location"] = f"/api/v1/jobs/{job_id}"
     return queries.job(farm.database, job_id)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
@@ -45,16 +45,16 @@ async def heartbeat(farm: TheFarm, caller: Worker, device_id: Id, beat: Heartbea
 async def claim(farm: TheFarm, caller: Worker, device_id: Id, asked: Claim, request: Request) -> Response:
     deadline = time.monotonic() + asked.wait_seconds
     while True:
-        batch, environment_id = await _in(_CLAIMS, dispatch.claim, farm, caller.name, device_id, asked.versions)
+        batch, environment_ids = await _in(_CLAIMS, dispatch.claim, farm, caller.name, device_id, asked.versions)
         if batch:
             return Response(batch.model_dump_json(), media_type="application/json")
-        if not await _turn_comes(farm.bell, environment_id, deadline) or await request.is_disconnected():
+        if not await _turn_comes(farm.bell, environment_ids, deadline) or await request.is_disconnected():
             return Response(status_code=204)
 
 
-async def _turn_comes(bell: Bell, environment_id: str, deadline: float) -> bool:
+async def _turn_comes(bell: Bell, environment_ids: Sequence[str], deadline: float) -> bool:
     while time.monotonic() < deadline and not bell.closed:
-        if bell.take_turn(environment_id):
+        if bell.take_turn(environment_ids):
             return True
         await asyncio.sleep(_LISTEN_SECONDS)
     return False

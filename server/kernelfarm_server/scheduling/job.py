@@ -23,6 +23,7 @@ _PATIENCE_SECONDS = 600
 class Presence:
     """The devices of an environment that are in touch and not in quarantine."""
 
+    kind: str
     device_model: str
     ready: int = 0
     idle: int = 0
@@ -54,7 +55,7 @@ class Job:
         running = [each for each in run_rows if each.state == "running"]
         self._runs = {each.id: self._runs.get(each.id) or self._start(each) for each in running}
         for each in running:
-            presence = fleet.get(each.environment_id, Presence(each.device_model))
+            presence = fleet.get(each.environment_id, Presence(row.kind, each.device_model))
             situation = Situation(state, open_batches.get(each.id, ()), presence.ready, presence.idle, clock)
             again |= self._runs[each.id].step(situation)
         if state is JobState.QUEUED and any(run.started for run in self._runs.values()):
@@ -98,7 +99,8 @@ class Job:
         if row.local_environment_id:
             wanted = {row.local_environment_id}
         else:
-            wanted = {key for key, presence in fleet.items() if self._options.targets(presence.device_model)}
+            suited = {key: presence for key, presence in fleet.items() if presence.kind == row.kind}
+            wanted = {key for key, presence in suited.items() if self._options.targets(presence.device_model)}
         missing = wanted - {each.environment_id for each in run_rows}
         if missing:
             with self._write() as connection:

@@ -29,8 +29,11 @@ def lay_out(write: FencedWrite, run: Row, kind: Kind, spaces: Sequence[Space], o
         timing = space.timing.model_dump(mode="json") | options.model_dump(
             include={"protocol", "cache"}, exclude_none=True
         )
-        settings = {"timing": timing, "data": space.data}
+        settings: Json = {"timing": timing, "data": space.data}
         conditions = digest([run.environment_id, key, settings, GENERATOR_VERSION])
+        if stage := space.contest.stage:
+            # What it times depends on this run's winners, so no other run can stand in for it.
+            settings, conditions = settings | {"stage": stage}, digest([conditions, run.id])
         # Spaces that compete for a size must be timed alike, so the first one's settings hold.
         for size in space.sizes:
             if (key, size) not in new_targets:
@@ -62,6 +65,7 @@ def restore(
             own = [targets[key, size] for size in dict.fromkeys(space.sizes)]
             for target in own:
                 target.sweep_ids.append(row.id)
+                target.contest, target.peers = space.contest, own if space.contest.one_winner else [target]
             sweep = sweeps[row.id] = Sweep(row.id, own, Roster(space, own, guidance))
             if row.cursor:
                 definitions = runs.solution_definitions(connection, row.cursor["round"])

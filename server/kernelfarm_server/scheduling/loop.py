@@ -140,7 +140,7 @@ class Scheduler:
         fleet: dict[str, Presence] = {}
         for row in census:
             if row.state in ("ready", "busy"):
-                presence = fleet.setdefault(row.environment_id, Presence(row.device_model))
+                presence = fleet.setdefault(row.environment_id, Presence(row.kind, row.device_model))
                 if row.state == "ready":
                     presence.ready, presence.idle = row.devices, int(row.idle)
         return fleet

@@ -1,8 +1,9 @@
 """Picks a target's finalists, sends them to race, and names the winner."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
+from kernelfarm_server.scheduling import choice
 from kernelfarm_server.scheduling.ledger import Ledger, NewBatch
 from kernelfarm_server.scheduling.pace import BATCH_SECONDS, Pace
 from kernelfarm_server.scheduling.screening import BANNED_DETAIL, ban_key
@@ -11,6 +12,7 @@ from kernelfarm_server.scheduling.verdicts import Verdicts
 from kernelfarm_server.store import measurements, runs, winners
 from kernelfarm_server.store.batches import Work
 from kernelfarm_server.store.database import Database, Row
+from kernelfarm_shared.canonical import digest
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.jobs import JobOptions
 from kernelfarm_shared.kernel import Kernel
@@ -19,8 +21,6 @@ from kernelfarm_shared.spaces import Kind, SizeKey
 
 FINALISTS = 6
 _FEWEST_FINALISTS = 2
-# A screen is too brief to order kernels that are closer together than this.
-_WITHIN_REACH = 1.25
 _TARGETS_PER_BATCH = 50
 
 
@@ -63,49 +63,63 @@ class Racing:
         return visited > 0
 
     def decide(self, target: Target) -> None:
-        """Once every entrant has its measurement."""
+        """Once every entrant has its measurement, on each of the sizes that share a winner."""
+        passed: dict[Target, dict[str, Row]] = {}
         with self._database.read() as connection:
-            results = measurements.of_solutions(connection, target.id, target.entrants)
-        passed = [row for row in results if row.purpose == "race" and row.outcome == Outcome.OK]
-        self._ledger.unsaved.targets.add(target)
-        if not passed:
-            self._fall_back(target)
-            return
-        # Places mean something only within one race, and a lost worker may have cut this one in parts.
-        together = len({row.batch_id for row in passed}) == 1 and all(row.standing for row in passed)
-        first = min(passed, key=lambda row: (row.standing["place"] if together else row.time_ns, row.solution_id))
+            for peer in (each for each in target.peers if each.state is TargetState.RACING):
+                results = measurements.of_solutions(connection, peer.id, peer.entrants)
+                passed[peer] = {r.solution_id: r for r in results if r.purpose == "race" and r.outcome == Outcome.OK}
+        self._ledger.unsaved.targets.update(passed)
+        solution_id = choice.winner([each for each in passed.values() if each], _baseline_id(target))
+        for peer, rows in passed.items():
+            if solution_id in rows:
+                self._crown_if_it_was_timed(peer, rows[solution_id], rows)
+            elif solution_id:
+                self._give_up(peer)
+            else:
+                self._fall_back(peer)
+
+    def _crown_if_it_was_timed(self, target: Target, first: Row, race: Mapping[str, Row]) -> None:
         kernel = self._kernel(target, first.solution_id)
         if kernel.hash != first.kernel_hash:
             self._ledger.fail(
                 f"device {first.device_id} timed kernel {first.kernel_hash or 'nothing'}, but the server generates "
                 f"{kernel.hash} for that solution. Install the same kernelfarm on the server and on every worker"
             )
-            return
-        ties = sum(row.standing["tied_with_winner"] for row in passed if row is not first) if together else 0
-        self._crown(target, first, kernel, ties)
+        else:
+            self._crown(target, first, kernel, race)
 
     def _enter(self, target: Target, finalists: int) -> list[str]:
         """Names the entrants, and returns those that may run."""
+        # Sizes that share a winner get the same entrants, when the first of them starts.
+        if all(each.state is not TargetState.RACING for each in target.peers):
+            nominees = self._nominate(target, finalists)
+            for peer in (each for each in target.peers if each.state is TargetState.SCREENING):
+                peer.entrants = nominees
+                self._ledger.unsaved.targets.add(peer)
+        chosen = target.entrants
         with self._database.read() as connection:
-            scaled = measurements.fastest_unraced(connection, target.id, finalists, scaled=True)
-            # One bad timing of the reference must not keep a fast kernel out.
-            unscaled = measurements.fastest_unraced(connection, target.id, finalists // 3, scaled=False)
-            incumbent = winners.latest(connection, self._environment.id, target.problem_id, target.size)
-            known = self._earlier_finalists.get((target.problem_id, target.size), [])
-            known = [*known, incumbent.solution_id] if incumbent and not self._options.fresh else known
-            judged = measurements.of_solutions(connection, target.id, known)
-        failed = {row.solution_id for row in judged if row.outcome != Outcome.OK}
-        near = [row for at, row in enumerate(scaled) if at < 2 or row.score_ns <= _WITHIN_REACH * scaled[0].score_ns]
-        near += [row for row in unscaled if row.time_ns <= _WITHIN_REACH * unscaled[0].time_ns]
+            judged = measurements.of_solutions(connection, target.id, chosen)
+        spent = {row.solution_id for row in judged if row.outcome != Outcome.OK or row.purpose == "race"}
         # Sorted, so that a tie is broken the same way whichever kernel happened to screen faster.
-        target.entrants = sorted({*(row.solution_id for row in near), *known} - failed)
-        target.outsiders = sorted(set(known) - {row.solution_id for row in judged})
+        target.entrants = sorted(set(chosen) - spent)
+        target.outsiders = sorted(set(chosen) - {row.solution_id for row in judged})
         target.state = TargetState.RACING
         self._ledger.unsaved.targets.add(target)
         banned = [each for each in target.entrants if ban_key(target, each) in self._ledger.tally.banned]
         for solution_id in banned:
             self._verdicts.give(target, "race", solution_id, Outcome.CRASH, BANNED_DETAIL)
         return [each for each in target.entrants if each not in banned]
+
+    def _nominate(self, target: Target, finalists: int) -> list[str]:
+        fixed = {digest(each): each for each in filter(None, (target.contest.baseline, *target.contest.entrants))}
+        self._ledger.unsaved.solutions |= fixed
+        nominees = [*fixed, *self._earlier_finalists.get((target.problem_id, target.size), [])]
+        with self._database.read() as connection:
+            for peer in () if self._options.fresh or target.contest.stage else target.peers:
+                if incumbent := winners.latest(connection, self._environment.id, peer.problem_id, peer.size):
+                    nominees.append(incumbent.solution_id)
+            return nominees + choice.finalists(connection, target.peers, finalists)
 
     @cached_property
     def _earlier_finalists(self) -> dict[tuple[str, SizeKey], list[str]]:
@@ -117,7 +131,7 @@ class Racing:
 
     def _reuse_race(self, target: Target) -> bool:
         """An earlier race stands if all of these entrants ran in it, and its winner is among them."""
-        if self._options.fresh:
+        if self._options.fresh or len(target.peers) > 1:
             return False
         with self._database.read() as connection:
             earlier = winners.latest(
@@ -131,13 +145,17 @@ class Racing:
         kernel = self._kernel(target, earlier.solution_id)
         if kernel.hash != earlier.kernel_hash:
             return False
-        for row in results.values():
-            if row.outcome == Outcome.OK:
-                self._ledger.record(target, "race", **measurements.reused_values(row))
-        self._crown(target, results[earlier.solution_id], kernel, earlier.ties, reused=True)
+        passed = {key: row for key, row in results.items() if row.outcome == Outcome.OK}
+        for row in passed.values():
+            self._ledger.record(target, "race", **measurements.reused_values(row))
+        self._crown(target, results[earlier.solution_id], kernel, passed, reused=True)
         return True
 
-    def _crown(self, target: Target, first: Row, kernel: Kernel, ties: int, *, reused: bool = False) -> None:
+    def _crown(
+        self, target: Target, first: Row, kernel: Kernel, race: Mapping[str, Row], *, reused: bool = False
+    ) -> None:
+        baseline = race.get(_baseline_id(target))
+        is_outsider = first.solution_id in target.outsiders and not target.contest.entrants
         standing = first.standing or {"low_ns": first.time_ns, "high_ns": first.time_ns}
         self._ledger.crown(
             target,
@@ -146,8 +164,10 @@ class Racing:
             low_ns=standing["low_ns"],
             high_ns=standing["high_ns"],
             gflops=target.operations / first.time_ns,
-            ties=ties,
-            incumbent=first.solution_id in target.outsiders and self._options.retime_of is None,
+            ties=choice.ties(first, race),
+            fastest_ns=min(row.time_ns for row in race.values()),
+            baseline_ns=baseline and baseline.time_ns,
+            incumbent=first is baseline or (is_outsider and self._options.retime_of is None),
             reused=reused,
         )
         target.forget_best()
@@ -178,3 +198,7 @@ class Racing:
         with self._database.read() as connection:
             solution = runs.solution_definitions(connection, [solution_id])[solution_id]
         return self._kind.kernel(target.problem, solution, self._environment.architecture)
+
+
+def _baseline_id(target: Target) -> str:
+    return digest(target.contest.baseline)

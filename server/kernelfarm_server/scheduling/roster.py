@@ -40,7 +40,7 @@ class Roster:
         self.points: dict[str, Point] = {}
         self.rejections: Counter[str] = Counter()
         self.remedies: dict[str, str] = {}
-        self.used_up = not targets
+        self.used_up = not (targets and space.axes)
 
     @property
     def learns(self) -> bool:

@@ -39,6 +39,11 @@ class Situation:
     clock: float
 
 
+def _has_raced(target: Target) -> bool:
+    waiting = (each.open_tasks or each.state is TargetState.SCREENING for each in target.peers)
+    return target.state is TargetState.RACING and not any(waiting)
+
+
 def default_budget(sizes: int) -> float:
     """For a space that is too large to finish."""
     return min(60 + 15 * (sizes - 1), 1800)
@@ -177,8 +182,8 @@ class Run:
 
     def _decide_races(self) -> bool:
         deadline = time.monotonic() + _STEP_SECONDS
-        finished = [each for each in self._undecided if each.state is TargetState.RACING and not each.open_tasks]
-        for target in finished:
+        finished = list(filter(_has_raced, self._undecided))
+        for target in filter(_has_raced, finished):
             self._racing.decide(target)
             if time.monotonic() > deadline:
                 break
@@ -204,7 +209,12 @@ class Run:
         return ledger.failure is not None
 
     def _is_ready_to_race(self, target: Target) -> bool:
-        return target.state is TargetState.SCREENING and not target.open_tasks and self._screening.is_over_for(target)
+        if target.state is not TargetState.SCREENING:
+            return False
+        if (stage := target.contest.stage) and any(each.contest.stage < stage for each in self._undecided):
+            return False
+        waiting = (each for each in target.peers if each.state is TargetState.SCREENING)
+        return all(not each.open_tasks and self._screening.is_over_for(each) for each in waiting)
 
     def _commit_decisions(self) -> None:
         tally = self._ledger.tally

@@ -64,8 +64,9 @@ class Screening:
             piece = self._next_piece(sweep) if sweep.round else []
             kernels = len({each for task in piece for each in task.solution_ids})
             cost = self._pace.screen_seconds(sweep, kernels, _pairs(piece))
-            # Even a round that needs no device moves the sweep back in the queue.
-            sweep.planned_seconds += cost + 1e-3
+            # Even a round that needs no device moves the sweep back in the queue, and rounds that have
+            # stopped finding anything move it further, so that time goes where the gain is.
+            sweep.planned_seconds += cost * (1 + sweep.rounds_without_gain / 2) + 1e-3
             sweep.rounds_past_budget += late and bool(piece) and not sweep.round
             self._ledger.unsaved.cursors[sweep.id] = sweep.cursor
             work += piece
@@ -94,6 +95,7 @@ class Screening:
         return not (upcoming.lacks_kernel and not upcoming.open_tasks), sweep.planned_seconds
 
     def _start_round(self, sweep: Sweep, count: int) -> None:
+        sweep.note_gain()
         sweep.round = sweep.roster.draw(count)
         sweep.kernels_past_budget += count * self._ledger.tally.screening_over
         problem_id = sweep.targets[0].problem_id

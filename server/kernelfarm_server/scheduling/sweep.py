@@ -1,10 +1,13 @@
 """Takes one space through its sizes in rounds: a few kernels on every size, then the next few."""
 
+import math
 from dataclasses import dataclass, field
 
 from kernelfarm_server.scheduling.roster import Roster
 from kernelfarm_server.scheduling.target import Target
 from kernelfarm_shared.canonical import Json
+
+_LEAST_GAIN = 1.01
 
 
 @dataclass(eq=False)
@@ -19,6 +22,8 @@ class Sweep:
     borrowed: dict[str, list[int]] = field(default_factory=dict)
     planned_seconds: float = 0
     pair_seconds: float | None = None
+    rounds_without_gain: int = 0
+    _scores_at_last_gain: list[float] = field(default_factory=list)
     kernels_past_budget: int = 0
     rounds_past_budget: int = 0
 
@@ -44,6 +49,15 @@ class Sweep:
         return [
             each for each in self.round if not any(other in target.sweep_ids for other in self.borrowed.get(each, ()))
         ]
+
+    def note_gain(self) -> None:
+        """Call it as each round begins."""
+        scores = [target.best_score_ns or math.inf for target in self.targets]
+        before = self._scores_at_last_gain
+        if not before or any(_LEAST_GAIN * new < old for new, old in zip(scores, before, strict=True)):
+            self._scores_at_last_gain, self.rounds_without_gain = scores, 0
+        else:
+            self.rounds_without_gain += 1
 
     def advance(self, count: int) -> None:
         self.next_target += count

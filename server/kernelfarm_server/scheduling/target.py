@@ -6,7 +6,7 @@ from typing import Self
 
 from kernelfarm_server.store.database import Row
 from kernelfarm_shared.canonical import Json
-from kernelfarm_shared.spaces import Problem, SizeKey
+from kernelfarm_shared.spaces import Contest, Problem, SizeKey
 
 # Each change of reference carries the noise of one score into all later ones, so it takes a clear gain.
 _NEW_REFERENCE_GAIN = 1.25
@@ -44,6 +44,9 @@ class Target:
     outsiders: list[str]
     open_tasks: int = 0
     sweep_ids: list[int] = field(default_factory=list)
+    contest: Contest = field(default_factory=Contest)
+    # The targets that share its winner, itself among them.
+    peers: list["Target"] = field(default_factory=list, repr=False)
 
     @classmethod
     def from_row(cls, row: Row, problem: Problem) -> Self:

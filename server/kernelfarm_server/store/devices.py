@@ -35,15 +35,17 @@ _SEEN = devices.update().where(devices.c.id == sa.bindparam("device_id")).values
 
 
 def add_environment(connection: sa.Connection, environment: Environment) -> None:
-    described = {"id": environment.id, "name": environment.name, "device_model": environment.device_model}
+    described = {name: getattr(environment, name) for name in ("id", "name", "kind", "device_model")}
     insert_new(connection, environments, [described | {"definition": environment.model_dump(mode="json")}])
 
 
 def enrol(connection: sa.Connection, owner: str, enrolment: Enrolment) -> int:
-    environment = enrolment.environment
-    add_environment(connection, environment)
+    environment, with_library = enrolment.environment, enrolment.library_environment
+    for each in filter(None, (environment, with_library)):
+        add_environment(connection, each)
     identity = {"owner": owner, "host": enrolment.host, "slot": enrolment.slot}
     facts = {"environment_id": environment.id, "memory_bytes": enrolment.memory_bytes, "state": "ready", "reason": ""}
+    facts["library_environment_id"] = with_library and with_library.id
     insert_new(connection, devices, [identity | facts | {"seen_at": 0}])
     known = connection.execute(devices.select().filter_by(**identity)).one()
     if known.environment_id != environment.id:
@@ -74,12 +76,18 @@ def restart_record(connection: sa.Connection, device_id: int) -> None:
 
 def census(connection: sa.Connection, *, local: bool = False) -> Sequence[Row]:
     """How many devices each environment has in each state, and how many of them hold no batch."""
-    each = sa.select(devices.c.environment_id, _STATE.label("state"), sa.case((_WORKING, 0), else_=1).label("idle"))
+    own = devices.c.environment_id, devices.c.library_environment_id
+    each = sa.select(*own, _STATE.label("state"), sa.case((_WORKING, 0), else_=1).label("idle"))
     is_local = sa.func.substr(devices.c.owner, 1, len(LOCAL_OWNER)) == LOCAL_OWNER
     listed = each.where(is_local if local else ~is_local).subquery()
-    groups = listed.c.environment_id, environments.c.device_model, listed.c.state
+    groups = environments.c.id.label("environment_id"), environments.c.kind, environments.c.device_model, listed.c.state
     query = sa.select(*groups, sa.func.count().label("devices"), sa.func.sum(listed.c.idle).label("idle"))
-    return connection.execute(query.join(environments, environments.c.id == groups[0]).group_by(*groups)).all()
+    in_it = environments.c.id.in_([listed.c.environment_id, listed.c.library_environment_id])
+    return connection.execute(query.join_from(listed, environments, in_it).group_by(*groups)).all()
+
+
+def environment_ids(device: Row) -> tuple[str, ...]:
+    return tuple(filter(None, (device.environment_id, device.library_environment_id)))
 
 
 def environment(connection: sa.Connection, environment_id: str) -> Environment:

@@ -7,7 +7,7 @@ from uuid import uuid4
 import sqlalchemy as sa
 
 from kernelfarm_server.store.database import Row, insert_many_new
-from kernelfarm_server.store.schema import devices, measurements, targets
+from kernelfarm_server.store.schema import devices, measurements, solutions, targets
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.protocol import Outcome
 
@@ -96,6 +96,14 @@ def trusted_race(connection: sa.Connection, target_id: int) -> Sequence[Row]:
 def scores(connection: sa.Connection, target_id: int) -> Iterable[Row]:
     query = sa.select(m.solution_id, m.score_ns).where(m.target_id == target_id, m.purpose == "screen")
     return sorted(connection.execute(query), key=lambda row: row.solution_id)
+
+
+def timings(connection: sa.Connection, target_id: int) -> list[tuple[Json, float]]:
+    """Of every solution that never failed. A race overrules a screen."""
+    query = sa.select(m.solution_id, m.outcome, sa.func.coalesce(m.score_ns, m.time_ns).label("time"), solutions)
+    query = query.join_from(measurements, solutions, solutions.c.id == m.solution_id).where(m.target_id == target_id)
+    latest = {row.solution_id: row for row in connection.execute(query.order_by(m.purpose.desc(), m.id))}
+    return [(row.definition, row.time) for _, row in sorted(latest.items()) if row.outcome == Outcome.OK]
 
 
 def a_failure(connection: sa.Connection, target_id: int) -> Row | None:

@@ -71,6 +71,7 @@ environments = sa.Table(
     metadata,
     sa.Column("id", Digest, primary_key=True),
     _required("name", Text),
+    _required("kind", Text),
     _required("device_model", Text),
     _required("definition", Json),
 )
@@ -83,6 +84,7 @@ devices = sa.Table(
     _required("host", Text),
     _required("slot", Text),
     _required("environment_id", Digest, sa.ForeignKey("environments.id")),
+    sa.Column("library_environment_id", Digest),
     _required("memory_bytes", Whole),
     # What the worker last said. Quarantine and silence override it.
     _required("state", Word),
@@ -309,6 +311,8 @@ winners = sa.Table(
     _required("high_ns", Whole),
     _required("gflops", sa.Double),
     _required("ties", Whole),
+    _required("fastest_ns", Whole),
+    sa.Column("baseline_ns", Whole),
     _required("incumbent", sa.Boolean),
     _required("reused", sa.Boolean),
     _required("created_at", sa.Double),

@@ -11,6 +11,7 @@ from kernelfarm_shared.kernel import Kernel
 from kernelfarm_shared.spaces import SizeKey
 
 _DESCRIBED = (
+    targets.c.id,
     targets.c.problem_id,
     targets.c.size,
     runs.c.job_id,
@@ -42,6 +43,13 @@ def finalists_of_job(connection: sa.Connection, job_id: int, device_model: str) 
     query = query.join_from(winners, targets).join(environments, environments.c.id == winners.c.environment_id)
     query = query.where(winners.c.job_id == job_id, environments.c.device_model == device_model)
     return connection.execute(query.order_by(winners.c.id)).all()
+
+
+def solutions_of_run(connection: sa.Connection, run_id: int) -> dict[str, Any]:
+    """By problem type."""
+    query = sa.select(problems.c.name, solutions.c.definition).select_from(winners).join(targets).join(solutions)
+    query = query.join(problems, problems.c.id == winners.c.problem_id).where(targets.c.run_id == run_id)
+    return {row.name: row.definition for row in connection.execute(query)}
 
 
 def to_export(connection: sa.Connection, job_ids: Collection[int]) -> Sequence[Row]:

@@ -22,6 +22,8 @@ from kernelfarm_shared.tensile.notes import config_notes
 
 class GemmKind:
     export_formats = ("logic",)
+    exports_timings = False
+    wanted_device = "a device: start 'kernelfarm worker' on a host that has one"
 
     def __init__(self) -> None:
         # A name says everything about a problem type, and the scheduler asks for every kernel and size.

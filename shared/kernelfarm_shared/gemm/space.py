@@ -10,7 +10,7 @@ from kernelfarm_shared.gemm.problem_type import ProblemType
 from kernelfarm_shared.gemm.resolve import resolve
 from kernelfarm_shared.gemm.solution import Solution
 from kernelfarm_shared.gemm.timed_data import TimedData
-from kernelfarm_shared.spaces import Axis, Point, Problem, Rejection, SizeKey, Timing
+from kernelfarm_shared.spaces import Axis, Contest, Point, Problem, Rejection, SizeKey, Timing
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class GemmSpace:
     timing: Timing = field(default_factory=Timing)
     timed_data: TimedData = field(default_factory=TimedData)
     exhaustive: bool = True
+    contest: Contest = field(default_factory=Contest)
 
     @cached_property
     def problem(self) -> Problem:

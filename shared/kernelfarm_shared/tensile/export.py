@@ -23,7 +23,7 @@ def export_logic(winners: Sequence[Winner], names_of: Callable[[Submission], Lib
         files[f"{folder}/{logic.name}"] = logic.text.encode()
         for winner in kept:
             stem = f"{folder}/{kernel_stem(winner)}"
-            launch = winner.kernel.model_dump(mode="json", exclude={"source"})
+            launch = winner.kernel.model_dump(mode="json", include={"plan", "retarget"})
             files[f"{stem}.cl"] = winner.kernel.source.encode()
             files[f"{stem}.json"] = f"{json.dumps(launch, indent=2)}\n".encode()
         notes += _notes(kept[0], names)

@@ -34,10 +34,14 @@ LARGE = config(
 )
 
 
-def enrolment(slot="0", model="Card A", driver="1", device_type="gpu"):
+def enrolment(slot="0", model="Card A", driver="1", device_type="gpu", library=None):
     facts = {"compute_units": 8, "os": "none", "compiler": "1", "architecture": GENERIC}
     environment = Environment(device_model=model, device_type=device_type, driver=driver, **facts)
-    return Enrolment(versions=dispatch.VERSIONS, host="host", slot=slot, environment=environment, memory_bytes=1 << 30)
+    environments = {
+        "environment": environment,
+        "library_environment": library and environment.model_copy(update={"architecture": library}),
+    }
+    return Enrolment(versions=dispatch.VERSIONS, host="host", slot=slot, memory_bytes=1 << 30, **environments)
 
 
 def usual_time(solution):
@@ -46,9 +50,9 @@ def usual_time(solution):
 
 
 @cache
-def _kernel_hash(problem, solution):
+def _kernel_hash(problem, solution, architecture):
     problem = Problem.model_validate_json(problem)
-    return kind_named(problem.kind).kernel(problem, json.loads(solution), GENERIC).hash
+    return kind_named(problem.kind).kernel(problem, json.loads(solution), architecture).hash
 
 
 class Card:
@@ -57,6 +61,7 @@ class Card:
     def __init__(self, farm, judge=lambda task, solution: usual_time(solution), **facts):
         self.farm, self.judge = farm, judge
         self.id = dispatch.enrol(farm, "worker", enrolment(**facts)).id
+        self.architectures = {"gemm": GENERIC, "clblast": facts.get("library")}
         self.batches = []
 
     def claim(self):
@@ -79,7 +84,8 @@ class Card:
                     if task.purpose == "race":
                         place, ends = order.index((verdict, at)) + 1, {"low_ns": verdict, "high_ns": verdict}
                         found["standing"] = Standing(place=place, tied_with_winner=place == 1, **ends)
-                kernel_hash = _kernel_hash(task.problem.model_dump_json(), canonical_json(solution))
+                architecture = self.architectures[task.problem.kind]
+                kernel_hash = _kernel_hash(task.problem.model_dump_json(), canonical_json(solution), architecture)
                 measurements.append(Measurement(task=number, solution=at, kernel_hash=kernel_hash, **found))
         return measurements
 

@@ -30,6 +30,11 @@ def build(context: cl.Context, device: cl.Device, kernel: Kernel) -> Binary:
     return Binary(code, _log(program, device))
 
 
+def from_source(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
+    """For a program of many kernels, all of which PoCL would finish if it were asked for the binary."""
+    return cl.Program(_built(cl._cl._Program(context, source), device))
+
+
 def load(context: cl.Context, device: cl.Device, code: bytes) -> cl.Program:
     return cl.Program(_built(cl._cl._Program(context, [device], [code]), device))
 

@@ -1,0 +1,120 @@
+"""Commands that tune CLBlast's own kernels, and merge the winners into its database."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelfarm.commands import options as o
+from kernelfarm.commands.jobs import show_jobs
+
+clblast = typer.Typer(help="Tune the installed CLBlast, and write its database headers.", no_args_is_help=True)
+
+Families = Annotated[list[str], typer.Argument(metavar="FAMILY...", help="Such as xgemm or copy, or all.")]
+Precisions = Annotated[list[str] | None, typer.Option("--precision", help="h, s (the default), c, d, z or all.")]
+Sizes = Annotated[
+    str | None, typer.Option(metavar="SIZE,...", help="N, MxN or MxNxK:batch. Each goes to the families of its form.")
+]
+
+
+class LayoutName(StrEnum):
+    CURRENT = "current"
+    LEGACY = "legacy"
+
+
+@clblast.command()
+def tune(
+    families: Families,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the headers and the tuner JSON are written.")],
+    precisions: Precisions = None,
+    sizes: Sizes = None,
+    budget: o.Budget = None,
+    device: o.DeviceText = None,
+    data: o.Data = None,
+    clblast_library: o.ClblastLibrary = None,
+    search: o.Search = None,
+    seed: o.Seed = 0,
+    cache: o.Cache = None,
+    fresh: o.Fresh = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Tune on this machine. If it is interrupted, the same command goes on where it stopped."""
+    from kernelfarm_shared.clblast.submission import clblast_submission
+
+    options = o.job_options(budget, search=search, seed=seed, cache=cache, fresh=fresh)
+    submission = clblast_submission(families, precisions or (), sizes)
+    o.use_clblast_library(clblast_library)
+
+    from kernelfarm.tuning import tune_here
+
+    if not tune_here(submission, options, out, data, device, as_json=as_json):
+        raise typer.Exit(1)
+
+
+@clblast.command()
+def submit(
+    families: Families,
+    precisions: Precisions = None,
+    sizes: Sizes = None,
+    wait: o.Wait = False,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Wait, then export here.")] = None,
+    on: o.On = None,
+    priority: o.Priority = 0,
+    budget: o.Budget = None,
+    search: o.Search = None,
+    seed: o.Seed = 0,
+    cache: o.Cache = None,
+    fresh: o.Fresh = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Tune on every model in the farm whose worker has CLBlast."""
+    from kernelfarm.client import Client
+
+    options = o.job_options(budget, on=on or (), priority=priority, search=search, seed=seed, cache=cache, fresh=fresh)
+    with Client() as client:
+        job = client.submit_clblast(families, precisions or (), options, sizes=sizes)
+        show_jobs(client, [job], wait=wait, out=out, as_json=as_json)
+
+
+@clblast.command()
+def merge(
+    headers: Annotated[Path, typer.Argument(metavar="HEADER_DIR", help="CLBlast's src/database, or a part of it.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets a folder for each family.")],
+    job: Annotated[list[int] | None, typer.Option(min=0, max=o.LARGEST_ID, help="May repeat.")] = None,
+    tuner_json: Annotated[
+        list[Path] | None, typer.Option(metavar="PATH", help="A tuner's JSON file, or a folder of them. May repeat.")
+    ] = None,
+    layout: Annotated[LayoutName | None, typer.Option(help="By default, the one that was read.")] = None,
+    local: o.Local = False,
+    data: o.LocalData = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Add or replace the rows of tuned devices, and leave all others. With no token set, --job is one of tune's."""
+    from kernelfarm import display
+    from kernelfarm.connection import has_token
+    from kernelfarm.files import write_export
+    from kernelfarm.header_files import read_database, read_files
+    from kernelfarm.records import opened_records
+    from kernelfarm_shared.clblast.database import merged
+    from kernelfarm_shared.clblast.export import SECTIONS, SECTIONS_FILE, SECTIONS_FORMAT
+    from kernelfarm_shared.clblast.headers import Layout
+    from kernelfarm_shared.clblast.tuner_json import read_tuner_files
+
+    base = read_database(headers)
+    files = [file for path in tuner_json or () for file in sorted(path.rglob("clblast_*.json")) or [path]]
+    sections = read_tuner_files(read_files(files))
+    notes: list[str] = []
+    if job:
+        with opened_records(local or not has_token(), data) as records:
+            results = records.export(job, SECTIONS_FORMAT)
+        sections += SECTIONS.validate_json(results.files[SECTIONS_FILE])
+        notes += results.notes
+    exported = merged(base, sections, Layout(layout) if layout else None)
+    paths = write_export(exported, out)
+    notes += exported.notes
+    if as_json:
+        typer.echo(json.dumps({"files": list(map(str, paths)), "notes": notes}))
+    else:
+        display.show_export(paths, notes, out)

@@ -1,0 +1,59 @@
+"""A family in one precision: CLBlast's kind of problem type."""
+
+from typing import NamedTuple, Self
+
+from kernelfarm_shared.architectures import Architecture
+from kernelfarm_shared.clblast.families import FAMILIES, WHOLE_GEMM, Family
+from kernelfarm_shared.clblast.precisions import PRECISIONS, Precision
+from kernelfarm_shared.clblast.rules import Parameters
+from kernelfarm_shared.spaces import Problem, Rejection, SizeKey
+
+KIND = "clblast"
+
+
+class Subject(NamedTuple):
+    family: Family
+    precision: Precision
+
+    @classmethod
+    def of(cls, family_id: str, bits: int) -> Self:
+        return cls(WHOLE_GEMM if family_id == WHOLE_GEMM.id else FAMILIES[family_id], PRECISIONS[bits])
+
+    @classmethod
+    def from_problem(cls, problem: Problem) -> Self:
+        return cls.of(problem.definition["family"], problem.definition["precision"])
+
+    @property
+    def name(self) -> str:
+        """As the entry of its header is named: `XgemmSingle`."""
+        return self.family.camel + self.precision.name
+
+    @property
+    def problem(self) -> Problem:
+        definition = {"family": self.family.id, "precision": self.precision.bits}
+        return Problem(kind=KIND, name=self.name, definition=definition)
+
+    def built_in(self, architecture: Architecture) -> dict[str, int] | None:
+        if self.family is WHOLE_GEMM:
+            return {"Tuned": 0}
+        values = dict(architecture.clblast.built_in).get(self.name) if architecture.clblast else None
+        return dict(zip(self.family.names, values, strict=True)) if values else None
+
+    def rejection(self, parameters: Parameters, architecture: Architecture) -> Rejection | None:
+        for rule in self.family.rules:
+            if message := rule.test(parameters, self.precision.bytes, architecture):
+                return Rejection(rule.name, message)
+        return None
+
+    def work(self, size: SizeKey) -> int:
+        factor = self.precision.bytes if self.family.moves_bytes else 4 if self.precision.is_complex else 1
+        return factor * self.family.work(*size)
+
+    def bypassed_at(self, parameters: Parameters, size: SizeKey) -> str | None:
+        """Why the library would take another kernel on this size, if it would."""
+        tile = self.family.tile(parameters) if self.family.tile else ()
+        if any(side % unit for side, unit in zip(size, tile, strict=False)):
+            return f"CLBlast uses {self.family.kernel} only on multiples of {'x'.join(map(str, tile))}"
+        if self.family.id == "transpose" and size[0] != size[1]:
+            return f"CLBlast uses {self.family.kernel} only on square matrices"
+        return None

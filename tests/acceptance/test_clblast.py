@@ -1,0 +1,42 @@
+import ctypes.util
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from kernelfarm.header_files import read_database
+from tests import needs
+from tests.acceptance.commands import kernelfarm
+
+
+@pytest.mark.timeout(600)
+def test_winners_go_into_headers_and_into_a_c_program(tmp_path):
+    if not (ctypes.util.find_library("clblast") and Path("/usr/include/clblast_c.h").exists()):
+        needs.missing("libclblast-dev is not installed")
+    out = tmp_path / "out"
+    options = "--sizes", "64x64x64,67x35", "--budget", "1s", "--device", "cpu", "--out", out
+    job, _ = kernelfarm("clblast", "tune", "xgemm_direct", "xger", *options, data=tmp_path)
+    winners = {each["problem_type"]: each for each in job["winners"]}
+    assert winners.keys() == {"XgemmDirectSingle", "XgerSingle", "GemmSingle"}
+    assert all(each["time_ns"] <= each["baseline_ns"] for each in winners.values())
+
+    [row] = (each for each in read_database(out)["xger"][32].rows if each.place.name)
+    assert row.values == tuple(winners["XgerSingle"]["solution"].values())
+    base = tmp_path / "base"
+    (out / "xger").rename(base)
+    for source, folder in ((("--job", job["id"]), "a"), (("--tuner-json", out), "b")):
+        kernelfarm("clblast", "merge", base, *source, "--out", tmp_path / folder, data=tmp_path)
+        assert read_database(tmp_path / folder).keys() == {"xger", "xgemm_direct"}
+        assert read_database(tmp_path / folder)["xger"] == read_database(base)["xger"]
+
+    [header] = out.glob("*/kernelfarm_clblast.h")
+    source = Path(__file__).parents[1] / "integration" / "clblast" / "tuned_gemm.c"
+    command = [needs.program("gcc"), "-Wall", "-Werror", "-I", header.parent, source, "-lclblast", "-lOpenCL"]
+    subprocess.run([*command, "-o", tmp_path / "gemm"], check=True)
+    assert subprocess.run([tmp_path / "gemm"], timeout=200).returncode == 0
+
+
+def test_without_the_library_the_error_says_how_to_get_it(tmp_path):
+    (library := tmp_path / "libclblast.so").write_text("not a library")
+    arguments = "clblast", "tune", "xaxpy", "--clblast-library", library, "--out", tmp_path
+    assert "apt install libclblast1" in kernelfarm(*arguments, status=1, data=tmp_path)[1]

@@ -1,0 +1,89 @@
+"""CLBlast's jobs on the scheduler, with made-up timings."""
+
+import json
+
+from kernelfarm_server import exports, submitting
+from kernelfarm_shared.clblast.headers import read_entry
+from kernelfarm_shared.clblast.submission import clblast_submission
+from kernelfarm_shared.jobs import JobOptions
+from tests.integration.server.simulation import counted, usual_time
+from tests.unit.clblast.test_spaces import architecture
+
+# The built-in Xgemv parameters lie outside of the space.
+LIBRARY = architecture(XgemvSingle=(512, 1), GemmRoutineSingle=(896,))
+
+
+def submit(farm, *families, sizes=None, **options):
+    return submitting.submit(farm.farm, "first", clblast_submission(families, ["s"], sizes), JobOptions(**options))
+
+
+def test_each_kind_runs_in_its_own_environment_of_a_device(farm, client_for):
+    def judge(task, solution):
+        return usual_time(solution) if task.problem.kind == "gemm" else solution["WGS1"] + solution["WPT1"]
+
+    plain = farm.card(slot="1")
+    posted = client_for("submitter").post("/jobs?clblast=xgemv&precision=s").json()
+    farm.tick()
+    assert "libclblast1" in farm.job(posted["id"]).waiting_for
+    card = farm.card(judge, library=LIBRARY)
+    job = farm.finish(posted["id"], plain, card)
+    [winner] = job.winners
+    assert (counted(job), plain.batches) == ({"ok": 12}, [])
+    assert (winner.solution, winner.time_ns, winner.baseline_ns) == ({"WGS1": 32, "WPT1": 1}, 33, 513)
+    assert [run.environment != winner.environment for run in farm.finish(farm.submit(), card).runs] == [True]
+
+
+def test_built_in_parameters_stay_unless_they_are_clearly_beaten(farm):
+    card = farm.card(lambda _, each: 1005 if each["WGS1"] == 512 else 1000, library=LIBRARY)
+    [winner] = farm.finish(submit(farm, "xgemv"), card).winners
+    assert (winner.solution["WGS1"], winner.incumbent) == (512, True)
+
+
+def test_several_sizes_get_the_best_compromise_and_its_loss_on_each(farm):
+    def judge(task, solution):
+        if task.size[0] == 3:
+            return "skipped"
+        times = {32: (100, 9000), 64: (110, 1200), 128: (300, 1000)}.get(solution["WGS1"], (500, 5000))
+        return times[task.size[0] - 1] * solution["WPT1"]
+
+    job = farm.finish(submit(farm, "xgemv", sizes="3x8,1x8,2x8"), farm.card(judge, library=LIBRARY))
+    assert [(each.solution["WGS1"], each.time_ns, each.fastest_ns) for each in job.winners] == [
+        (64, 110, 100),
+        (64, 1200, 1000),
+    ]
+    assert "no winner at [3, 8]" in job.notes[-1]
+    header = exports.export(farm.database, [job.id], "clblast").files["xgemv/xgemv_32.hpp"]
+    assert {row.values for row in read_entry("", header).rows} == {(64, 1)}
+    files = exports.export(farm.database, [job.id], "clblast-json").files
+    assert [len(json.loads(each)["results"]) for each in files.values()] == [13, 13]
+
+
+def test_the_threshold_and_then_the_whole_call_race_with_the_winners_before_them(farm):
+    seen = {}
+
+    def judge(task, solution):
+        seen[task.problem.name] = sorted(task.data.get("winners", ()))
+        return 2000 - 500 * solution.get("Tuned", 0) + solution.get("XGEMM_MIN_INDIRECT_SIZE", 0)
+
+    job = farm.finish(submit(farm, "gemm_routine", "xgemv", sizes="64x64x64"), farm.card(judge, library=LIBRARY))
+    assert seen == {
+        "XgemvSingle": [],
+        "GemmRoutineSingle": ["XgemvSingle"],
+        "GemmSingle": ["GemmRoutineSingle", "XgemvSingle"],
+    }
+    assert [(each.time_ns, each.baseline_ns) for each in job.winners] == [(2064, 2896), (2000, 2000), (1500, 2000)]
+
+
+def test_a_budget_goes_to_the_family_that_keeps_gaining(farm):
+    timed = {}
+
+    def judge(task, solution):
+        gaining = task.problem.name == "XgemmDirectSingle"
+        return timed.setdefault(str(solution), 10**6 - 2000 * len(timed) * gaining)
+
+    card = farm.card(judge, library=LIBRARY, device_type="cpu")
+    job_id = submit(farm, "xconvgemm", "xgemm_direct", budget_seconds=200, search="random")
+    farm.finish(job_id, card, seconds_per_round=14)
+    tasks = [task for batch in card.batches for task in batch.tasks if task.purpose == "screen"]
+    rounds = [sum(task.problem.name == name for task in tasks) for name in ("XconvgemmSingle", "XgemmDirectSingle")]
+    assert rounds[1] > 1.3 * rounds[0]
