@@ -60,10 +60,8 @@ class ClblastSpace:
         return self.subject.rejection(parameters, self.architecture) or parameters
 
     def first_points(self, size: SizeKey, compute_units: int) -> Sequence[Point]:
-        starts = [
-            self.contest.baseline,
-            *(_usual_xgemm_sets(size, compute_units) * (self.subject.family.id == "xgemm")),
-        ]
+        usual = _usual_xgemm_sets(size, compute_units) if self.subject.family.id == "xgemm" else []
+        starts = [self.contest.baseline, *usual]
         return [point for each in filter(None, starts) if (point := self._point_of(each))]
 
     @property

@@ -1,4 +1,5 @@
 // The declarations that the headers need. CLBlast's packages do not ship its own.
+#pragma once
 #include <array>
 #include <string>
 #include <vector>

@@ -79,11 +79,10 @@ def test_a_budget_goes_to_the_family_that_keeps_gaining(farm):
 
     def judge(task, solution):
         gaining = task.problem.name == "XgemmDirectSingle"
-        return timed.setdefault(str(solution), 10**6 - 2000 * len(timed) * gaining)
+        return timed.setdefault(str(solution), round(10**9 * 0.998 ** (len(timed) * gaining)))
 
     card = farm.card(judge, library=LIBRARY, device_type="cpu")
-    job_id = submit(farm, "xconvgemm", "xgemm_direct", budget_seconds=200, search="random")
+    job_id = submit(farm, "xgemm", "xgemm_direct", budget_seconds=400, search="random")
     farm.finish(job_id, card, seconds_per_round=14)
-    tasks = [task for batch in card.batches for task in batch.tasks if task.purpose == "screen"]
-    rounds = [sum(task.problem.name == name for task in tasks) for name in ("XconvgemmSingle", "XgemmDirectSingle")]
-    assert rounds[1] > 1.3 * rounds[0]
+    firsts = [task.solutions[0] for batch in card.batches for task in batch.tasks if task.purpose == "screen"]
+    assert sum("WGD" in each for each in firsts) > 1.5 * sum(each.get("GEMMK") == 0 for each in firsts) > 0

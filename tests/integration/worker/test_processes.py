@@ -53,7 +53,8 @@ def test_waiting_for_the_device_is_no_timeout(children):
 def test_a_child_that_died_between_calls_is_replaced_without_blame(children):
     first = children[0].call(60, run, "")
     os.kill(first, signal.SIGKILL)
-    wait_until(lambda: not is_running(first))
+    # It looks dead a moment before its other threads have gone, and it can be waited for.
+    os.waitid(os.P_PID, first, os.WEXITED | os.WNOWAIT)
     assert children[0].call(60, run, "") != first
 
 

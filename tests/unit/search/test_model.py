@@ -30,8 +30,8 @@ def cost(point):
     return 1 + 0.2 * misfit + 0.5 * (not group["cached"]) + 0.3 * (layout != "block")
 
 
-def run(evaluations, *, strategy=Strategy.MODEL, history=(), cost=cost):
-    search = make_search(strategy, AXES, seed=3, admissible=admissible, history=history)
+def run(evaluations, *, strategy=Strategy.MODEL, history=(), cost=cost, seed=3):
+    search = make_search(strategy, AXES, seed=seed, admissible=admissible, history=history)
     costs = {}
     while len(costs) < evaluations:
         for point in search.ask(8):
@@ -41,7 +41,11 @@ def run(evaluations, *, strategy=Strategy.MODEL, history=(), cost=cost):
 
 
 def test_finds_the_best_point_where_random_search_does_not():
-    assert min(run(96).values()) == cost(BEST) < min(run(96, strategy=Strategy.RANDOM).values())
+    def runs_that_find_it(strategy):
+        return sum(min(run(48, strategy=strategy, seed=seed).values()) == cost(BEST) for seed in range(6))
+
+    assert runs_that_find_it(Strategy.MODEL) >= 5
+    assert runs_that_find_it(Strategy.RANDOM) == 0
 
 
 def test_turns_away_from_failures():
