@@ -63,7 +63,7 @@ def measure(device, folder, *tasks, coordinator=None, **options):
     coordinator = coordinator or ScriptedCoordinator()
     cache = BinaryCache(folder, device.environment.id)
     BatchRun(batch_of(*tasks, **options), device, coordinator, cache, threading.Event()).run()
-    return coordinator.measurements
+    return sorted(coordinator.measurements, key=lambda each: (each.task, each.solution))
 
 
 def wait_until(condition, seconds=120):
