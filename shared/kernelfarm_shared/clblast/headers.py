@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from io import BytesIO, TextIOWrapper
 from itertools import groupby
 from typing import NamedTuple
 
@@ -102,7 +103,7 @@ class _Tokens:
 
 
 def read_entry(file: str, content: bytes) -> Entry:
-    text = content.decode("utf-8-sig", errors="surrogateescape")
+    text = TextIOWrapper(BytesIO(content), "utf-8-sig", errors="surrogateescape").read()
     tokens = _Tokens(file, text)
     tokens.expect("namespace clblast { namespace database { const DatabaseEntry")
     tokens.take(r"\w+", "the entry's name")

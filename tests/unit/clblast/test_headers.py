@@ -99,7 +99,7 @@ def test_defaults_by_clblasts_method(devices, default):
 def test_headers_as_an_editor_saves_them_read_the_same():
     content = merged({}, [TUNED]).files["xaxpy/xaxpy_32.hpp"]
     saved = codecs.BOM_UTF8 + content.replace(b"\n", b" \r\n").replace(b"Params{", b"/* mine */ Params {").rstrip()
-    assert read_entry("", saved) == read_entry("", content)
+    assert read_entry("", saved) == read_entry("", content.replace(b"\n", b"\r")) == read_entry("", content)
 
 
 @pytest.mark.parametrize(
