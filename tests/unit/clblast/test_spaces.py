@@ -13,9 +13,21 @@ from tests.unit.clblast.results import device
 
 # What CLBlast's own tuners count on a device with these limits.
 SETS = {
-    "xaxpy": [96], "xdot": [6 * 6], "xgemv": [12], "xgemv_fast": [30], "xgemv_fast_rot": [68], "xger": [171],
-    "copy": [144], "pad": [81], "transpose": [92], "padtranspose": [36], "invert": [2], "trsv_routine": [4],
-    "xgemm": [120800, 16566], "xgemm_direct": [8420], "xconvgemm": [193],
+    "xaxpy": [96],
+    "xdot": [6 * 6],
+    "xgemv": [12],
+    "xgemv_fast": [30],
+    "xgemv_fast_rot": [68],
+    "xger": [171],
+    "copy": [144],
+    "pad": [81],
+    "transpose": [92],
+    "padtranspose": [36],
+    "invert": [2],
+    "trsv_routine": [4],
+    "xgemm": [120800, 16566],
+    "xgemm_direct": [8420],
+    "xconvgemm": [193],
 }
 
 

@@ -12,7 +12,12 @@ from tests.unit.clblast.test_spaces import architecture
 FACTS = "platform_vendor", "platform_version", "device_vendor", "device_core_clock", "device_extra_info"
 PLAIN = architecture()
 ENVIRONMENT = Environment(
-    device_model="Card", device_type="gpu", compute_units=8, os="", driver="", compiler="",
+    device_model="Card",
+    device_type="gpu",
+    compute_units=8,
+    os="",
+    driver="",
+    compiler="",
     architecture=PLAIN.model_copy(
         update={"clblast": PLAIN.clblast.model_copy(update={"tuner_facts": tuple((each, "1") for each in FACTS)})}
     ),

@@ -5,7 +5,7 @@ import ctypes
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,11 @@ class ClblastBenches:
     def __init__(self, queue: cl.CommandQueue) -> None:
         self.library = Library(queue)
         self.programs: set[str] = set()
-        self.starting_line = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 4)
+        self._spare = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 4)
+
+    def mark_start(self) -> cl.Event:
+        """A real command, since not every runtime gives a marker a time."""
+        return cl.enqueue_fill_buffer(self.library.queue, self._spare, np.zeros(4, np.uint8), 0, 4)
 
     def bench(self, setup: Setup) -> "ClblastBench":
         if len(self.programs) > _MOST_PROGRAMS:
@@ -86,20 +90,7 @@ class ClblastBench:
 
     def timed_run(self, candidate: Candidate) -> Run:
         routine = self._routine(candidate)
-        case = self._case(routine, 1)
-        launch = self._launcher(candidate, routine, case)
-
-        def run() -> list[cl.Event]:
-            if routine.one_kernel:
-                return [launch()]
-            if routine.name == "trsv":
-                case.restore_output()  # Solved again and again, it would sink into subnormal numbers.
-            return [
-                cl.enqueue_fill_buffer(self._queue, self._shared.starting_line, np.zeros(4, np.uint8), 0, 4),
-                launch(),
-            ]
-
-        return run
+        return self._launcher(candidate, routine, self._case(routine, 1))
 
     def _pass(self, seeds: list[int], candidate: Candidate, before_launch: Callable[[], None]) -> None:
         routine = self._routine(candidate)
@@ -127,23 +118,27 @@ class ClblastBench:
             self._cases[key] = Case(self._queue, routine, self._precision, seed, exact=seed % 2 == 0)
         return self._cases[key]
 
-    def _launcher(self, candidate: Candidate, routine: Routine, case: Case) -> Callable[[], cl.Event]:
+    def _launcher(self, candidate: Candidate, routine: Routine, case: Case) -> Run:
         if routine.name == "invert":
             kernel = self._invert_kernel(tuple(candidate.solution.items()))
-            return partial(invert.launch, self._queue, kernel, routine, case.buffers)
+            return lambda: [invert.launch(self._queue, kernel, routine, case.buffers)]
         named = {name: ctypes.c_void_p(buffer.int_ptr) for name, buffer in case.buffers.items()}
         scalars = {"alpha": _scalar(case.alpha, self._precision), "beta": _scalar(case.beta, self._precision)}
         arguments, changes = routine.typed_arguments(named | scalars), self._changes(candidate.solution, routine)
         _build(self._library, self._precision, routine, changes)
 
-        def launch() -> cl.Event:
+        def run() -> list[cl.Event]:
+            if routine.name == "trsv":
+                case.restore_output()  # Solved again and again, it would sink into subnormal numbers.
             try:
+                # A change of parameters is slow, and no part of a user's call. So it comes before the start.
                 self._library.override(self._precision, changes)
-                return self._library.call(routine.name, self._precision, arguments)
+                start = [] if routine.one_kernel else [self._shared.mark_start()]
+                return [*start, self._library.call(routine.name, self._precision, arguments)]
             except StatusError as error:
                 raise (BuildError if error.status == _BUILD_FAILED else LaunchFailed)(str(error)) from None
 
-        return launch
+        return run
 
     def _changes(self, solution: Parameters, routine: Routine) -> Mapping[str, Parameters]:
         if self._family is WHOLE_GEMM:
