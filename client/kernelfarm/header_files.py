@@ -7,6 +7,7 @@ from pathlib import Path
 from kernelfarm_shared.clblast.database import Database
 from kernelfarm_shared.clblast.headers import Entry, read_entry
 from kernelfarm_shared.errors import InputError, Mistake
+from kernelfarm_shared.spaces import Export
 
 MAX_BYTES = 256 << 20
 
@@ -36,3 +37,14 @@ def read_database(folder: Path) -> Database:
             raise InputError(Mistake("there is another header of this name. Give the folder of one database", file))
         entries[entry.bits] = entry
     return database
+
+
+def refuse_to_lose_rows(base: Database, merged: Export, out: Path) -> None:
+    """A header may be overwritten only if its rows were read."""
+    for name, content in merged.files.items():
+        match, path = _ENTRY_FILE.fullmatch(Path(name).name), out / name
+        if match and int(match[2]) not in base.get(match[1], {}) and path.exists() and path.read_bytes() != content:
+            message = (
+                "its rows would be lost, as it is not in HEADER_DIR. Give a folder that holds it, or another --out"
+            )
+            raise InputError(Mistake(message, str(path)))

@@ -51,6 +51,7 @@ def export(database: Database, job_ids: Sequence[int], export_format: str) -> Ex
                 solution=row.solution,
                 kernel=kernels[row.best_kernel_hash],
                 gflops=row.operations / row.best_time_ns,
+                raced=row.gflops is not None,
                 timings=measurements.timings(connection, row.id) if kind.exports_timings else (),
             )
 

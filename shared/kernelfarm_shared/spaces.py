@@ -124,6 +124,8 @@ class Winner(Value):
     solution: Json
     kernel: Kernel
     gflops: float
+    # False for the best so far of an unfinished job.
+    raced: bool = True
     # Every solution that was correct on this size, with its nanoseconds. Only for a kind that `exports_timings`.
     timings: Sequence[tuple[Json, float]] = ()
 

@@ -95,7 +95,7 @@ def merge(
     from kernelfarm import display
     from kernelfarm.connection import has_token
     from kernelfarm.files import write_export
-    from kernelfarm.header_files import read_database, read_files
+    from kernelfarm.header_files import read_database, read_files, refuse_to_lose_rows
     from kernelfarm.records import opened_records
     from kernelfarm_shared.clblast.database import merged
     from kernelfarm_shared.clblast.export import SECTIONS, SECTIONS_FILE, SECTIONS_FORMAT
@@ -112,6 +112,7 @@ def merge(
         sections += SECTIONS.validate_json(results.files[SECTIONS_FILE])
         notes += results.notes
     exported = merged(base, sections, Layout(layout) if layout else None)
+    refuse_to_lose_rows(base, exported, out)
     paths = write_export(exported, out)
     notes += exported.notes
     if as_json:

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import sqlalchemy as sa
 
@@ -17,13 +18,14 @@ _MOST_COMPARED = 100_000
 
 # The measurements of those who passed a race, by solution.
 Race = Mapping[str, Row]
+Result = TypeVar("Result")
 
 
-def finalists(connection: sa.Connection, peers: Sequence[Target], count: int) -> list[str]:
+def finalists(connection: sa.Connection, peers: Sequence[Target], count: int, baseline: str) -> list[str]:
     if len(peers) > 1:
         screens = (measurements.fastest_unraced(connection, each.id, _MOST_COMPARED, scaled=True) for each in peers)
         scores = [{row.solution_id: row.score_ns for row in rows} for rows in screens if rows]
-        slowness = _mean_relative_times(scores)
+        slowness = _mean_relative_times(_contested(scores, baseline))
         # Each size's own fastest races too, so that the winner's loss on it is known.
         return [*sorted(slowness, key=slowness.__getitem__)[:count], *(next(iter(each)) for each in scores)]
     scaled = measurements.fastest_unraced(connection, peers[0].id, count, scaled=True)
@@ -35,6 +37,7 @@ def finalists(connection: sa.Connection, peers: Sequence[Target], count: int) ->
 
 
 def winner(races: Sequence[Race], baseline: str) -> str | None:
+    races = _contested(races, baseline)
     slowness = _mean_relative_times([{key: row.time_ns for key, row in race.items()} for race in races])
     best = min(slowness, key=slowness.__getitem__, default=None)
     if len(races) == 1 and _has_places(races[0]):
@@ -50,6 +53,11 @@ def ties(first: Row, race: Race) -> int:
     if not (_has_places(race) and first.standing["tied_with_winner"]):
         return 0
     return sum(row.standing["tied_with_winner"] for row in race.values() if row is not first)
+
+
+def _contested(sizes: Sequence[Mapping[str, Result]], baseline: str) -> list[Mapping[str, Result]]:
+    """A size on which nothing but the baseline can run has no say, unless all are like that."""
+    return [each for each in sizes if each.keys() - {baseline}] or [each for each in sizes if each]
 
 
 def _has_places(race: Race) -> bool:

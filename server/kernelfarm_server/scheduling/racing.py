@@ -64,13 +64,23 @@ class Racing:
 
     def decide(self, target: Target) -> None:
         """Once every entrant has its measurement, on each of the sizes that share a winner."""
-        passed: dict[Target, dict[str, Row]] = {}
+        racing = [each for each in target.peers if each.state is TargetState.RACING]
+        entrants = {each for peer in racing for each in peer.entrants}
         with self._database.read() as connection:
-            for peer in (each for each in target.peers if each.state is TargetState.RACING):
-                results = measurements.of_solutions(connection, peer.id, peer.entrants)
-                passed[peer] = {r.solution_id: r for r in results if r.purpose == "race" and r.outcome == Outcome.OK}
+            results = {peer: measurements.of_solutions(connection, peer.id, entrants) for peer in target.peers}
+        # What fails on one size is fit for none of them.
+        harmless = Outcome.OK, Outcome.SKIPPED
+        entrants -= {row.solution_id for rows in results.values() for row in rows if row.outcome not in harmless}
+        passed = {
+            peer: {
+                row.solution_id: row
+                for row in results[peer]
+                if (row.purpose, row.outcome) == ("race", Outcome.OK) and row.solution_id in entrants
+            }
+            for peer in racing
+        }
         self._ledger.unsaved.targets.update(passed)
-        solution_id = choice.winner([each for each in passed.values() if each], _baseline_id(target))
+        solution_id = choice.winner(list(passed.values()), _baseline_id(target))
         for peer, rows in passed.items():
             if solution_id in rows:
                 self._crown_if_it_was_timed(peer, rows[solution_id], rows)
@@ -114,12 +124,14 @@ class Racing:
     def _nominate(self, target: Target, finalists: int) -> list[str]:
         fixed = {digest(each): each for each in filter(None, (target.contest.baseline, *target.contest.entrants))}
         self._ledger.unsaved.solutions |= fixed
-        nominees = [*fixed, *self._earlier_finalists.get((target.problem_id, target.size), [])]
+        nominees = list(fixed)
+        for peer in target.peers:
+            nominees += self._earlier_finalists.get((peer.problem_id, peer.size), [])
         with self._database.read() as connection:
             for peer in () if self._options.fresh or target.contest.stage else target.peers:
                 if incumbent := winners.latest(connection, self._environment.id, peer.problem_id, peer.size):
                     nominees.append(incumbent.solution_id)
-            return nominees + choice.finalists(connection, target.peers, finalists)
+            return nominees + choice.finalists(connection, target.peers, finalists, _baseline_id(target))
 
     @cached_property
     def _earlier_finalists(self) -> dict[tuple[str, SizeKey], list[str]]:
@@ -143,9 +155,13 @@ class Racing:
         if not all(each in results and results[each].outcome == Outcome.OK for each in target.entrants):
             return False
         kernel = self._kernel(target, earlier.solution_id)
-        if kernel.hash != earlier.kernel_hash:
-            return False
         passed = {key: row for key, row in results.items() if row.outcome == Outcome.OK}
+        # It may have won as a compromise with other sizes.
+        was_compromise = (
+            target.contest.one_winner and choice.winner([passed], _baseline_id(target)) != earlier.solution_id
+        )
+        if kernel.hash != earlier.kernel_hash or was_compromise:
+            return False
         for row in passed.values():
             self._ledger.record(target, "race", **measurements.reused_values(row))
         self._crown(target, results[earlier.solution_id], kernel, passed, reused=True)
@@ -155,7 +171,7 @@ class Racing:
         self, target: Target, first: Row, kernel: Kernel, race: Mapping[str, Row], *, reused: bool = False
     ) -> None:
         baseline = race.get(_baseline_id(target))
-        is_outsider = first.solution_id in target.outsiders and not target.contest.entrants
+        is_outsider = not target.contest.entrants and all(first.solution_id in each.outsiders for each in target.peers)
         standing = first.standing or {"low_ns": first.time_ns, "high_ns": first.time_ns}
         self._ledger.crown(
             target,

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from kernelfarm_shared.clblast.c_text import comment, quoted
 from kernelfarm_shared.clblast.database import Section, Values, merged
 from kernelfarm_shared.clblast.families import FAMILIES, WHOLE_GEMM
-from kernelfarm_shared.clblast.subject import Subject
+from kernelfarm_shared.clblast.subject import Subject, idle_families
 from kernelfarm_shared.clblast.tuner_json import tuner_files
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.spaces import Export, Winner
@@ -20,14 +20,15 @@ SECTIONS = TypeAdapter(list[Section])
 
 
 def _by_subject(winners: Sequence[Winner]) -> Iterator[tuple[Environment, Subject, list[Winner]]]:
-    """The winners on each size. Where jobs overlap, the latest one counts."""
+    """The winners on each size. Where jobs overlap, the latest that has raced counts."""
     groups: defaultdict[tuple[Environment, str], list[Winner]] = defaultdict(list)
-    for winner in winners:
+    # A leader that has just failed its race has no timing.
+    for winner in (each for each in winners if any(solution == each.solution for solution, _ in each.timings)):
         groups[winner.environment, winner.problem.name].append(winner)
     for (environment, _), group in groups.items():
-        subject, latest = Subject.from_problem(group[0].problem), max(each.job for each in group)
+        subject, latest = Subject.from_problem(group[0].problem), max((each.raced, each.job) for each in group)
         if subject.family is not WHOLE_GEMM:
-            yield environment, subject, [each for each in group if each.job == latest]
+            yield environment, subject, [each for each in group if (each.raced, each.job) == latest]
 
 
 def _sections(winners: Sequence[Winner]) -> list[tuple[Environment, Section]]:
@@ -53,11 +54,33 @@ def _sections(winners: Sequence[Winner]) -> list[tuple[Environment, Section]]:
 
 
 def _headers(winners: Sequence[Winner]) -> Export:
-    return merged({}, [section for _, section in _sections(winners)])
+    exported = merged({}, [section for _, section in _sections(winners)])
+    return Export(exported.files, [*exported.notes, *_notes_on_whole_calls(winners)])
+
+
+def _notes_on_whole_calls(winners: Sequence[Winner]) -> Iterator[str]:
+    for call in (each for each in winners if each.raced and each.problem.definition["family"] == WHOLE_GEMM.id):
+        precision, (m, n, _, k) = Subject.from_problem(call.problem).precision, call.size
+        place = call.job, call.environment, precision.bits
+        tuned = {
+            each.problem.definition["family"]: each.solution
+            for each in winners
+            if (each.job, each.environment, each.problem.definition["precision"]) == place
+        }
+        if "gemm_routine" in tuned:
+            yield from idle_families(tuned, precision, [call.size], tuned["gemm_routine"], "tuned")
+        if not call.solution["Tuned"]:
+            yield (
+                f"on {call.environment.device_model}, the whole {call.problem.name} call of {m}x{n}x{k} was not "
+                "clearly faster with these winners than with the built-in parameters, and may be slower"
+            )
 
 
 def _sections_to_merge(winners: Sequence[Winner]) -> Export:
-    return Export({SECTIONS_FILE: SECTIONS.dump_json([section for _, section in _sections(winners)])}, ())
+    return Export(
+        {SECTIONS_FILE: SECTIONS.dump_json([section for _, section in _sections(winners)])},
+        list(_notes_on_whole_calls(winners)),
+    )
 
 
 def _tuner_json(winners: Sequence[Winner]) -> Export:
@@ -72,9 +95,10 @@ def _tuner_json(winners: Sequence[Winner]) -> Export:
             if winner.size not in subject.family.default_sizes:
                 folder += "/" + "x".join(map(str, winner.size))
                 notes.append("upstream's database accepts tuner JSON of the default sizes only")
-            # Upstream takes the least time for the best, so a screen that no race has confirmed must not undercut it.
+            # An importer takes the least time for the best. Unconfirmed screens, and sets that lose on other sizes,
+            # must not undercut the winner.
             own_ns = min(time for solution, time in winner.timings if solution == winner.solution)
-            timings = [(solution, time / 1e6) for solution, time in winner.timings if time >= own_ns or len(group) > 1]
+            timings = [(solution, time / 1e6) for solution, time in winner.timings if time >= own_ns]
             for name, content in tuner_files(subject, winner.size, environment, timings).items():
                 files[f"{folder}/{name}"] = content
     return Export(files, list(dict.fromkeys(notes)))

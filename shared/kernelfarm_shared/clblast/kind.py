@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.clblast.export import EXPORTERS
+from kernelfarm_shared.clblast.families import WHOLE_GEMM
 from kernelfarm_shared.clblast.space import ClblastSpace
-from kernelfarm_shared.clblast.subject import Subject
+from kernelfarm_shared.clblast.subject import Subject, idle_families
 from kernelfarm_shared.clblast.submission import submitted
 from kernelfarm_shared.kernel import Kernel, LaunchPlan, LibraryCall
 from kernelfarm_shared.spaces import Export, Problem, SizeKey, Space, Submission, Winner
@@ -25,18 +26,16 @@ class ClblastKind:
         ]
 
     def notes(self, submission: Submission, architecture: Architecture) -> Sequence[str]:
-        notes = []
-        for (family, precision), sizes in submitted(submission):
+        """If the threshold is tuned too, the export says which family plays no part."""
+        notes: list[str] = []
+        asked = submitted(submission)
+        for precision, sizes in (
+            (subject.precision, sizes) for subject, sizes in asked if subject.family is WHOLE_GEMM
+        ):
+            families = [subject.family.id for subject, _ in asked if subject.precision == precision]
             threshold = Subject.of("gemm_routine", precision.bits).built_in(architecture)
-            if threshold and family.id in ("xgemm", "xgemm_direct") and family.id in submission.definition["sizes"]:
-                side = threshold["XGEMM_MIN_INDIRECT_SIZE"]
-                notes += [
-                    f"{family.camel}{precision.name} plays no part in a call of {m}x{n}x{k}: with its built-in "
-                    f"threshold, CLBlast takes XgemmDirect below {side} cubed, and Xgemm from there on. "
-                    "Tuning gemm_routine moves that threshold"
-                    for m, n, _, k in sizes
-                    if (m * n * k < side**3) == (family.id == "xgemm")
-                ]
+            if threshold and "gemm_routine" not in families:
+                notes += idle_families(families, precision, sizes, threshold, "built-in")
         return notes
 
     def kernel(self, problem: Problem, solution: Json, architecture: Architecture) -> Kernel:
@@ -53,7 +52,7 @@ class ClblastKind:
         return Subject.from_problem(problem).work(size)
 
     def broken_promise(self, problem: Problem, solution: Json, size: SizeKey) -> str | None:
-        return Subject.from_problem(problem).bypassed_at(solution, size)
+        return None
 
     def export(self, export_format: str, winners: Sequence[Winner]) -> Export:
         return EXPORTERS[export_format](winners)

@@ -1,5 +1,6 @@
 """A family in one precision: CLBlast's kind of problem type."""
 
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple, Self
 
 from kernelfarm_shared.architectures import Architecture
@@ -57,3 +58,16 @@ class Subject(NamedTuple):
         if self.family.id == "transpose" and size[0] != size[1]:
             return f"CLBlast uses {self.family.kernel} only on square matrices"
         return None
+
+
+def idle_families(
+    tuned: Container[str], precision: Precision, sizes: Sequence[SizeKey], threshold: Parameters, origin: str
+) -> Iterator[str]:
+    """Says which of the tuned families a product never reaches."""
+    side = threshold["XGEMM_MIN_INDIRECT_SIZE"]
+    for m, n, _, k in sizes:
+        if (idle := "xgemm" if m * n * k < side**3 else "xgemm_direct") in tuned:
+            yield (
+                f"{Subject.of(idle, precision.bits).name} plays no part in a call of {m}x{n}x{k}: with the {origin} "
+                f"threshold of gemm_routine, CLBlast takes XgemmDirect below {side} cubed, and Xgemm from there on"
+            )

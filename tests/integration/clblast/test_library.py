@@ -50,3 +50,8 @@ def test_a_precision_that_the_device_lacks_is_skipped_with_the_reason(run, cpu):
     measurement, _ = run("screen", "xdot", 16, (64,))
     expected = ("ok", False) if cpu.clblast.architecture.native_half else ("skipped", True)
     assert (measurement.outcome, "cl_khr_fp16" in measurement.detail) == expected
+
+
+def test_on_a_size_that_bypasses_the_kernel_only_the_built_in_parameters_run(run):
+    assert run("screen", "xaxpy", 32, (1001,))[0].outcome == "ok"
+    assert "only on multiples of" in run("screen", "xaxpy", 32, (1001,), WGS=512, WPT=8)[0].detail

@@ -5,6 +5,7 @@ import json
 from kernelfarm_server import exports, submitting
 from kernelfarm_shared.clblast.headers import read_entry
 from kernelfarm_shared.clblast.submission import clblast_submission
+from kernelfarm_shared.clblast.tuner_json import read_tuner_files
 from kernelfarm_shared.jobs import JobOptions
 from tests.integration.server.simulation import counted, usual_time
 from tests.unit.clblast.test_spaces import architecture
@@ -46,7 +47,7 @@ def test_several_sizes_get_the_best_compromise_and_its_loss_on_each(farm):
         times = {32: (100, 9000), 64: (110, 1200), 128: (300, 1000)}.get(solution["WGS1"], (500, 5000))
         return times[task.size[0] - 1] * solution["WPT1"]
 
-    job = farm.finish(submit(farm, "xgemv", sizes="3x8,1x8,2x8"), farm.card(judge, library=LIBRARY))
+    job = farm.finish(submit(farm, "xgemv", sizes="3x8,1x8,2x8"), card := farm.card(judge, library=LIBRARY))
     assert [(each.solution["WGS1"], each.time_ns, each.fastest_ns) for each in job.winners] == [
         (64, 110, 100),
         (64, 1200, 1000),
@@ -55,7 +56,12 @@ def test_several_sizes_get_the_best_compromise_and_its_loss_on_each(farm):
     header = exports.export(farm.database, [job.id], "clblast").files["xgemv/xgemv_32.hpp"]
     assert {row.values for row in read_entry("", header).rows} == {(64, 1)}
     files = exports.export(farm.database, [job.id], "clblast-json").files
-    assert [len(json.loads(each)["results"]) for each in files.values()] == [13, 13]
+    assert [len(json.loads(each)["results"]) for each in files.values()] == [12, 12]
+    assert {each.winner for each in read_tuner_files(files)} == {(64, 1)}
+
+    retimed = submitting.submit(farm.farm, "first", *submitting.retiming_of(farm.farm, job.id))
+    assert [each.time_ns for each in farm.finish(retimed, card).winners] == [110, 1200]
+    assert [each.time_ns for each in farm.finish(submit(farm, "xgemv", sizes="1x8"), card).winners] == [100]
 
 
 def test_the_threshold_and_then_the_whole_call_race_with_the_winners_before_them(farm):
@@ -86,3 +92,45 @@ def test_a_budget_goes_to_the_family_that_keeps_gaining(farm):
     farm.finish(job_id, card, seconds_per_round=14)
     firsts = [task.solutions[0] for batch in card.batches for task in batch.tasks if task.purpose == "screen"]
     assert sum("WGD" in each for each in firsts) > 1.5 * sum(each.get("GEMMK") == 0 for each in firsts) > 0
+
+
+def test_a_set_that_is_wrong_on_one_size_wins_on_none(farm):
+    def judge(task, solution):
+        sound = solution == {"WGS1": 256, "WPT1": 4}
+        return "wrong_result" if (task.purpose, task.size[0], sound) == ("race", 2, False) else 1000 + 500 * sound
+
+    # The many sound kernels of Pad keep the job from suspecting the check.
+    card = farm.card(lambda task, each: judge(task, each) if "WGS1" in each else 1000, library=LIBRARY)
+    job = farm.finish(submit(farm, "xgemv", "pad", sizes="1x8,2x8"), card)
+    assert [each.solution for each in job.winners if "WGS1" in each.solution] == [{"WGS1": 256, "WPT1": 4}] * 2
+
+
+def test_a_size_that_only_the_built_in_parameters_can_run_has_no_say(farm):
+    card = farm.card(lambda task, s: "skipped" if task.size[0] == 3 and s["WGS1"] < 512 else s["WGS1"], library=LIBRARY)
+    [winner] = farm.finish(submit(farm, "xgemv", sizes="3x8,1x8"), card).winners
+    assert (winner.size, winner.solution["WGS1"]) == ((1, 8), 32)
+
+
+def test_an_unfinished_job_neither_breaks_an_export_nor_overrides_a_finished_one(farm):
+    card = farm.card(lambda task, each: each["WGS1"] * task.size[0] + each["WPT1"], library=LIBRARY)
+    finished = farm.finish(submit(farm, "xgemv", sizes="1x8"), card).id
+    card.judge = lambda task, each: "wrong_result" if task.purpose == "race" else 1000 - each["WGS1"]
+    unfinished = submit(farm, "xgemv", sizes="2x8")
+    for _ in range(2):
+        farm.tick()
+        card.work()
+        header = exports.export(farm.database, [finished, unfinished], "clblast").files["xgemv/xgemv_32.hpp"]
+        assert read_entry("", header).rows[0].values == (32, 1)
+    assert exports.export(farm.database, [unfinished], "clblast-json").files == {}
+
+
+def test_the_export_says_what_the_whole_call_showed(farm):
+    def judge(task, solution):
+        return 1000 + 500 * solution.get("Tuned", 0) + solution.get("XGEMM_MIN_INDIRECT_SIZE", 0)
+
+    job_id = submit(farm, "xgemm_direct", "gemm_routine", sizes="512x512x512", budget_seconds=5, search="random")
+    job = farm.finish(job_id, farm.card(judge, library=LIBRARY), seconds_per_round=2)
+    idle, slower = exports.export(farm.database, [job_id], "clblast").notes
+    assert idle.startswith("XgemmDirectSingle plays no part in a call of 512x512x512: with the tuned threshold")
+    assert "may be slower" in slower
+    assert job.notes == []

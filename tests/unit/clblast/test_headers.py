@@ -4,7 +4,7 @@ import difflib
 import pytest
 
 from kernelfarm.files import write_export
-from kernelfarm.header_files import read_database
+from kernelfarm.header_files import read_database, refuse_to_lose_rows
 from kernelfarm_shared.clblast.database import default_values, merged
 from kernelfarm_shared.clblast.headers import Layout, read_entry
 from kernelfarm_shared.errors import InputError
@@ -119,3 +119,11 @@ def test_results_for_other_parameters_than_the_headers_are_refused():
     entry = read_entry("", merged({}, [TUNED]).files["xaxpy/xaxpy_32.hpp"].replace(b'"WPT"', b'"OLD"'))
     with pytest.raises(InputError, match="has the parameters VW, WGS, OLD"):
         merged({"xaxpy": {32: entry}}, [TUNED])
+
+
+def test_a_header_that_was_not_read_is_not_overwritten(tmp_path):
+    write_export(merged({}, [section({(1, 64, 1): 1.0}, name="other")]), tmp_path)
+    base = read_database(tmp_path)
+    refuse_to_lose_rows(base, merged(base, [TUNED]), tmp_path)
+    with pytest.raises(InputError, match="its rows would be lost"):
+        refuse_to_lose_rows({}, merged({}, [TUNED]), tmp_path)

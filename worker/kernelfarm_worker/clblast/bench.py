@@ -69,7 +69,8 @@ class ClblastBenches:
 class ClblastBench:
     def __init__(self, shared: ClblastBenches, setup: Setup) -> None:
         self._shared, self._library, self._queue = shared, shared.library, shared.library.queue
-        self._family, self._precision = Subject.from_problem(setup.problem)
+        self._family, self._precision = self._subject = Subject.from_problem(setup.problem)
+        self._built_in = self._subject.built_in(setup.architecture)
         self._size = setup.size
         if lack := self._precision.lack_on(setup.architecture):
             raise Unfit(lack)
@@ -93,6 +94,9 @@ class ClblastBench:
         return self._launcher(candidate, routine, self._case(routine, 1))
 
     def _pass(self, seeds: list[int], candidate: Candidate, before_launch: Callable[[], None]) -> None:
+        # The built-in parameters race even so, through the other kernel, as that is what users have now.
+        if candidate.solution != self._built_in and (why := self._subject.bypassed_at(candidate.solution, self._size)):
+            raise Unfit(why)
         routine = self._routine(candidate)
         self._shared.programs.add(candidate.kernel_hash)
         cases = [self._case(routine, seed) for seed in seeds]

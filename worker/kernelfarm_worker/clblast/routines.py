@@ -172,6 +172,6 @@ def _gemm(size: SizeKey, *, row_major: bool, transposed_b: bool = False) -> Rout
     matrices: list[Any] = [(name, 0, each[2], *[each[1] * each[2]] * (batch > 1)) for name, each in shapes.items()]
     a, b, out = matrices
     layouts = ROW_MAJOR if row_major else COLUMN_MAJOR, PLAIN, TRANSPOSED if transposed_b else PLAIN
-    arguments = *layouts, m, n, k, "alpha", *a, *b, "beta", *out, *[batch] * (batch > 1)
+    arguments: tuple[Any, ...] = *layouts, m, n, k, "alpha", *a, *b, "beta", *out, *[batch] * (batch > 1)
     name = "gemmStridedBatched" if batch > 1 else "gemm"
     return Routine(name, arguments, shapes, expected, terms=k, projected=m * n * k * batch > _MOST_MULTIPLIED_OUT)
