@@ -20,7 +20,7 @@ class ClblastKind:
 
     def spaces(self, submission: Submission, architecture: Architecture) -> Sequence[Space]:
         return [
-            ClblastSpace(subject, variation, sizes, architecture)
+            ClblastSpace(subject, variation, subject.sizes_that_reach_it(sizes, architecture), architecture)
             for subject, sizes in submitted(submission)
             for variation in subject.family.variations
         ]

@@ -40,6 +40,13 @@ class Subject(NamedTuple):
         values = dict(architecture.clblast.built_in).get(self.name) if architecture.clblast else None
         return dict(zip(self.family.names, values, strict=True)) if values else None
 
+    def sizes_that_reach_it(self, sizes: Sequence[SizeKey], architecture: Architecture) -> Sequence[SizeKey]:
+        """A product that goes to the other GEMM kernel must not spoil the compromise. If all do, all stay."""
+        threshold = Subject.of("gemm_routine", self.precision.bits).built_in(architecture)
+        if threshold and self.family.id in ("xgemm", "xgemm_direct"):
+            return [size for size in sizes if _idle_family(size, threshold) != self.family.id] or sizes
+        return sizes
+
     def rejection(self, parameters: Parameters, architecture: Architecture) -> Rejection | None:
         for rule in self.family.rules:
             if message := rule.test(parameters, self.precision.bytes, architecture):
@@ -65,9 +72,14 @@ def idle_families(
 ) -> Iterator[str]:
     """Says which of the tuned families a product never reaches."""
     side = threshold["XGEMM_MIN_INDIRECT_SIZE"]
-    for m, n, _, k in sizes:
-        if (idle := "xgemm" if m * n * k < side**3 else "xgemm_direct") in tuned:
+    for m, n, batch, k in sizes:
+        if (idle := _idle_family((m, n, batch, k), threshold)) in tuned:
             yield (
                 f"{Subject.of(idle, precision.bits).name} plays no part in a call of {m}x{n}x{k}: with the {origin} "
                 f"threshold of gemm_routine, CLBlast takes XgemmDirect below {side} cubed, and Xgemm from there on"
             )
+
+
+def _idle_family(size: SizeKey, threshold: Parameters) -> str:
+    m, n, _, k = size
+    return "xgemm" if m * n * k < threshold["XGEMM_MIN_INDIRECT_SIZE"] ** 3 else "xgemm_direct"

@@ -83,6 +83,14 @@ def test_each_size_goes_to_the_families_of_its_form_and_products_get_the_whole_c
     ]
 
 
+def test_a_product_that_never_reaches_a_family_has_no_say_in_its_winner():
+    def sides(family, sizes):
+        return [size[0] for size in spaces(family, sizes=sizes, on=architecture(GemmRoutineSingle=(896,)))[0].sizes]
+
+    both = "256x256x256,2048x2048x2048"
+    assert (sides("xgemm", both), sides("xgemm_direct", both), sides("xgemm", "256x256x256")) == ([2048], [256], [256])
+
+
 def test_a_note_says_when_a_family_plays_no_part():
     submission = clblast_submission(["xgemm", "xgemm_direct"], [], "64x64x64,2048x2048x2048")
     small, large = ClblastKind().notes(submission, architecture(GemmRoutineSingle=(896,)))
