@@ -1,6 +1,8 @@
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -14,8 +16,11 @@ def test_after_ctrl_c_and_after_a_kill_the_same_command_goes_on(config_file, tmp
     arguments = "tune", config_file([2, 4, 6, 8, 10, 12, 14, 16]), "--out", tmp_path / "out", "--data", tmp_path
 
     def measured():
-        command = [*KERNELFARM, "measurements", "--data", tmp_path, "--json"]
-        return subprocess.run(command, capture_output=True, text=True).stdout.count('"screen"')
+        # Straight from the database: a command would take so long to answer that the job might end meanwhile.
+        address = f"file:{tmp_path}/farm.sqlite?mode=ro"
+        with suppress(sqlite3.OperationalError), closing(sqlite3.connect(address, uri=True)) as database:
+            return database.execute("SELECT count(*) FROM measurements WHERE purpose = 'screen'").fetchone()[0]
+        return 0
 
     for number, status in ((signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)):
         before = measured()
@@ -33,6 +38,8 @@ def test_after_ctrl_c_and_after_a_kill_the_same_command_goes_on(config_file, tmp
 
     again, _ = kernelfarm(*arguments)
     assert (again["id"], again["reused"]) == (2, 16)
+    listed, _ = kernelfarm("winners", "--data", tmp_path)
+    assert [each["job"] for each in listed] == [2, 2, 1, 1]
 
 
 def test_a_type_needs_no_config(tmp_path):

@@ -1,10 +1,14 @@
+import os
+
 import pyopencl as cl
 import pytest
 
+from kernelfarm_worker.processes import intel_runtime_variables
 from tests.needs import missing
 
 
 def queue_on(wanted):
+    os.environ |= intel_runtime_variables()
     try:
         devices = [device for platform in cl.get_platforms() for device in platform.get_devices() if wanted(device)]
     except cl.Error:
