@@ -31,10 +31,15 @@ class Side(Protocol):
 
 
 @cache
-def fastest_queue() -> cl.CommandQueue:
+def _context() -> cl.Context:
     devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
     device = max(devices, key=lambda each: (bool(each.type & cl.device_type.GPU), each.max_compute_units))
-    return cl.CommandQueue(cl.Context([device]), properties=cl.command_queue_properties.PROFILING_ENABLE)
+    return cl.Context([device])
+
+
+@cache
+def fastest_queue() -> cl.CommandQueue:
+    return cl.CommandQueue(_context(), properties=cl.command_queue_properties.PROFILING_ENABLE)
 
 
 @cache

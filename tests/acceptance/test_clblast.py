@@ -1,10 +1,12 @@
 import ctypes.util
+import os
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from kernelfarm.header_files import read_database
+from kernelfarm_worker.processes import intel_runtime_variables
 from tests import needs
 from tests.acceptance.commands import kernelfarm
 
@@ -33,7 +35,7 @@ def test_winners_go_into_headers_and_into_a_c_program(tmp_path):
     source = Path(__file__).parents[1] / "integration" / "clblast" / "tuned_gemm.c"
     command = [needs.program("gcc"), "-Wall", "-Werror", "-I", header.parent, source, "-lclblast", "-lOpenCL"]
     subprocess.run([*command, "-o", tmp_path / "gemm"], check=True)
-    assert subprocess.run([tmp_path / "gemm"], timeout=200).returncode == 0
+    assert subprocess.run([tmp_path / "gemm"], env=os.environ | intel_runtime_variables(), timeout=200).returncode == 0
 
 
 def test_without_the_library_the_error_says_how_to_get_it(tmp_path):

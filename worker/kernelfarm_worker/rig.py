@@ -61,8 +61,9 @@ class Trial:
 class Rig:
     def __init__(self, listing: Listing) -> None:
         self._listing = listing
-        context, device = listing.open()
-        self._queue = cl.CommandQueue(context, device, cl.command_queue_properties.PROFILING_ENABLE)
+        # With Intel's runtime, a queue does not keep its context alive.
+        self._context, device = listing.open()
+        self._queue = cl.CommandQueue(self._context, device, cl.command_queue_properties.PROFILING_ENABLE)
         self._sensors = Sensors(listing.slot if listing.compute_capability else None)
         self._flusher = CacheFlusher(self._queue)
         self._benches = {GEMM: _BENCHES[GEMM](self._queue)}

@@ -1,4 +1,5 @@
 import os
+from functools import cache
 
 import pyopencl as cl
 import pytest
@@ -7,13 +8,17 @@ from kernelfarm_worker.processes import intel_runtime_variables
 from tests.needs import missing
 
 
+# With Intel's runtime, a queue does not keep its context alive.
+lasting_context = cache(lambda device: cl.Context([device]))
+
+
 def queue_on(wanted):
     os.environ |= intel_runtime_variables()
     try:
         devices = [device for platform in cl.get_platforms() for device in platform.get_devices() if wanted(device)]
     except cl.Error:
         return None
-    return cl.CommandQueue(cl.Context(devices[:1])) if devices else None
+    return cl.CommandQueue(lasting_context(devices[0])) if devices else None
 
 
 @pytest.fixture(scope="session")

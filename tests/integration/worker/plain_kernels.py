@@ -4,7 +4,7 @@ from kernelfarm_shared.gemm.kind import GemmKind
 from kernelfarm_shared.kernel import Argument, Kernel, Launch, LaunchPlan
 
 _SOURCE = """
-float as_half(float value) { ushort bits; vstore_half(value, 0, (half *)&bits); return vload_half(0, (half *)&bits); }
+float rounded(float value) { ushort bits; vstore_half(value, 0, (half *)&bits); return vload_half(0, (half *)&bits); }
 
 kernel void gemm(global const half *a, global const half *b, global const half *c, global half *d,
                  float alpha, float beta, int m, int n, int k, int lda, int ldb, int ldc, int ldd) {
@@ -13,7 +13,7 @@ kernel void gemm(global const half *a, global const half *b, global const half *
     if (j >= n) return;
     %s;
     float sum = 0;
-    for (int l = 0; l < terms; l++) sum = as_half(sum + vload_half(i + l * lda, a) * vload_half(l + j * ldb, b));
+    for (int l = 0; l < terms; l++) sum = rounded(sum + vload_half(i + l * lda, a) * vload_half(l + j * ldb, b));
     vstore_half(alpha * sum + (reads_c ? beta * vload_half(i + j * ldc, c) : 0), i + j * ldd, d);
 }
 """
