@@ -35,7 +35,9 @@ def test_winners_go_into_headers_and_into_a_c_program(tmp_path):
     source = Path(__file__).parents[1] / "integration" / "clblast" / "tuned_gemm.c"
     command = [needs.program("gcc"), "-Wall", "-Werror", "-I", header.parent, source, "-lclblast", "-lOpenCL"]
     subprocess.run([*command, "-o", tmp_path / "gemm"], check=True)
-    assert subprocess.run([tmp_path / "gemm"], env=os.environ | intel_runtime_variables(), timeout=200).returncode == 0
+    # The system's loader finds the cpu extra by another variable than pyopencl's does.
+    extra = {"OCL_ICD_VENDORS": each.split(os.pathsep)[-1] for each in intel_runtime_variables().values()}
+    assert subprocess.run([tmp_path / "gemm"], env=os.environ | extra, timeout=200).returncode == 0
 
 
 def test_without_the_library_the_error_says_how_to_get_it(tmp_path):

@@ -7,7 +7,6 @@ import pytest
 from kernelfarm_worker.processes import intel_runtime_variables
 from tests.needs import missing
 
-
 # With Intel's runtime, a queue does not keep its context alive.
 lasting_context = cache(lambda device: cl.Context([device]))
 
