@@ -36,7 +36,8 @@ def test_winners_go_into_headers_and_into_a_c_program(tmp_path):
     command = [needs.program("gcc"), "-Wall", "-Werror", "-I", header.parent, source, "-lclblast", "-lOpenCL"]
     subprocess.run([*command, "-o", tmp_path / "gemm"], check=True)
     # The system's loader finds the cpu extra by another variable than pyopencl's does.
-    extra = {"OCL_ICD_VENDORS": each.split(os.pathsep)[-1] for each in intel_runtime_variables().values()}
+    libraries = intel_runtime_variables().get("OCL_ICD_FILENAMES")
+    extra = {"OCL_ICD_VENDORS": libraries.split(os.pathsep)[-1]} if libraries else {}
     assert subprocess.run([tmp_path / "gemm"], env=os.environ | extra, timeout=200).returncode == 0
 
 
