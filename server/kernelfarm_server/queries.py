@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 
 import sqlalchemy as sa
 
@@ -88,7 +89,7 @@ def check_database(database: Database) -> None:
 class _Summaries:
     def __init__(self, connection: sa.Connection, job_rows: Sequence[Row]) -> None:
         self._runs = runs.of_jobs(connection, [row.id for row in job_rows])
-        self._census = {local: devices.census(connection, local=local) for local in (False, True)}
+        self._census = cache(lambda local: devices.census(connection, local=local))
         self._batches = {(row.run_id, row.state) for row in batches.count_open(connection)}
 
     def of(self, row: Row) -> JobSummary:
@@ -118,7 +119,7 @@ class _Summaries:
     def _waiting_for(self, job: Row, options: JobOptions, own: Sequence[Row]) -> str | None:
         if job.state == JobState.PAUSED:
             return "'kernelfarm resume'"
-        census = [row for row in self._census[job.local_environment_id is not None] if row.kind == job.kind]
+        census = [row for row in self._census(job.local_environment_id is not None) if row.kind == job.kind]
         present = [row.device_model for row in census if row.state in ("ready", "busy")]
         reasons = [
             f"a device whose model matches {pattern!r}"

@@ -40,8 +40,9 @@ class Situation:
 
 
 def _has_raced(target: Target) -> bool:
-    waiting = (each.open_tasks or each.state is TargetState.SCREENING for each in target.peers)
-    return target.state is TargetState.RACING and not any(waiting)
+    return target.state is TargetState.RACING and not any(
+        each.open_tasks or each.state is TargetState.SCREENING for each in target.peers
+    )
 
 
 def default_budget(sizes: int) -> float:
