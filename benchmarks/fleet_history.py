@@ -118,7 +118,8 @@ def queries(measurements: int, choose: random.Random) -> Iterator[tuple[str, Jso
     lists: dict[str, Json] = {
         "measurements": winners | {"outcome": outcome, "before": before},
         "winners": winners | {"before": before // _KERNELS_IN_JOB},
-        "jobs": {"state": "done", "owner": "user-1"},
+        "jobs": {"state": "done", "owner": "user-1", "outcome": outcome}
+        | {name: winners[name] for name in ("problem_type", "size", "device")},
         "devices": {"state": "ready", "model": "card"},
         f"jobs/{job}": {},
     }

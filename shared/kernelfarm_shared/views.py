@@ -16,6 +16,7 @@ from kernelfarm_shared.spaces import SizeKey
 Item = TypeVar("Item")
 Id = Annotated[int, Field(ge=0, lt=1 << 53)]
 Name = Annotated[str, Field(max_length=200)]
+SizeText = Annotated[str, Field(pattern=r"^[0-9]{1,19}(,[0-9]{1,19}){0,15}$", examples=["64,64,1,64"])]
 DeviceState = Literal["ready", "busy", "quarantined", "offline"]
 
 # An export's zip holds what the user must be told under this name, one note to a line.
@@ -51,6 +52,11 @@ class TimeFilter(Filter):
 class JobFilter(TimeFilter):
     state: JobState | None = None
     owner: Name | None = None
+    # Jobs that tune this, have run on this device, or have counted this outcome.
+    problem_type: Name | None = None
+    size: SizeText | None = None
+    device: Id | None = None
+    outcome: Outcome | None = None
 
 
 class DeviceFilter(Filter):
@@ -61,7 +67,7 @@ class DeviceFilter(Filter):
 class WinnerFilter(TimeFilter):
     job: Id | None = None
     problem_type: Name | None = None
-    size: str | None = Field(default=None, pattern=r"^[0-9]{1,19}(,[0-9]{1,19}){0,15}$", examples=["64,64,1,64"])
+    size: SizeText | None = None
     environment: Name | None = None
     device: Id | None = None
 

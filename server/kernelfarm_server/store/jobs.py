@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from kernelfarm_server.errors import NotFound
 from kernelfarm_server.store.database import Now, Row
 from kernelfarm_server.store.paging import page_query
-from kernelfarm_server.store.schema import jobs
+from kernelfarm_server.store.schema import batches, jobs, problems, runs, targets
 from kernelfarm_shared.jobs import JobState
 from kernelfarm_shared.spaces import Submission
 from kernelfarm_shared.views import JobFilter
@@ -56,6 +56,19 @@ def interrupted(connection: sa.Connection, request_digest: str, environment_id: 
 
 def page_rows(connection: sa.Connection, wanted: JobFilter) -> list[Row]:
     query = _JOBS.filter_by(**wanted.model_dump(include={"state", "owner"}, exclude_none=True))
+    own_runs = sa.select(runs.c.job_id)
+    if wanted.problem_type is not None or wanted.size is not None:
+        tuning = own_runs.select_from(runs.join(targets).join(problems))
+        if wanted.problem_type is not None:
+            tuning = tuning.where(problems.c.name == wanted.problem_type)
+        if wanted.size is not None:
+            tuning = tuning.where(targets.c.size == tuple(map(int, wanted.size.split(","))))
+        query = query.where(jobs.c.id.in_(tuning))
+    if wanted.device is not None:
+        query = query.where(jobs.c.id.in_(own_runs.join(batches).where(batches.c.device_id == wanted.device)))
+    if wanted.outcome:
+        counted = runs.c.tally["outcomes"][wanted.outcome.value].as_integer()
+        query = query.where(jobs.c.id.in_(own_runs.where(counted > 0)))
     return list(connection.execute(page_query(query, jobs, wanted)))
 
 

@@ -31,7 +31,7 @@ def test_filters_and_pages(farm, client_for):
         page = client.get(path, params={"limit": 5, **wanted}).raise_for_status().json()
         return page["items"] + (found(path, **wanted | {"before": page["next"]}) if page["next"] else [])
 
-    assert client.get("/jobs?problem_type=x").status_code == 422
+    assert client.get("/devices?problem_type=x").status_code == 422
     everything = found("/measurements")
     assert len({each["id"] for each in everything}) == len(everything) == 2 * (12 + 8)
     single = first.winners[0].problem_type
@@ -40,7 +40,9 @@ def test_filters_and_pages(farm, client_for):
     assert {each["job"] for each in found("/winners", until=second.created_at.isoformat())} == {first.id}
     assert (len(found("/winners", device=card.id)), found("/winners", device=card.id + 1)) == (4, [])
     assert (len(found("/devices", model="card")), found("/devices", model="%")) == (1, [])
-    assert [each["id"] for each in found("/jobs", state="done")] == [second.id, first.id]
+    assert [each["id"] for each in found("/jobs", state="done", device=card.id, outcome="timeout")] == [2, 1]
+    assert [each["id"] for each in found("/jobs", problem_type=single, size="64,64,1,64")] == [first.id]
+    assert found("/jobs", size="1,1,1,1") == found("/jobs", outcome="crash") == found("/jobs", device=9) == []
 
 
 def test_tables_hold_every_page_and_no_formula(farm, client_for):
