@@ -165,7 +165,6 @@ def _vector(wish: _Wish, work_group: tuple[int, ...], thread_tile: tuple[int, ..
         "async_copy": async_copy,
         "warp_lanes_m": lanes_m * tiles_warps,
         **_loads(asked, along_k, macro_tile, depth, wanted, widest),
-        **(_non_temporal(wish) if async_copy else {}),
     }
 
 
@@ -209,7 +208,6 @@ def _waves(wish: _Wish, tile: MatrixTile, own: OwnInstruction, width: int) -> Js
         "lds_pad_a": pad_a,
         "lds_pad_b": pad_b,
         **_loads(asked, along_k, macro_tile, depth, wish.load_widths(width), wish.widest),
-        **_non_temporal(wish),
     }
 
 

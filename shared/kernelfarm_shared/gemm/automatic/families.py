@@ -144,7 +144,6 @@ class _Gpu:
             Loads=self._loads((False, False)),
             EdgeType=("ShiftPtr", "Branch"),
             WorkGroupMapping=(1,) if self.skinny else (8, 1, 16),
-            ReadOnce=self._read_once(),
             Fixed=[{"StoreVectorWidth": traits.store_width}],
         )
 
@@ -175,7 +174,6 @@ class _Gpu:
             PrefetchLocalRead=(0, 1),
             EdgeType=("ShiftPtr", "Branch"),
             WorkGroupMapping=(1,) if self.skinny else (8, 1),
-            ReadOnce=self._read_once(),
             Fixed=[{"LdsPadA": self.widest, "LdsPadB": self.widest, "StoreVectorWidth": traits.store_width}],
         )
 

@@ -17,7 +17,7 @@ _FUNCTIONS = {
     **{rf"red\.global\.add\.{each}": f"add_{each}" for each in ("f32", "f64", "s32")},
     r"ld\.global\.cs\.nc\.v4\.u32": "load_four",
     r"shfl\.sync\.bfly\.b32": "shuffle_butterfly",
-    rf"cp\.async\.c[ag]\.shared\.global{_HINT}": "copy",
+    r"cp\.async\.c[ag]\.shared\.global": "copy",
     r"cp\.async\.commit_group": "commit_copies",
     r"cp\.async\.wait_group": "wait_for_copies",
     r"mbarrier\.init\.shared::cta\.b64": "init_barrier",
@@ -61,7 +61,7 @@ def _replaced(text, marker):
             sections[-1].append("")
         else:
             sections[-1][-1] += token[0]
-    code = ast.literal_eval(f"({sections[0][0]})").replace(marker, "")
+    code = re.sub(r"(?s)/\*.*?\*/", "", ast.literal_eval(f"({sections[0][0]})").replace(marker, ""))
     operands = [
         re.match(r'\s*"([+=]?)(\w)"(.*)', each, re.DOTALL) for part in sections[1:3] for each in part if each.strip()
     ]
