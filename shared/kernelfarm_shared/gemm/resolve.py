@@ -192,7 +192,7 @@ def _waves(wish: _Wish, tile: MatrixTile, own: OwnInstruction, width: int) -> Js
     macro_tile = tile.wave_m * tile.waves_m, tile.wave_n * tile.waves_n
     depth = round_up(asked["DepthU"], own.depth_unit) if asked["DepthU"] > 0 else 2 * own.depth_unit
     # Rows begin at multiples of 16 bytes. These spare elements spread a warp's reads over all banks.
-    best = [8 if mma and each and wish.widest <= 4 else wish.widest for each in along_k]
+    best = [2 * wish.widest if mma and wish.widest <= (2 if each else 4) else wish.widest for each in along_k]
     pad_a, pad_b = (
         default if asked[name] < 0 else round_up(asked[name], wish.widest)
         for name, default in zip(("LdsPadA", "LdsPadB"), best, strict=True)

@@ -12,25 +12,31 @@ from kernelfarm_shared.architectures import ARCHITECTURES
 from kernelfarm_shared.gemm.automatic import automatic_spaces
 from kernelfarm_shared.gemm.generator import generate
 from kernelfarm_shared.gemm.problem_type import ProblemType
+from kernelfarm_shared.gemm.resolve import resolve
+from kernelfarm_worker.baselines.cuda_timing import HELPERS
 from tests.integration.kernels.offline import ptx
 from tests.needs import program
 
 SM_90 = ARCHITECTURES["sm_90"]
 
 
-def assembler_log(letters, transposes, size, folder):
+def assembled(code, folder, *options):
+    (folder / "kernel.ptx").write_bytes(code)
     assembler = program("ptxas", Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin"))
+    command = [assembler, "-v", "-arch=sm_90a", *options, "kernel.ptx"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
+def assembler_log(letters, transposes, size, folder):
     problem_type = ProblemType.from_letters(letters, transposes)
     space = automatic_spaces(problem_type, [size], SM_90)[0]
     solution = space.resolve(space.first_points(size, 132)[0])
     code = ptx(generate(problem_type, solution, SM_90))
     # The driver states the threads, which limits the registers.
     code = re.sub(r"(\.entry gemm\([^)]*\))", rf"\1 .reqntid {solution.threads}", code)
-    (folder / "kernel.ptx").write_bytes(ptx_for_cuda(code.encode()))
-    command = [assembler, "-v", "-arch=sm_90a", "--entry", "gemm", "kernel.ptx"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return solution.path, done.stderr
+    return solution.path, assembled(ptx_for_cuda(code.encode()), folder, "--entry", "gemm")
 
 
 @pytest.mark.parametrize(
@@ -51,6 +57,21 @@ def test_nothing_holds_up_the_tensor_cores(case, tmp_path):
     assert "(C75" not in log
 
 
-@pytest.mark.parametrize("letters", ["HHS", "F8HS", "S"])
+@pytest.mark.parametrize("letters", ["HHS", "F8HS", "S", "D"])
 def test_the_first_large_kernel_keeps_its_sums_in_registers(letters, tmp_path):
     assert " 0 bytes spill stores" in assembler_log(letters, "TN", (4096, 4096, 1, 4096), tmp_path)[1]
+
+
+def test_the_baselines_helpers_assemble(tmp_path):
+    assert re.findall(r"entry function '(\w+)'", assembled(HELPERS, tmp_path)) in (
+        ["pause", "flush"],
+        ["flush", "pause"],
+    )
+
+
+def test_no_asynchronous_copy_has_a_cache_policy():
+    problem_type = ProblemType.from_letters("D", "NN")
+    asked = {"MatrixInstruction": (16, 16, 4, 1, 1, 1, 1, 4, 1), "DepthU": 16, "NonTemporalA": 1, "NonTemporalB": 1}
+    source = generate(problem_type, resolve(problem_type, asked | {"GlobalReadVectorWidth": 2}, SM_90), SM_90).source
+    assert "cp.async.cg" in source
+    assert "cache_hint" not in source

@@ -198,13 +198,14 @@ INLINE void copy_b_with_care(local b_t *to, global const b_t *slab, uint ld, int
 #define WAVE_N(thread) (thread / WAVE / 2 % 2 * BLOCKS_N * BLOCK)
 #define THREAD_K(thread) (0)
 
-// A block is 16 by 16: x and y hold the first half of its K, for places 0-7 and 8-15; z and w the second.
+// A block is 16 places by 16 of K, in four quarters: y is the second half of K in A, and places 8-15 in B.
+// That is the order in which the instruction takes its registers. Any other costs moves before each one.
 typedef uint4 Block;
 typedef float sum_t;
 #define BLOCK_SUMS 8
 
 INLINE Block read_block_a(local const a_t *slab, uint side, uint k, uint lane) {
-  slab += LDS_A(side + lane / 8 % 2 * 8, k + lane / 16 * 8 + lane % 8);
+  slab += LDS_A(side + lane / 16 * 8, k + lane / 8 % 2 * 8 + lane % 8);
   uint x, y, z, w;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "r"((uint)(size_t)slab) : "memory");
@@ -212,7 +213,7 @@ INLINE Block read_block_a(local const a_t *slab, uint side, uint k, uint lane) {
 }
 
 INLINE Block read_block_b(local const b_t *slab, uint side, uint k, uint lane) {
-  slab += LDS_B(side + lane % 16, k + lane / 16 * 8);
+  slab += LDS_B(side + lane / 8 % 2 * 8 + lane % 8, k + lane / 16 * 8);
   uint x, y, z, w;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "r"((uint)(size_t)slab) : "memory");
@@ -228,8 +229,8 @@ INLINE void mma(sum_t *sum, Block b, uint a_low, uint a_high) {
 }
 
 INLINE void multiply_blocks(sum_t *sums, Block a, Block b) {
-  mma(sums, b, a.x, a.z);
-  mma(sums + 4, b, a.y, a.w);
+  mma(sums, b, a.x, a.y);
+  mma(sums + 4, b, a.z, a.w);
 }
 
 #define LANE_M(lane) (lane % 4 * 2)
