@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -46,8 +46,11 @@ def fastest_queue() -> cl.CommandQueue:
 
 
 @cache
-def _flushed() -> cl.Buffer:
-    return cl.Buffer(fastest_queue().context, cl.mem_flags.READ_WRITE, FLUSH_BYTES)
+def _flusher() -> Callable[[], cl.Event]:
+    """It reads, and so leaves no dirty lines for the product to write back."""
+    queue, source = fastest_queue(), "kernel void flush(global int4 *x) { if (any(x[get_global_id(0)])) *x = 0; }"
+    zeros = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.zeros(FLUSH_BYTES, np.uint8))
+    return partial(cl.Program(queue.context, source).build().flush, queue, (FLUSH_BYTES // 16,), None, zeros)
 
 
 class Inputs:
@@ -92,7 +95,7 @@ class OurKernel:
         launched = []
         for _ in range(runs):
             if cold:
-                cl.enqueue_fill_buffer(self._queue, _flushed(), np.zeros(4, np.uint32), 0, FLUSH_BYTES)
+                _flusher()()
             launched.append(self._bound.enqueue())
         self._queue.finish()
         return [events[-1].profile.end - events[0].profile.start for events in launched]

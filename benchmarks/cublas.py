@@ -16,7 +16,7 @@ torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 
 @cache
 def _flushed() -> torch.Tensor:
-    return torch.empty(FLUSH_BYTES, dtype=torch.uint8, device="cuda")
+    return torch.zeros(FLUSH_BYTES // 4, device="cuda")
 
 
 def _on_device(host: np.ndarray) -> torch.Tensor:
@@ -41,7 +41,7 @@ class Cublas:
         torch.cuda._sleep(120_000 * runs)
         for start, end in events:
             if cold:
-                _flushed().zero_()
+                _flushed().sum()
             start.record()
             self._multiply()
             end.record()

@@ -4,11 +4,13 @@ import statistics
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyopencl as cl
 
 from kernelfarm_worker.bench import Run
+from kernelfarm_worker.launching.programs import from_source
 from kernelfarm_worker.nvml import Sensors
 from kernelfarm_worker.processes import announce
 
@@ -19,6 +21,13 @@ _HOST_CLOCK_SLACK = 1.1
 _LOWEST_CLOCK_SHARE = 0.75
 # NVIDIA reports its L1 as the cache, so a GPU's size cannot be asked for.
 GPU_FLUSH_BYTES = 256 << 20
+# It reads zeros. Writing would leave dirty lines, and favour the kernels that evict fewer of them.
+_FLUSH = """
+kernel void flush(global uint4 *zeros) {
+  const uint4 read = zeros[get_global_id(0)];
+  if (read.x | read.y | read.z | read.w) zeros[get_global_id(0)] = 0;
+}
+"""
 
 
 class NoUsableTime(Exception):
@@ -38,17 +47,22 @@ class Lap:
 class CacheFlusher:
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._queue = queue
-        self._buffer: cl.Buffer | None = None
 
     def flush(self) -> cl.Event:
-        if self._buffer is None:
-            device = self._queue.device
-            wanted = max(2 * device.global_mem_cache_size, 1 << 20)
-            if not device.type & cl.device_type.CPU:
-                wanted = max(wanted, GPU_FLUSH_BYTES)
-            size = min(wanted, device.max_mem_alloc_size) // 16 * 16
-            self._buffer = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, size)
-        return cl.enqueue_fill_buffer(self._queue, self._buffer, np.zeros(4, np.uint32), 0, self._buffer.size)
+        kernel, zeros = self._reader
+        return cl.enqueue_nd_range_kernel(self._queue, kernel, (zeros.size // 16,), None)
+
+    @cached_property
+    def _reader(self) -> tuple[cl.Kernel, cl.Buffer]:
+        context, device = self._queue.context, self._queue.device
+        wanted = max(2 * device.global_mem_cache_size, 1 << 20)
+        if not device.type & cl.device_type.CPU:
+            wanted = max(wanted, GPU_FLUSH_BYTES)
+        zeros = cl.Buffer(context, cl.mem_flags.READ_WRITE, min(wanted, device.max_mem_alloc_size) >> 20 << 20)
+        cl.enqueue_fill_buffer(self._queue, zeros, np.zeros(4, np.uint32), 0, zeros.size)
+        kernel = cl.Kernel(from_source(context, device, _FLUSH), "flush")
+        kernel.set_arg(0, zeros)
+        return kernel, zeros
 
 
 class Stopwatch:

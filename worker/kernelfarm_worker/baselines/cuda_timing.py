@@ -1,7 +1,7 @@
 """Times work in the current CUDA context by its events, which agree with OpenCL's within 0.2 µs."""
 
 from collections.abc import Callable
-from ctypes import addressof, byref, c_float, c_size_t, c_uint64, c_void_p
+from ctypes import addressof, byref, c_float, c_uint64, c_void_p
 from functools import cache
 
 from kernelfarm_worker.launching import cuda
@@ -9,7 +9,9 @@ from kernelfarm_worker.stopwatch import GPU_FLUSH_BYTES
 
 # The card waits while the host queues the runs. Else a short run's time would hold the host's delay.
 _PAUSE_NS_PER_RUN = 60_000
-PAUSE = b"""
+_FLUSH_THREADS = 256
+# `flush` reads as the stopwatch's does.
+HELPERS = b"""
 .version 7.0
 .target sm_52
 .address_size 64
@@ -25,6 +27,18 @@ AGAIN:
   @waiting bra AGAIN;
   ret;
 }
+.visible .entry flush(.param .u64 zeros) {
+  .reg .u32 group, threads, id, x, y, z, w;
+  .reg .u64 at;
+  ld.param.u64 at, [zeros];
+  mov.u32 group, %ctaid.x;
+  mov.u32 threads, %ntid.x;
+  mov.u32 id, %tid.x;
+  mad.lo.u32 id, group, threads, id;
+  mad.wide.u32 at, id, 16, at;
+  ld.volatile.global.v4.u32 {x, y, z, w}, [at];
+  ret;
+}
 """
 
 
@@ -32,12 +46,12 @@ def timed_runs(run: Callable[[], None], count: int, flushed: c_void_p | None) ->
     """One more run goes first, and pays for the change of context."""
     spans = [[cuda.new_handle("cuEventCreate", 0) for _ in range(2)] for _ in range(count + 1)]
     try:
-        duration = c_uint64(_PAUSE_NS_PER_RUN * len(spans))
-        pause = _pause(cuda.new_handle("cuCtxGetCurrent").value)
-        cuda.call("cuLaunchKernel", pause, *[1] * 6, 0, None, (c_void_p * 1)(addressof(duration)), None)
+        helpers = _helpers(cuda.new_handle("cuCtxGetCurrent").value)
+        pause, flush = (cuda.new_handle("cuModuleGetFunction", helpers, name) for name in (b"pause", b"flush"))
+        _launch(pause, 1, 1, c_uint64(_PAUSE_NS_PER_RUN * len(spans)))
         for start, end in spans:
             if flushed:
-                cuda.call("cuMemsetD32Async", flushed, 0, c_size_t(GPU_FLUSH_BYTES // 4), None)
+                _launch(flush, GPU_FLUSH_BYTES // 16 // _FLUSH_THREADS, _FLUSH_THREADS, flushed)
             cuda.call("cuEventRecord", start, None)
             run()
             cuda.call("cuEventRecord", end, None)
@@ -48,11 +62,16 @@ def timed_runs(run: Callable[[], None], count: int, flushed: c_void_p | None) ->
             cuda.function("cuEventDestroy_v2")(event)
 
 
+def _launch(function: c_void_p, groups: int, threads: int, argument: c_uint64 | c_void_p) -> None:
+    arguments = (c_void_p * 1)(addressof(argument))
+    cuda.call("cuLaunchKernel", function, groups, 1, 1, threads, 1, 1, 0, None, arguments, None)
+
+
 def _nanoseconds(start: c_void_p, end: c_void_p) -> int:
     cuda.call("cuEventElapsedTime", byref(milliseconds := c_float()), start, end)
     return round(milliseconds.value * 1e6)
 
 
 @cache
-def _pause(context: int | None) -> c_void_p:
-    return cuda.new_handle("cuModuleGetFunction", cuda.new_handle("cuModuleLoadData", PAUSE), b"pause")
+def _helpers(context: int | None) -> c_void_p:
+    return cuda.new_handle("cuModuleLoadData", HELPERS)
