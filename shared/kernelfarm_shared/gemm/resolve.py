@@ -43,7 +43,7 @@ DEFAULTS: Json = {
     **dict.fromkeys(("AssertFree0ElementMultiple", "AssertFree1ElementMultiple", "AssertSummationElementMultiple"), 1),
     **dict.fromkeys(("PersistentKernel", "StoreRemapVectorWidth", "StreamK", "NonTemporalA", "NonTemporalB"), 0),
     **dict.fromkeys(("AssertAlphaValue", "AssertBetaValue", "AssertCEqualsD"), 0),
-    **dict.fromkeys(("BypassLds", "AsyncCopy", "WarpLanesM", "WarpgroupColumns", "RepackA", "RepackB"), 0),
+    **dict.fromkeys(("BypassLds", "AsyncCopy", "LateCopy", "WarpLanesM", "WarpgroupColumns", "RepackA", "RepackB"), 0),
 }
 _WIDEST_VECTOR = 16
 
@@ -204,6 +204,8 @@ def _waves(wish: _Wish, tile: MatrixTile, own: OwnInstruction, width: int) -> Js
         "work_group": (32 * own.numbers[7], own.numbers[8], local_split) if local_split > 1 else (),
         # Without asynchronous copies, a third stage gains nothing.
         "prefetch_global_read": min(int(asked["PrefetchGlobalRead"]), 7 if mma else 1),
+        # With one slab ahead, nothing would be on its way during the products.
+        "late_copy": bool(asked["LateCopy"] and mma and asked["PrefetchGlobalRead"] > 1),
         "prefetch_local_read": asked["PrefetchLocalRead"] % max(depth // (own.numbers[2] * local_split), 1),
         "lds_pad_a": pad_a,
         "lds_pad_b": pad_b,

@@ -76,6 +76,7 @@ class Solution:
     stream_k: int = _option("StreamK", 0)
     bypass_lds: bool = _option("BypassLds", False)
     async_copy: bool = _option("AsyncCopy", False)
+    late_copy: bool = _option("LateCopy", False)
     warp_lanes_m: int = _option("WarpLanesM", 0)
     warpgroup_columns: int = _option("WarpgroupColumns", 0)
     repack_a: bool = _option("RepackA", False)

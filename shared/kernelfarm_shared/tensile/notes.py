@@ -11,7 +11,7 @@ from kernelfarm_shared.tensile.forks import GROUPS
 from kernelfarm_shared.tensile.problem_types import FLOAT8_TYPES
 
 _FOLLOW_FROM_OTHERS = ("MacroTile", "Path")
-_ONLY_ON_NVIDIA = ("AsyncCopy", "NonTemporalA", "NonTemporalB", "StoreRemapVectorWidth", "WarpgroupColumns")
+_ONLY_ON_NVIDIA = ("AsyncCopy", "LateCopy", "NonTemporalA", "NonTemporalB", "StoreRemapVectorWidth", "WarpgroupColumns")
 _IDLE_BY_VENDOR = {"nvidia": (), "amd": _ONLY_ON_NVIDIA, "generic": (*_ONLY_ON_NVIDIA, "StreamK")}
 
 

@@ -82,7 +82,7 @@ _NAMES_BY_LEGAL = (
     (_DEPTH, "DepthU"),
     (_between(0, 7), "PrefetchGlobalRead"),
     (_one_of(*KernelPath), "Path"),
-    (FLAG, "AsyncCopy BypassLds RepackA RepackB"),
+    (FLAG, "AsyncCopy BypassLds LateCopy RepackA RepackB"),
     (_one_of(0, 1, 2, 4, 8, 16, 32), "WarpLanesM"),
     (_one_of(0, 8, 16, 32), "WarpgroupColumns"),
     (Legal("two numbers such as [64, 64]", lambda value: _counts(value, 1 << 20, 1 << 20)), "MacroTile"),

@@ -70,6 +70,7 @@ CHOICES = {
         "GlobalReadVectorWidth": [1, 2, 4, 8, 16, 16],
         "PrefetchGlobalRead": [0, 1, 2, 3],
         "PrefetchLocalRead": [0, 1, 2],
+        "LateCopy": [False, True],
         "LdsPadA": [-1, 0],
         "WorkGroup": [(32, 1, 1)] * 3 + [(32, 1, 2)],
     },

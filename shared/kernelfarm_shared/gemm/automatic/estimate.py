@@ -36,6 +36,9 @@ def estimated_cycles(tiling: Tiling, size: Size, compute_units: int) -> float:
     resident = min(_resident_groups(tiling), ceil_div(groups, compute_units))
     if solution.path is not KernelPath.WGMMA and not tiling.architecture.cpu:
         per_k *= max(1.0, 256 / (resident * solution.threads)) ** 0.5
+    if solution.path is KernelPath.MMA and element_bytes == 8:
+        # Double's instructions are long, and other groups must fill the wait at each barrier.
+        per_k *= max(1.0, 512 / (resident * solution.threads)) ** 0.25
     tile_bytes = min(tiling.tile_m, size.m) * min(tiling.tile_n, size.n)
     working = own_slabs * solution.depth_u * per_k + turns * (_TILE_LATENCY / resident + tile_bytes * output_bytes / 64)
 
@@ -49,7 +52,8 @@ def estimated_cycles(tiling: Tiling, size: Size, compute_units: int) -> float:
 
     cycles: float = _LAUNCH + max(working, memory) + 0.1 * min(working, memory)
     if tiling.merges:
-        cycles += _MERGE + (pieces + 1) * tile_bytes * tiling.real_bytes / _CACHE_BYTES_PER_CYCLE
+        moves = pieces + 1 if solution.stream_k else pieces + 2 * turns - 1
+        cycles += _MERGE + moves * tile_bytes * tiling.real_bytes / _CACHE_BYTES_PER_CYCLE
     elif split > 1:
         cycles += _FURTHER_LAUNCH + 2 * split * outputs * tiling.real_bytes / bandwidth
     if repacked := sum(each for each, operand in zip(inputs, tiling.operands, strict=True) if operand.repacked):

@@ -139,6 +139,7 @@ class _Gpu:
             tiles,
             self._splits(),
             PrefetchGlobalRead=((1, 2) if traits.short_k else (2, 3, 1, 5)) if self.nvidia else (1, 0),
+            LateCopy=(False,) if self.skinny or not self.nvidia else (self.bytes == 8, self.bytes != 8),
             PrefetchLocalRead=(0,),
             DepthU=(_AS_THE_TILE_SAYS, depth // 2, 2 * depth, 4 * depth),
             Loads=self._loads((False, False)),
