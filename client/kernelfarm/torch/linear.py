@@ -16,6 +16,8 @@ from kernelfarm.library.cuda_launcher import CudaLauncher
 from kernelfarm.library.tensors import TensorGemm
 from kernelfarm.torch.precision import letters_of
 
+_CURRENT_DEVICE = -1
+
 
 class Route(NamedTuple):
     card: TensorGemm
@@ -82,7 +84,8 @@ _operator = torch.ops.kernelfarm.linear.default
 
 
 def is_capturing() -> bool:
-    return bool(torch.cuda.is_current_stream_capturing())
+    # The default stream cannot be captured, and asking the driver would cost a small model 3% of its speed.
+    return bool(torch._C._cuda_getCurrentRawStream(_CURRENT_DEVICE) and torch._C._cuda_isCurrentStreamCapturing())
 
 
 def through_operator(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, router: int) -> torch.Tensor:
