@@ -37,14 +37,15 @@ def drawn_sizes(count: int, smallest: int, largest: int, seed: int) -> list[tupl
 
 class Bench:
     def __init__(self, release: Path, largest: int) -> None:
-        queue = Library.load(release).queue
+        self.library = Library.load(release)
+        self.queue = queue = self.library.queue
         profiling = cl.CommandQueue(queue.context, queue.device, cl.command_queue_properties.PROFILING_ENABLE)
-        self.library, self.queue = Library.load(release, profiling), profiling
+        self.profiled = Library.load(release, profiling)
         self.table: Table = next(each for each in self.library.catalogue.tables if each.rows)
         self.selector = Selector(self.table)
         values = np.resize(np.random.default_rng(0).standard_normal(1_000_003, np.float32), largest * largest)
         dtypes = self.library.catalogue.dtypes(self.table.problem_type)
-        self.memory = [to_device(profiling, values.astype(each)) for each in dtypes]
+        self.memory = [to_device(queue, values.astype(each)) for each in dtypes]
 
     def size(self, m: int, n: int, k: int) -> Size:
         return Size.of(self.table.problem_type, (m, n, 1, k))
@@ -70,12 +71,16 @@ class Bench:
                 self.library.gemm(a, b, out=out)
             self.queue.finish()
             laps.append((time.perf_counter_ns() - started) / count)
+        events = [self.profiled.gemm(a, b, out=out).events[-1] for _ in range(3 * count)]
+        self.profiled.queue.finish()
+        events_ns = statistics.median(each.profile.end - each.profile.start for each in events)
         wanted = a.get()[:8].astype(float) @ b.get()[:, :8].astype(float)
         error = np.linalg.norm(out.get()[:8, :8].astype(float) - wanted) / np.linalg.norm(wanted)
         if not error < 0.01:
             raise SystemExit(f"{size.key} differs from NumPy by {error:.2g} of its norm")
-        library_ns = statistics.median(laps[1:])
-        return {"size": size.key, "farm_ns": row.time_ns, "library_ns": library_ns, "ratio": library_ns / row.time_ns}
+        library_ns = statistics.fmean(laps[1:])
+        times = {"farm_ns": row.time_ns, "library_ns": library_ns, "events_ns": events_ns}
+        return {"size": size.key, **times, "ratio": library_ns / row.time_ns}
 
     def host_microseconds(self, size: Size) -> float:
         """The whole call, with the driver's own time to queue the launches."""
@@ -92,7 +97,7 @@ class Bench:
     def times_ns(self, size: Size) -> dict[str, float]:
         """Of every tuned kernel that can run it, taken in turns."""
         kernels = [key for key in self.selector.estimates if self.selector.can_run(key, Call(size))]
-        workshop = self.library._workshop
+        workshop = self.profiled._workshop
         launchers = {key: Launcher(workshop, self.table.kernels[key].kernel, size.variables) for key in kernels}
         a, b, d = (each.base_data for each in self.memory)
         samples: dict[str, list[int]] = {key: [] for key in kernels}
@@ -102,7 +107,7 @@ class Bench:
                 key: [each.enqueue({"a": a, "b": b, "c": d, "d": d}, 1, 0, ()) for _ in range(2)]
                 for key, each in launchers.items()
             }
-            self.queue.finish()
+            self.profiled.queue.finish()
             for key, (first, second) in pairs.items():
                 single = len(self.table.kernels[key].kernel.plan.launches) == 1
                 samples[key].append(second.profile.end - (second.profile.start if single else first.profile.end))
@@ -155,7 +160,7 @@ def main() -> None:
     parser.add_argument("--smallest", type=int, default=256)
     parser.add_argument("--largest", type=int, default=8192)
     parser.add_argument("--budget", default="50s", help="for the tuning of all sizes")
-    parser.add_argument("--seconds", type=float, default=1.5, help="for the timing of each large size")
+    parser.add_argument("--seconds", type=float, default=1.6, help="for the timing of each large size")
     parser.add_argument("--keep", type=Path, help="for the release and results.json. A release there is used again")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
@@ -169,7 +174,8 @@ def main() -> None:
         "{device}: {kernels} kernels, tuned in {tuning_seconds:.0f} s, {total_seconds:.0f} s in all".format(**results)
     )
     for each in results["speeds"]:
-        print("{size}: farm {farm_ns:,} ns, Library {library_ns:,.0f} ns, ratio {ratio:.3f}".format(**each))
+        print("{size}: farm {farm_ns:,} ns, Library {library_ns:,.0f} ns, ratio {ratio:.3f}".format(**each), end="")
+        print("; its last launch alone, by the device's events, {events_ns:,.0f} ns".format(**each))
     print(
         "host time of a call: median {median:.1f} us, largest {largest:.1f} us".format(**results["host_microseconds"])
     )

@@ -33,11 +33,14 @@ class Pace:
     warm_up: float
     shortest: float
     longest: float
+    # Makes the laps that many times as long.
+    stretch: int = 1
 
 
 # A card that reaches its power limit shows it within a second. From then on its clock swings, on an H100 by a tenth
-# and once a second, so only a whole second of samples gives a speed that repeats.
-HEATING = Pace(warm_up=0, shortest=1.0, longest=1.0)
+# and once a second, so only a whole second of samples gives a speed that repeats. The power that it saves in the
+# pause after a lap raises its clock, so pauses are few.
+HEATING = Pace(warm_up=0, shortest=1.0, longest=1.0, stretch=6)
 COOL = Pace(warm_up=0.03, shortest=0.05, longest=0.3)
 BRIEF = Pace(warm_up=0.01, shortest=0.02, longest=0.2)
 HURRIED = Pace(warm_up=0, shortest=0, longest=0)
@@ -93,13 +96,13 @@ def race(
 ) -> RaceResult:
     samples: dict[int, list[int]] = {number: [] for number in entrants}
     running = list(entrants)
-    fewest_rounds = min(max(fewest_rounds, _FEWEST_ROUNDS), MAX_SAMPLES - _MOST_RUNS_IN_LAP)
+    fewest_rounds = min(max(fewest_rounds, _FEWEST_ROUNDS), MAX_SAMPLES - pace.stretch * _MOST_RUNS_IN_LAP)
     next_verdict = max(fewest_rounds, _FIRST_VERDICT_ROUND)
     started = clock()
     rounds = laps_lost = flush_ns = 0
     settled = keep_throttled = False
     while True:
-        count = _rounds_in_lap([samples[number][-1] + flush_ns for number in running]) if rounds else 1
+        count = _rounds_in_lap([samples[each][-1] + flush_ns for each in running], pace.stretch) if rounds else 1
         finished, flush_ns = _run_rounds(lap, running, count, shuffle, keep_throttled)
         for times in finished:
             for number, each in times.items():
@@ -147,6 +150,6 @@ def _run_rounds(
     return [times for times in usable if len(times) == len(running)], result.flush_ns
 
 
-def _rounds_in_lap(times_ns: Sequence[int]) -> int:
-    runs = min(_MOST_RUNS_IN_LAP, _LAP_NS / statistics.fmean(times_ns))
+def _rounds_in_lap(times_ns: Sequence[int], stretch: int = 1) -> int:
+    runs = stretch * min(_MOST_RUNS_IN_LAP, _LAP_NS / statistics.fmean(times_ns))
     return math.ceil(runs / len(times_ns))

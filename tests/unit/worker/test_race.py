@@ -74,6 +74,12 @@ def test_the_reported_time_does_not_depend_on_where_in_its_swing_the_clock_start
     assert [reported(phase / 5) for phase in range(5)] == pytest.approx([1.15] * 5, rel=0.015)
 
 
+def test_a_heating_race_seldom_lets_the_card_rest():
+    card = SimulatedCard([MILLISECOND // 5] * 2, seed=1)
+    card.race(HEATING)
+    assert len(card.orders) < 25
+
+
 def test_a_steady_card_races_once():
     card = SimulatedCard([MILLISECOND] * 2, seed=1, noise=0.005)
     card.drift = lambda: 1

@@ -67,6 +67,7 @@ class CublasGemm:
             self._memory = {name: self._copy(buffer, name) for name, buffer in call.buffers.items()}
             self._flushed = self._allocate(GPU_FLUSH_BYTES) if call.flusher else None
             self._arguments = self._matmul_arguments(layouts)
+        self._last_ns = 0
 
     def first_column(self) -> NDArray[Any]:
         self.times_ns(1)
@@ -77,7 +78,9 @@ class CublasGemm:
 
     def times_ns(self, runs: int) -> list[int]:
         with cuda.context_on(self._call.queue.device):
-            return timed_runs(lambda: _checked("Matmul", *self._arguments), runs, self._flushed)
+            times = timed_runs(lambda: _checked("Matmul", *self._arguments), runs, self._flushed, self._last_ns)
+        self._last_ns = min(times)
+        return times
 
     def _allocate(self, size: int) -> c_void_p:
         address = cuda.new_handle("cuMemAlloc_v2", c_size_t(size))

@@ -42,13 +42,13 @@ AGAIN:
 """
 
 
-def timed_runs(run: Callable[[], None], count: int, flushed: c_void_p | None) -> list[int]:
-    """One more run goes first, and pays for the change of context."""
+def timed_runs(run: Callable[[], None], count: int, flushed: c_void_p | None, expected_ns: int = 0) -> list[int]:
+    """One more run goes first, and pays for the change of context. Long runs need no pause, and it would cool them."""
     spans = [[cuda.new_handle("cuEventCreate", 0) for _ in range(2)] for _ in range(count + 1)]
     try:
         helpers = _helpers(cuda.new_handle("cuCtxGetCurrent").value)
         pause, flush = (cuda.new_handle("cuModuleGetFunction", helpers, name) for name in (b"pause", b"flush"))
-        _launch(pause, 1, 1, c_uint64(_PAUSE_NS_PER_RUN * len(spans)))
+        _launch(pause, 1, 1, c_uint64(max(_PAUSE_NS_PER_RUN - expected_ns, 0) * len(spans)))
         for start, end in spans:
             if flushed:
                 _launch(flush, GPU_FLUSH_BYTES // 16 // _FLUSH_THREADS, _FLUSH_THREADS, flushed)
