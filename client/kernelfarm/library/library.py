@@ -16,7 +16,7 @@ from kernelfarm.library.arranging import MOST_REMEMBERED, arranged, factor_key
 from kernelfarm.library.device import environment_of, kernels_without_driver, paired
 from kernelfarm.library.errors import DeviceError
 from kernelfarm.library.launcher import Launcher, Workshop
-from kernelfarm.library.operands import Operands, overlap, packed_like
+from kernelfarm.library.operands import Operands, packed_like
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.library.catalogue import Arrangement, Catalogue, Request
 from kernelfarm_shared.library.known_answers import known_answer
@@ -84,6 +84,8 @@ class Library:
 
         With pyopencl arrays or CUDA tensors nothing is copied, and the call returns before the product is done.
         """
+        if conjugate.__class__ is not tuple or len(conjugate) != 2:
+            raise InputError(f"conjugate is {conjugate!r}. Give a tuple of two, for a and b, such as (True, False)")
         if beta is None:
             beta = int(c is not None)
         if not beta:
@@ -98,9 +100,19 @@ class Library:
                 return self._on_device(operands, alpha, beta, conjugate, type)
             return self._on_host(operands, alpha, beta, conjugate, type)
 
-    def choice(self, a: Any, b: Any, *, out: Any = None, type: str | None = None) -> Choice:
-        """Which kernel `gemm(a, b)` runs, and why."""
-        operands = Operands(a, b, None, out, None, None, None)
+    def choice(
+        self,
+        a: Any,
+        b: Any,
+        *,
+        out: Any = None,
+        bias: Any = None,
+        scale_a: Any = None,
+        scale_b: Any = None,
+        type: str | None = None,
+    ) -> Choice:
+        """Which kernel `gemm` runs on these, and why."""
+        operands = Operands(a, b, None, out, bias, scale_a, scale_b)
         if _is_tensor(a):
             return self.on_card(a.device).arranged(operands, 1, 0, (False, False), type).arrangement.choice
         with self._lock:
@@ -126,8 +138,8 @@ class Library:
         a, b, c, out, bias, scale_a, scale_b = operands
         if out is None:
             out = Array(self.queue, ready.shape, ready.dtype, strides=ready.strides, allocator=a.allocator)
-        elif (out.base_data is a.base_data and overlap(out, a)) or (out.base_data is b.base_data and overlap(out, b)):
-            raise InputError("out overlaps a or b. Give it memory of its own")
+        elif any(each is not None and each.base_data == out.base_data for each in operands.read_besides_out()):
+            operands.refuse_overlap(lambda each: each if each.base_data == out.base_data else None)
         if ready.launcher:
             if ready.arrangement.swapped:
                 a, b, scale_a, scale_b = b, a, scale_b, scale_a

@@ -1,7 +1,7 @@
 """Checks the arguments of `Library.gemm`, and describes them to a catalogue."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,8 @@ class Operands(NamedTuple):
 
     def request(self, alpha: complex, beta: complex, **options: Any) -> Request:
         self.check_shapes()
+        if not isinstance(letters := options["letters"], str | None):
+            raise InputError(f"type is {letters!r}. Give letters as --type takes them, such as 'HHS'")
         a, b, c, out = (None if each is None else _matrices(each) for each in self[:4])
         assert a and b
         if out and out.batch > 1 and not out.batch_step:
@@ -46,6 +48,20 @@ class Operands(NamedTuple):
         scales = [each for each in (self.scale_a, self.scale_b) if each is not None]
         if len(scales) == 1 or any(each.size != 1 or each.dtype != np.float32 for each in scales):
             raise InputError("give both scale_a and scale_b, each as one float32")
+
+    def read_besides_out(self) -> tuple[Any, ...]:
+        a, b, c, out, bias, scale_a, scale_b = self
+        return a, b, None if c is out else c, bias, scale_a, scale_b
+
+    def refuse_overlap(self, in_buffer_of_out: Callable[[Any], Any]) -> None:
+        """`in_buffer_of_out` gives an operand's shape, strides and offset there, or None if it lies elsewhere."""
+        out = in_buffer_of_out(self.out)
+        for name, operand in self._asdict().items():
+            if name == "out" or operand is None or (each := in_buffer_of_out(operand)) is None:
+                continue
+            is_same = (each.shape, each.strides, each.offset) == (out.shape, out.strides, out.offset)
+            if not (name == "c" and is_same) and _overlap(out, each):
+                raise InputError(f"out overlaps {name}. Give it memory of its own")
 
 
 def host_orders(operands: Operands, request: Request) -> Iterator[tuple[int, Request]]:
@@ -81,10 +97,12 @@ def _matrices(array: Any) -> Matrices:
     offset = getattr(array, "offset", 0)
     if not isinstance(array, np.ndarray) and any(each % size for each in (*array.strides, offset)):
         raise InputError("the strides and offset of a device array must be whole elements")
+    if not isinstance(array, np.ndarray) and not array.dtype.isnative:
+        raise InputError("a device array must have this machine's byte order")
     return Matrices.of(array.dtype.name, array.shape, [each // size for each in array.strides], offset // size)
 
 
-def overlap(first: Any, second: Any) -> bool:
+def _overlap(first: Any, second: Any) -> bool:
     """Of two arrays in one buffer. Blocks of a matrix that lie side by side do not overlap."""
 
     def stand_in(array: Any) -> Any:

@@ -14,7 +14,7 @@ from kernelfarm.library.card import ALIGNMENT, Card
 from kernelfarm.library.cuda_launcher import CudaLauncher, check
 from kernelfarm.library.errors import DeviceError
 from kernelfarm.library.launcher import Workshop
-from kernelfarm.library.operands import Operands, overlap
+from kernelfarm.library.operands import Operands
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.library.catalogue import Arrangement, Catalogue
 from kernelfarm_shared.library.selection import Choice
@@ -91,9 +91,8 @@ class TensorGemm:
             ready = self._prepare(key, operands, alpha, beta, options)
         if out is None:
             out = torch.empty_strided(ready.shape, ready.steps, dtype=ready.dtype, device=self._device)
-        elif _overlap(out, a) or _overlap(out, b):
-            raise InputError("out overlaps a or b. Give it memory of its own")
         else:
+            _refuse_overlap(operands)
             torch.autograd.graph.increment_version(out)
         if ready.launcher:
             # The launcher has the offsets from there.
@@ -174,7 +173,7 @@ class TensorGemm:
         return ready
 
 
-def _overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
-    if first.untyped_storage().data_ptr() != second.untyped_storage().data_ptr():
-        return False
-    return overlap(View.of(first, whole_address=True), View.of(second, whole_address=True))
+def _refuse_overlap(operands: Operands) -> None:
+    storage = operands.out.untyped_storage().data_ptr()
+    if any(each is not None and each.untyped_storage().data_ptr() == storage for each in operands.read_besides_out()):
+        operands.refuse_overlap(lambda each: View.of(each, whole_address=True))

@@ -70,12 +70,34 @@ def test_device_arrays_are_used_where_they_lie(library):
         library.gemm(a[:, ::2], b[:20])
 
 
+def test_out_may_share_memory_only_with_a_c_that_lies_exactly_as_it_does(library):
+    a, b, before = small(16, 8), small(8, 16), small(17, 16)
+    on_a, on_b, memory = (to_device(library.queue, each) for each in (a, b, before))
+    for name, given in ("c", {"c": memory[:16]}), ("a", {"a": memory[:16, :8]}):
+        with pytest.raises(InputError, match=f"out overlaps {name}"):
+            library.gemm(**{"a": on_a, "b": on_b} | given, out=memory[1:])
+    library.gemm(on_a, on_b, memory[1:], out=memory[1:])
+    np.testing.assert_array_equal(memory.get()[1:], a @ b + before[1:])
+    library.gemm(*(to_device(library.queue, each) for each in (small(17, 0), small(0, 16))), out=memory)
+    assert not memory.get().any()
+
+
+def test_odd_arguments_are_refused_by_name(library):
+    a = small(8, 8)
+    for options, cause in ({"conjugate": True}, "tuple of two"), ({"type": np.float32}, "Give letters"):
+        with pytest.raises(InputError, match=cause):
+            library.gemm(a, a, **options)
+    with pytest.raises(InputError, match="byte order"):
+        library.gemm(*[to_device(library.queue, a.astype(">f4"))] * 2)
+
+
 def test_bias_and_scales(library):
     x, weight = small(8, 12, dtype="float8_e4m3fn"), small(16, 12, dtype="float8_e4m3fn")
     bias = small(16, dtype="float16")
     result = library.gemm(x, weight.T, bias=bias, scale_a=4, scale_b=0.5)
     np.testing.assert_array_equal(result, 2 * x.astype(float) @ weight.T.astype(float) + bias)
     assert result.dtype == np.float16
+    assert library.choice(x, weight.T, bias=bias, scale_a=np.float32(4), scale_b=np.float32(1)).reason == "tuned"
 
 
 @pytest.mark.parametrize(

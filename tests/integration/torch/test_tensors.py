@@ -132,6 +132,7 @@ def test_refusals_name_the_cause(library_of):
         (lambda: library.gemm(a, a.T.to_sparse()), "dense tensors"),
         (lambda: library.gemm(a.half(), a.T.half()), "no kernel for float16"),
         (lambda: library.gemm(a[:, :8], a[:, :8], out=a[:, 4:12]), "out overlaps"),
+        (lambda: library.gemm(small(8, 8), small(8, 8), a[:, :8], out=a[:, 4:12]), "out overlaps c"),
         (lambda: library.gemm(a[:, ::2], a), "must be contiguous"),
     ]:
         with pytest.raises(InputError, match=cause):
