@@ -22,6 +22,7 @@ _FACTORS = {
 # By a part of the operator's name.
 _LACKED = {
     "addmm_activation": "a fused activation",
+    "trilinear": "a bilinear layer",
     "addbmm": "a sum over a batch",
     "grouped_mm": "a grouped product",
     "pack_mm": "packed weights",
@@ -54,6 +55,9 @@ def call_behind(operator: str, arguments: Mapping[str, Any], result: Any) -> Cal
     # Where a side of 1 leaves a choice, a linear layer is TN, as at every other size.
     types = (problem_type_of(letters, each) for each in ("TN", "NN", "NT", "TT"))
     found, size = next((each, size) for each in types if (size := size_in(request, each, by_rows)))
+    # PyTorch leaves a pending conjugate to BLAS where the matrix is transposed, and resolves it elsewhere.
+    pairs = zip(found.spelling[1], (b, a) if by_rows else (a, b), strict=True)
+    found = problem_type_of(letters, "".join("C" if how == "T" and each.is_conj() else how for how, each in pairs))
     return Call(found, size.key, added is not None and beta != 0 and not is_bias)
 
 

@@ -44,6 +44,10 @@ def test_a_model_gives_a_file_that_tune_reads(tmp_path, mode, device):
 E4, E5 = torch.float8_e4m3fn, torch.float8_e5m2
 
 
+def jagged(*rows):
+    return torch.nested.nested_tensor(list(rows), layout=torch.jagged)
+
+
 def scaled(scale_a, scale_b, **options):
     x, weight = ones(32, 16, dtype=E5).to("meta"), ones(48, 16, dtype=E4).to("meta")
     return torch._scaled_mm(x, weight.T, scale_a.to("meta"), scale_b.to("meta"), out_dtype=torch.bfloat16, **options)
@@ -63,6 +67,8 @@ def scaled(scale_a, scale_b, **options):
         (lambda: torch.einsum("bik,bkj->bij", ones(2, 3, 5), ones(2, 5, 7)), ("S", "NN", (7, 3, 2, 5), False)),
         (lambda: ones(3, 5).half() @ ones(5).half(), ("HHS", "TN", (3, 1, 1, 5), False)),
         (lambda: ones(3, 5).double() @ ones(5, 7).double(), ("D", "NN", (7, 3, 1, 5), False)),
+        (lambda: ones(5, 3).cfloat().mH @ ones(5, 7).cfloat(), ("C", "NC", (7, 3, 1, 5), False)),
+        (lambda: linear(jagged(ones(2, 5), ones(1, 5)), ones(7, 5)), ("S", "TN", (7, 3, 1, 5), False)),
         (lambda: torch._int_mm(ones(32, 8).char(), ones(8, 16).char()), ("I8II", "NN", (16, 32, 1, 8), False)),
         (lambda: scaled(ones(), ones()), ("F8B8BS+scales", "TN", (48, 32, 1, 16), False)),
         (
@@ -85,6 +91,8 @@ def test_types_and_layouts_are_those_that_blas_gets(run, product):
         (lambda: ones(0, 2) @ ones(2, 2), "an empty product"),
         (lambda: torch.mm(ones(2, 2).to_sparse(), ones(2, 2)), "a sparse or nested tensor"),
         (lambda: nn.functional.scaled_dot_product_attention(*[ones(1, 2, 4, 8)] * 3), "fused attention"),
+        (lambda: nn.Bilinear(2, 2, 2)(ones(2), ones(2)), "a bilinear layer"),
+        (lambda: torch.cond(ones() > 0, torch.mm, torch.add, (ones(2, 2), ones(2, 2))), "the inside of cond"),
     ],
 )
 def test_what_cannot_be_tuned_is_counted_by_name(run, reason):
@@ -101,6 +109,14 @@ def test_gradients_autocast_tf32_and_compiled_code(allow_tf32):
         with torch.autocast("cpu", torch.bfloat16):
             linear(ones(3, 5), weight)
     assert {each[:2] for each in seen(workload)} == {("X", "TN"), ("X", "NT"), ("BBS", "TN")}
+
+
+@torch.inference_mode()
+def test_results_are_the_same_to_the_bit():
+    image = (torch.rand(1, 3, 9, 9) * 255).bfloat16()
+    with record():
+        result = nn.functional.interpolate(image, size=13, mode="bicubic")
+    assert torch.equal(result, nn.functional.interpolate(image, size=13, mode="bicubic"))
 
 
 def test_a_failed_run_leaves_the_last_file(tmp_path):
