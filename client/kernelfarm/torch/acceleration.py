@@ -43,7 +43,7 @@ class Acceleration:
     def undo(self) -> None:
         """CUDA graphs that were captured meanwhile still replay."""
         for layer in self._layers:
-            if type(layer) is RoutedLinear and layer.kernelfarm_sizes[0] == self._router.number:
+            if isinstance(layer, RoutedLinear) and layer.kernelfarm_sizes[0] == self._router.number:
                 _restore(layer)
         self._router.close()
 
@@ -101,4 +101,8 @@ def _linear_layers(model: torch.nn.Module) -> tuple[list[Decision], dict[str, di
 
 def _restore(layer: torch.nn.Module) -> None:
     del layer.kernelfarm_sizes
-    layer.__class__ = torch.nn.Linear
+    if type(layer) is RoutedLinear:
+        layer.__class__ = torch.nn.Linear
+    else:
+        # A parametrization has given it a subclass.
+        type(layer).__bases__ = (torch.nn.Linear,)

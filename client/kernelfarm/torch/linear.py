@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.autograd.forward_ad import unpack_dual
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.functional import linear
 
@@ -17,6 +17,10 @@ from kernelfarm.library.tensors import TensorGemm
 from kernelfarm.torch.precision import letters_of
 
 _CURRENT_DEVICE = -1
+_Tensor = torch.Tensor
+# Only builds with CUDA have these, and only there is a size taken.
+current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+is_capturing: Any = getattr(torch._C, "_cuda_isCurrentStreamCapturing", None)
 
 
 class Route(NamedTuple):
@@ -83,13 +87,11 @@ torch.library.register_fake("kernelfarm::linear", _shape_only, lib=_definitions)
 _operator = torch.ops.kernelfarm.linear.default
 
 
-def is_capturing() -> bool:
-    # The default stream cannot be captured, and asking the driver would cost a small model 3% of its speed.
-    return bool(torch._C._cuda_getCurrentRawStream(_CURRENT_DEVICE) and torch._C._cuda_isCurrentStreamCapturing())
-
-
 def through_operator(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, router: int) -> torch.Tensor:
     """Unless the call needs something that only PyTorch does."""
+    # Under vmap a tensor does not say that it needs gradients.
+    if torch._C._are_functorch_transforms_active():
+        return linear(x, weight, bias)
     for each in (x, weight) if bias is None else (x, weight, bias):
         if (
             (each.requires_grad and torch.is_grad_enabled())
@@ -110,17 +112,26 @@ class RoutedLinear(torch.nn.Linear):
     # The router's number, the sizes that it always takes, and those that it takes in CUDA graphs.
     kernelfarm_sizes: tuple[int, tuple[int, ...], tuple[int, ...]]
 
+    # A call that is left to PyTorch must cost no more than before. Our questions are paid for by passing over the
+    # wrapper that serves `compile` of this one layer, and by not asking for `self.weight`.
+    __call__ = torch.nn.Linear._call_impl
+
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        # `self.weight` is slow. What this saves pays for the questions below, so other sizes lose nothing.
+        parameters = self._parameters
         try:
-            weight, bias = self._parameters["weight"], self._parameters["bias"]
+            weight, bias = parameters["weight"], parameters["bias"]
         except KeyError:
             weight, bias = self.weight, self.bias
         router, always, in_graphs = self.kernelfarm_sizes
-        if is_compiling():
-            size = math.prod(input.shape[:-1]) * self.in_features
+        if is_dynamo_compiling() or type(input) is not _Tensor:
             # A guard for each size would compile the model again and again.
-            taken = any(statically_known_true(size == each) for each in always)
+            taken = is_compiling() and _is_statically_in(math.prod(input.shape[:-1]) * self.in_features, always)
         else:
-            taken = (size := input.numel()) in always or (size in in_graphs and is_capturing())
+            size = input.numel()
+            # The default stream, 0, cannot be captured. That spares the slow question to the driver.
+            taken = size in always or (size in in_graphs and current_stream(_CURRENT_DEVICE) and is_capturing())
         return through_operator(input, weight, bias, router) if taken else linear(input, weight, bias)
+
+
+def _is_statically_in(size: int, sizes: tuple[int, ...]) -> bool:
+    return any(statically_known_true(size == each) for each in sizes)

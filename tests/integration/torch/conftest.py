@@ -35,6 +35,7 @@ def driver(queue, monkeypatch, tmp_path):
     monkeypatch.setattr(Workshop, "binary", lambda self, kernel: kernel.source.encode())
     monkeypatch.setattr(tensors, "Card", lambda ordinal: card.Card(0))
     monkeypatch.setattr(tensors, "current_stream", lambda device: driver.stream)
+    monkeypatch.setattr(linear, "current_stream", lambda device: driver.stream)
     monkeypatch.setattr(linear, "is_capturing", lambda: driver.capture is not None)
     # That is all the alignment that its allocator gives.
     monkeypatch.setattr(linear, "ALIGNMENT", 64)

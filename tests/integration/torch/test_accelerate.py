@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 from torch.autograd import forward_ad
-from torch.nn.utils import prune
+from torch.nn.utils import parametrize, prune
 
 from kernelfarm import Library
 from kernelfarm.library.launcher import Workshop
@@ -149,6 +149,24 @@ def test_gradients_are_pytorchs(model, library, takes, driver):
             assert torch.equal(forward_ad.unpack_dual(layer(forward_ad.make_dual(x, x))).tangent, x @ layer.weight.T)
     with torch.inference_mode():
         assert takes(x)
+
+
+def test_gradients_pass_through_vmap(model, library):
+    x = small(3, 2, 32)
+    gradient = torch.func.grad(lambda each: torch.vmap(model[0])(each).sum())
+    accelerate(model, library)
+    assert torch.equal(gradient(x), model[0].weight.sum(0).expand_as(x))
+
+
+def test_hooks_still_run_and_undo_reaches_a_layer_that_was_parametrized(model, library, takes):
+    shapes = []
+    with accelerate(model, library):
+        model[0].register_forward_hook(lambda layer, inputs, output: shapes.append(output.shape))
+        assert takes(small(2, 32)) and shapes == [(2, 16)]
+        parametrize.register_parametrization(model[0], "weight", nn.Identity())
+    assert not takes(small(2, 32))
+    parametrize.remove_parametrizations(model[0], "weight")
+    assert type(model[0]) is nn.Linear
 
 
 def test_the_model_stays_an_ordinary_one(model, library, takes):
