@@ -26,6 +26,7 @@ from kernelfarm_shared.library.selection import Call, Selector
 from kernelfarm_shared.library.tables import Table
 
 _LARGE = 3
+_TRAINS = 60
 
 
 def drawn_sizes(count: int, smallest: int, largest: int, seed: int) -> list[tuple[int, int, int]]:
@@ -59,28 +60,30 @@ class Bench:
         return list(map(view, self.memory, (size.a, size.b, size.d), transposes))
 
     def tuned_speed(self, size: Size, seconds: float) -> dict[str, Any]:
-        """By the host's clock over a train of calls, after the card has settled under the same load."""
+        """By the host's clock over trains of calls, after the card has settled under the same load."""
         a, b, out = self.arrays(size)
         row = self.library.choice(a, b, out=out).row
         assert row
-        count, laps = max(int(seconds / 4 * 1e9 / row.time_ns), 2), []
-        for _ in range(4):
+        count, laps = max(int(seconds / _TRAINS * 1e9 / row.time_ns), 2), []
+        for _ in range(_TRAINS):
             self.queue.finish()
             started = time.perf_counter_ns()
             for _ in range(count):
                 self.library.gemm(a, b, out=out)
             self.queue.finish()
             laps.append((time.perf_counter_ns() - started) / count)
-        events = [self.profiled.gemm(a, b, out=out).events[-1] for _ in range(3 * count)]
-        self.profiled.queue.finish()
-        events_ns = statistics.median(each.profile.end - each.profile.start for each in events)
         wanted = a.get()[:8].astype(float) @ b.get()[:, :8].astype(float)
         error = np.linalg.norm(out.get()[:8, :8].astype(float) - wanted) / np.linalg.norm(wanted)
         if not error < 0.01:
             raise SystemExit(f"{size.key} differs from NumPy by {error:.2g} of its norm")
-        library_ns = statistics.fmean(laps[1:])
-        times = {"farm_ns": row.time_ns, "library_ns": library_ns, "events_ns": events_ns}
-        return {"size": size.key, **times, "ratio": library_ns / row.time_ns}
+        # The farm's figure is a median. The mean also holds the moments in which the clock dips.
+        ratios = [each / row.time_ns for each in laps[_TRAINS // 3 :]]
+        return {
+            "size": size.key,
+            "farm_ns": row.time_ns,
+            "median": statistics.median(ratios),
+            "mean": statistics.fmean(ratios),
+        }
 
     def host_microseconds(self, size: Size) -> float:
         """The whole call, with the driver's own time to queue the launches."""
@@ -160,7 +163,7 @@ def main() -> None:
     parser.add_argument("--smallest", type=int, default=256)
     parser.add_argument("--largest", type=int, default=8192)
     parser.add_argument("--budget", default="50s", help="for the tuning of all sizes")
-    parser.add_argument("--seconds", type=float, default=1.6, help="for the timing of each large size")
+    parser.add_argument("--seconds", type=float, default=3, help="for the timing of each large size")
     parser.add_argument("--keep", type=Path, help="for the release and results.json. A release there is used again")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
@@ -174,8 +177,9 @@ def main() -> None:
         "{device}: {kernels} kernels, tuned in {tuning_seconds:.0f} s, {total_seconds:.0f} s in all".format(**results)
     )
     for each in results["speeds"]:
-        print("{size}: farm {farm_ns:,} ns, Library {library_ns:,.0f} ns, ratio {ratio:.3f}".format(**each), end="")
-        print("; its last launch alone, by the device's events, {events_ns:,.0f} ns".format(**each))
+        print(
+            "{size}: the farm's {farm_ns:,} ns, times {median:.3f} in the median, {mean:.3f} in the mean".format(**each)
+        )
     print(
         "host time of a call: median {median:.1f} us, largest {largest:.1f} us".format(**results["host_microseconds"])
     )

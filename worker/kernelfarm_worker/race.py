@@ -40,7 +40,7 @@ class Pace:
 # A card that reaches its power limit shows it within a second. From then on its clock swings, on an H100 by a tenth
 # and once a second, so only a whole second of samples gives a speed that repeats. The power that it saves in the
 # pause after a lap raises its clock, so pauses are few.
-HEATING = Pace(warm_up=0, shortest=1.0, longest=1.0, stretch=6)
+HEATING = Pace(warm_up=0, shortest=1.0, longest=1.0, stretch=10)
 COOL = Pace(warm_up=0.03, shortest=0.05, longest=0.3)
 BRIEF = Pace(warm_up=0.01, shortest=0.02, longest=0.2)
 HURRIED = Pace(warm_up=0, shortest=0, longest=0)
