@@ -31,7 +31,7 @@ _SPELLINGS = {
 LETTERS = {name: letter for letter, names in _SPELLINGS.items() for name in names.split()}
 # The fields that `call_of` reads. In a size, the matrices go in the order d, c, a, b.
 SHAPE_FIELDS = "m", "n", "batch", "k", *(f"{step}{matrix}" for step in ("ld", "stride_") for matrix in "dcab")
-_ZERO = re.compile(r"[-+]?[0.,]*|false|no", re.IGNORECASE)
+_ZERO = re.compile(r"[-+]?[0.,]*(e[-+]?[0-9]+)?|false|n|no|none|off", re.IGNORECASE)
 
 
 class Ignored(Exception):

@@ -21,6 +21,10 @@ _MOST_REMEMBERED = MAX_PRODUCTS + MAX_PRODUCTS // 4
 _NO_CALL = "not a GEMM call"
 
 _NOTHING = re.compile(r'[\s,;|:"-]*$|\s*"?(#|Validator\b|sep=|```)')
+# These begin as comments do: a column of numbers such as #1, and what a Docker build puts before each line.
+_NO_COMMENT = re.compile(r'"?#[0-9]+(?:"?[,;|\t]| [0-9]+\.[0-9]+ )')
+_NUMBERS_COLUMN = re.compile(r'"?#"?[,;|\t]')
+_PROGRAM = re.compile(r"""-bench(?:\.exe)?["']?(?=\s+-)""")
 _FIRST_OPTION = re.compile(r"\s--?[A-Za-z]")
 _ALPHA = re.compile(r" --alpha [-+.\deE]+(?= )")
 _PRINTS = re.compile(r"(?:^|[\s;])(?:echo|printf)\b[^;&|]*$")
@@ -115,13 +119,18 @@ class _Meanings:
         return found
 
     def _read(self, line: str) -> _Meaning:
-        if _NOTHING.match(line):
-            return ""
+        if _NOTHING.match(line) and not _NO_COMMENT.match(line):
+            return (_NUMBERS_COLUMN.match(line) and Header.of(line)) or ""
         if "TunableOp_" in line:
             return tunableop_call(line.strip()), 1
+        if "rocblas_function" in line:
+            line = line[max(line.find("{"), 0) :]
         if _ENTRY_START.match(line):
             return "an entry that is cut off" if "{" in line and "}" not in line else profile_call(line)
-        if (option := _FIRST_OPTION.search(line)) and line.find(" -", option.end()) > 0:
+        # A launcher such as mpirun has options of its own.
+        program = _PROGRAM.search(line)
+        option = _FIRST_OPTION.search(line, program.end() if program else 0)
+        if option and (program or line.find(" -", option.end()) > 0):
             start = option.start()
             if ("echo" in line or "printf" in line) and _PRINTS.search(line, 0, start):
                 return _NO_CALL
@@ -135,6 +144,8 @@ class _Meanings:
             if len(self._commands) >= _MOST_REMEMBERED:
                 self._commands = {}
             try:
+                if _PROGRAM.search(options):
+                    raise Ignored("several commands on one line")
                 found = bench_call(options, hipblaslt=hipblaslt), 1
             except Ignored as reason:
                 found = str(reason)

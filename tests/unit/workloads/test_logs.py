@@ -32,6 +32,10 @@ def found(text, *defaults):
     ("line", "problem", "size"),
     [
         (GEMM, "S NT", PLAIN),
+        (f"#3 12.1 {GEMM}", "S NT", PLAIN),
+        (GEMM.replace(" ", "\t"), "S NT", PLAIN),
+        ('[rank0]: - { rocblas_function: "rocblas_sgemm", M: 8, N: 4, K: 2 }', "S NN", PLAIN),
+        ("#,M,N,K,bias\n#1,8,4,2,None\n# a comment", "S NN", PLAIN),
         (f"[rank 3] 12:00:01 {GEMM} -i 100 --atomics_not_allowed | tee -a -m 9", "S NT", PLAIN),
         (f"for i in 1 2; do ${{bench}} -f gemm -r h \\\n  {SIZE} \\\r\n --lda=16; done", "H NN", (*PLAIN, 8, 8, 16, 2)),
         (f"x -f gemm -r z --transposeA C {SIZE} # -k 9", "Z CN", PLAIN),
@@ -143,3 +147,12 @@ WORDS = (
 def test_no_text_gives_a_traceback(words):
     with suppress(InputError):
         assert all(each.calls > 0 for each in read(" ".join(words).encode(errors="replace")).products)
+
+
+def test_options_of_another_command_are_not_mixed_in():
+    assert read(f"{GEMM}; {GEMM} -m 9").ignored == {"several commands on one line": 1}
+    assert read("mpirun -n 4 ./rocblas-bench -f gemm -m 8 -k 2").ignored == {"a call without n": 1}
+
+
+def test_a_zero_with_an_exponent_is_zero():
+    assert [read(f"{GEMM} --beta {beta}").products[0].reads_c for beta in ("0.000000e+00", "1e-05")] == [False, True]
