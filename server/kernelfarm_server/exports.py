@@ -6,7 +6,7 @@ from functools import cache, partial
 import sqlalchemy as sa
 
 from kernelfarm_server.errors import Conflict, NotFound
-from kernelfarm_server.store import devices, jobs, measurements, winners
+from kernelfarm_server.store import devices, jobs, measurements, releases, winners
 from kernelfarm_server.store.database import Database, Row
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.errors import InputError
@@ -32,6 +32,7 @@ def export(database: Database, job_ids: Sequence[int], export_format: str) -> Ex
         chosen = [row for row in rows if row.gflops is not None or _place(row) not in won]
         if not chosen:
             raise Conflict("there is nothing to export: no kernel has passed validation yet")
+        revoked = releases.revoked(connection)
         exported = kind.export(export_format, list(map(WinnerReader(connection).winner, chosen)))
     doubts = {
         "hold the best kernel so far, which has not been through the final race and its full validation": sum(
@@ -39,6 +40,9 @@ def export(database: Database, job_ids: Sequence[int], export_format: str) -> Ex
         ),
         "were raced on a device that was quarantined afterwards; 'kernelfarm retime' races them again": sum(
             bool(row.distrusted) for row in chosen
+        ),
+        "hold a kernel that has been revoked; a release leaves it out": sum(
+            row.best_kernel_hash in revoked for row in chosen
         ),
     }
     notes = [f"{count} of {len(chosen)} sizes {doubt}" for doubt, count in doubts.items() if count]
@@ -82,6 +86,7 @@ class WinnerReader:
             kernel=self._kernels[kernel_hash],
             gflops=row.operations / time_ns,
             raced=row.gflops is not None,
+            cold=row.settings["timing"]["cache"] == "cold",
             timings=measurements.timings(self._connection, row.id) if kind.exports_timings else (),
             high_ns=high_ns,
             baseline=row.baseline,

@@ -152,6 +152,8 @@ class Winner(Value):
     gflops: float
     # False for the best so far of an unfinished job.
     raced: bool = True
+    # Timed with a cold cache. Such a time does not compare with a warm one.
+    cold: bool = False
     # Every solution that was correct on this size, with its nanoseconds. Only for a kind that `exports_timings`.
     timings: Sequence[tuple[Json, float]] = ()
     # As its race left them: the upper end of its time's interval, and what users have without tuning.

@@ -60,7 +60,7 @@ def merge(
         raise InputError(
             *merged.conflicts[:_CONFLICTS_SHOWN],
             f"Nothing was written. The times of {counted(len(merged.conflicts), 'size')} cannot be compared: "
-            "they are of different code or environments. Choose with --prefer base, new or faster",
+            "they are of different code, environments or caches. Choose with --prefer base, new or faster",
         )
     counts = {"added": merged.added, "replaced": merged.replaced, "kept": merged.kept}
     told = "Sizes of the later files: {added:,} added, {replaced:,} replaced, {kept:,} left to the base".format(
@@ -98,7 +98,10 @@ def retime(
     from kernelfarm_shared.gemm.submission import config_submission, parse_sizes
     from kernelfarm_shared.tensile.our_logic import retiming_config
 
-    config = retiming_config(_read(paths), None if sizes is None else parse_sizes(sizes))
+    files = _read(paths)
+    if cache is None and any(row.cold for each in files for row in each.rows):
+        cache = o.CacheName.COLD
+    config = retiming_config(files, None if sizes is None else parse_sizes(sizes))
     name = f"kernels of {paths[0].name}".encode(errors="replace").decode()
     # Fresh, as the winner of an earlier job would otherwise join the race.
     options = o.job_options(None, fresh=True, cache=cache, on=[device] if farm and device else ())
@@ -164,6 +167,9 @@ def _write(
             beside = kernel_files(replace(file, file=source.file))
             contents |= {folder + path: found.read_bytes() for path, found in beside.items()}
     paths = write_export(Export(contents, ()), out)
+    sources_held = {"/".join(name.split("/")[-2:]) for name in contents}
+    if lacking := {each.ours.source for file in files for each in file.solutions if each.ours} - sources_held:
+        say(f"note: the folder 'kernels' lacks {counted(len(lacking), 'source')}, so Library cannot load the result")
     if as_json:
         typer.echo(json.dumps({"files": list(map(str, paths)), **facts}))
     else:

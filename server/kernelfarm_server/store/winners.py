@@ -33,7 +33,7 @@ _DESCRIBED = (
 )
 _EXPORTED = (
     sa.select(*_DESCRIBED, winners.c.gflops, targets.c.best_kernel_hash, targets.c.best_time_ns)
-    .add_columns(winners.c.high_ns, winners.c.baseline, winners.c.baseline_ns)
+    .add_columns(targets.c.settings, winners.c.high_ns, winners.c.baseline, winners.c.baseline_ns)
     .add_columns(targets.c.operations, (winners.c.created_at <= devices.c.distrusted_until).label("distrusted"))
     .select_from(targets.join(runs).join(problems))
     .join(solutions, solutions.c.id == targets.c.best_solution_id)

@@ -74,7 +74,13 @@ def _tables(logic: Logic) -> Iterator[Table]:
         others = {each.ours.kernel_hash: time for each, time in times.items() if each.ours}
         rows[ours.environment.id].append(
             Row(
-                size=row.size, kernel=ours.kernel_hash, job=ours.job, time_ns=time_ns, high_ns=time_ns, others_ns=others
+                size=row.size,
+                cold=row.cold,
+                kernel=ours.kernel_hash,
+                job=ours.job,
+                time_ns=time_ns,
+                high_ns=time_ns,
+                others_ns=others,
             )
         )
     own = [each.ours for each in logic.solutions if each.ours]

@@ -11,7 +11,7 @@ from kernelfarm_shared.spaces import SizeKey, beats_baseline
 from kernelfarm_shared.views import Id
 
 Note = Annotated[str, Field(max_length=1000)]
-Verdict = Literal["slower", "dropped", "faster", "added", "replaced"]
+Verdict = Literal["slower", "dropped", "incomparable", "faster", "added", "replaced"]
 
 
 class ReleaseRequest(Value, extra="forbid"):
@@ -101,6 +101,8 @@ def _rows(tables: Sequence[Table]) -> dict[tuple[str, str, SizeKey], Row]:
 def _verdict(was: Row | None, now: Row | None) -> Verdict:
     if was is None or now is None:
         return "added" if now else "dropped"
+    if was.cold != now.cold:
+        return "incomparable"
     if beats_baseline(was.time_ns, was.high_ns, now.time_ns):
         return "slower"
     return "faster" if beats_baseline(now.time_ns, now.high_ns, was.time_ns) else "replaced"

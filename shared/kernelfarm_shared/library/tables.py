@@ -34,6 +34,7 @@ class Row(Value):
     time_ns: PositiveInt
     # The upper end of the time's interval.
     high_ns: PositiveInt
+    cold: bool = False
     # What users have without tuning, such as cuBLAS, where it ran in the same race.
     baseline: str | None = None
     baseline_ns: PositiveInt | None = None
@@ -93,6 +94,7 @@ def _table(winners: Sequence[Winner]) -> Table:
                 job=winner.job,
                 time_ns=time_ns,
                 high_ns=max(winner.high_ns or 0, time_ns),
+                cold=winner.cold,
                 baseline=winner.baseline,
                 baseline_ns=winner.baseline_ns,
                 others_ns={each: time for each, time in winner.others_ns.items() if each in kernels and each != key},

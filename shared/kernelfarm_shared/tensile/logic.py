@@ -54,7 +54,8 @@ def logic_file(winners: Sequence[Winner], names: LibraryNames) -> LogicFile:
     for key, winner in zip(hashes, winners, strict=True):
         solution = _solution(problem_type, winner, other_times[key])
         solution = solutions.setdefault(solution.identity, solution)
-        rows.append(LogicRow(row_size(problem_type, winner.size), rounded_speed(winner.gflops), winner.size, solution))
+        numbers = row_size(problem_type, winner.size)
+        rows.append(LogicRow(numbers, rounded_speed(winner.gflops), winner.size, solution, winner.cold))
     schedule = names.schedule or _DEFAULT_SCHEDULE
     items = [
         {"MinimumRequiredVersion": "4.33.0"},
@@ -78,10 +79,10 @@ def logic_text(items: Sequence[Any], solutions: Sequence[LogicSolution], rows: S
     """`items` with these solutions and rows in place of its own."""
     positions = {each: at for at, each in enumerate(solutions)}
     document = list(items)
-    document[SOLUTIONS] = [
-        each.keys | {"SolutionIndex": at} if "SolutionIndex" in each.keys else each.keys
-        for each, at in positions.items()
-    ]
+    cold_sizes: defaultdict[LogicSolution, list[list[int]]] = defaultdict(list)
+    for row in rows:
+        cold_sizes[row.solution] += [list(row.numbers)] * row.cold
+    document[SOLUTIONS] = [_written(each, at, cold_sizes[each]) for each, at in positions.items()]
     document[TABLE] = [[row.numbers, [positions[row.solution], row.speed]] for row in rows]
     environments = sorted({each.ours.environment.name for each in solutions if each.ours})
     header = _HEADER.format(
@@ -90,6 +91,14 @@ def logic_text(items: Sequence[Any], solutions: Sequence[LogicSolution], rows: S
     header += _MIXED * (not all(each.ours for each in solutions))
     body: str = yaml.dump(document, Dumper=yaml.CSafeDumper, sort_keys=False, default_flow_style=None, width=120)
     return header + body if environments else body
+
+
+def _written(solution: LogicSolution, position: int, cold_sizes: list[list[int]]) -> Json:
+    keys: Json = solution.keys | ({"SolutionIndex": position} if "SolutionIndex" in solution.keys else {})
+    if solution.ours:
+        keys[OURS] = {name: value for name, value in keys[OURS].items() if name != "ColdSizes"}
+        keys[OURS] |= {"ColdSizes": cold_sizes} if cold_sizes else {}
+    return keys
 
 
 def rounded_speed(gflops: float) -> float:

@@ -43,6 +43,8 @@ class Provenance(Value, alias_generator=to_pascal):
     environment: Environment
     # On sizes that other kernels won.
     other_times_ns: tuple[tuple[tuple[NonNegativeInt, ...], PositiveInt], ...] = ()
+    # Its rows that were timed with a cold cache, by their numbers.
+    cold_sizes: frozenset[tuple[NonNegativeInt, ...]] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,7 @@ class LogicRow(NamedTuple):
     speed: float
     size: SizeKey
     solution: LogicSolution
+    cold: bool = False
 
 
 @dataclass(frozen=True)
@@ -125,7 +128,9 @@ def _row(item: Item, problem_type: ProblemType, solutions: list[LogicSolution]) 
             if not 0 <= position < len(solutions):
                 raise item.error(f"this row names solution {position}, and the file has {len(solutions)}")
             if len(numbers) in lengths and all(type(each) is int and each >= 0 for each in numbers):
-                return LogicRow(list(numbers), _speed(item, speed), size_of(problem_type, numbers), solutions[position])
+                solution = solutions[position]
+                cold = solution.ours is not None and numbers in solution.ours.cold_sizes
+                return LogicRow(list(numbers), _speed(item, speed), size_of(problem_type, numbers), solution, cold)
     size = "M, N, batch, K" if problem_type.batched else "M, N, K"
     raise item.called("a row").must_be(f"[[{size}], [solution, speed]]")
 

@@ -119,7 +119,7 @@ def _speed(row: LogicRow) -> float:
 
 def _takes_new(held: LogicRow, offered: LogicRow, prefer: Preference | None) -> bool | None:
     one, other = held.solution.ours, offered.solution.ours
-    if one and other and one.environment == other.environment:
+    if one and other and one.environment == other.environment and held.cold == offered.cold:
         return offered.speed > held.speed
     if held.solution.identity == offered.solution.identity:
         return False
@@ -128,7 +128,7 @@ def _takes_new(held: LogicRow, offered: LogicRow, prefer: Preference | None) -> 
 
 def _told(row: LogicRow, logic: Logic) -> str:
     timer = f"kernelfarm on {row.solution.ours.environment.name}" if row.solution.ours else "Tensile"
-    return f"{row.speed:g} in {logic.file}, timed by {timer}"
+    return f"{row.speed:g} in {logic.file}, timed by {timer}" + " with a cold cache" * row.cold
 
 
 def _shared(solutions: Sequence[LogicSolution]) -> dict[str, LogicSolution]:

@@ -12,7 +12,7 @@ from kernelfarm_shared.errors import InputError, Mistake
 from kernelfarm_shared.gemm.timed_data import Fill
 from kernelfarm_shared.spaces import SizeKey
 from kernelfarm_shared.tensile.logic import problem_type_keys, rounded_speed, row_size
-from kernelfarm_shared.tensile.logic_reader import ARCHITECTURE, DEVICES, SCHEDULE, Logic, LogicRow, LogicSolution
+from kernelfarm_shared.tensile.logic_reader import ARCHITECTURE, DEVICES, SCHEDULE, Logic, LogicSolution
 
 
 def own_times(logic: Logic) -> dict[int, dict[LogicSolution, int]]:
@@ -38,7 +38,7 @@ def shrunk_logic(logic: Logic, most_loss: float) -> Logic:
     for at, solution in zip(times, fewest(list(times.values()), most_loss), strict=True):
         if solution is not (row := rows[at]).solution:
             speed = rounded_speed(row.speed * times[at][row.solution] / times[at][solution])
-            rows[at] = LogicRow(row.numbers, speed, row.size, solution)
+            rows[at] = row._replace(speed=speed, solution=solution)
     used = {row.solution for row in rows}
     return replace(logic, rows=rows, solutions=[each for each in logic.solutions if each in used or not each.ours])
 

@@ -1,5 +1,7 @@
 import hashlib
 
+from kernelfarm_server.exports import export
+from kernelfarm_server.releasing import Releases
 from kernelfarm_shared.library.archive import unpack
 from tests.integration.server.simulation import config, usual_time
 
@@ -47,3 +49,15 @@ def test_a_revoked_kernel_flags_its_releases_and_gives_way_to_the_runner_up(farm
     assert not after.kernels.keys() & {row.kernel, before.general}
     flags = [each["revoked"] for each in client.get("/releases").json()["items"]]
     assert flags == [{}, {row.kernel: "NaN", before.general: "NaN"}]
+    notes = export(farm.database, [1], "logic").notes
+    assert "2 of 2 sizes hold a kernel that has been revoked; a release leaves it out" in notes
+
+
+def test_a_cold_time_is_not_held_against_a_warm_one(farm, client_for):
+    client = client_for("submitter")
+    farm.finish(farm.submit(), card := farm.card())
+    client.post("/releases", json={})
+    farm.finish(farm.submit(config(DepthU=[4]), cache="cold", fresh=True), card)
+    client.post("/releases", json={})
+    assert [row.cold for row in rows_of(client, 2)[1]] == [True, True]
+    assert {each.verdict for each in Releases(farm.database).compare(1, 2).changes} == {"incomparable"}

@@ -161,3 +161,16 @@ def test_the_export_says_which_types_it_left_out(letters):
     export = GEMM.export("logic", [winner(), beyond := winner(letters=letters)])
     assert not any(beyond.problem.name in name for name in export.files)
     assert f"cannot state its type: 1 of {beyond.problem.name}" in export.notes[-1]
+
+
+def test_a_cold_time_is_not_held_against_a_warm_one():
+    def cold(*arguments, **parameters):
+        return winner(*arguments, **parameters).model_copy(update={"cold": True})
+
+    base = ours(cold(SMALL, 900, DepthU=2))
+    [conflict] = merge([base, ours(winner(SMALL, 100, DepthU=8))], None).conflicts
+    assert "with a cold cache" in conflict
+    assert depths(merge([base, ours(cold(SMALL, 100, DepthU=8))], None).files[0]) == {SMALL: 8}
+    [both] = merge([ours(winner(LARGE, DepthU=2)), base], None).files
+    again = read_logic("both.yaml", logic_text(both.items, both.solutions, both.rows).encode())
+    assert (len(again.solutions), {row.size: row.cold for row in again.rows}) == (1, {SMALL: True, LARGE: False})
