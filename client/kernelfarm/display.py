@@ -130,7 +130,7 @@ def kernel_table(leaders: Sequence[Leader], title: str) -> Table:
         columns["GFLOPS"] = [figure(each.gflops) for each in leaders]
         columns["us"] = [figure(each.time_ns / 1000) for each in leaders]
     if winners:
-        columns["+/-"] = [f"{_uncertainty(each):.1%}" for each in winners]
+        columns["+/-"] = ["?" if each.uncertainty is None else f"{each.uncertainty:.1%}" for each in winners]
     if any(each.baseline not in (None, BUILT_IN) for each in winners):
         columns["speedup"] = [f"{each.speedup:.2f}x {each.baseline}" if each.speedup else "" for each in winners]
     columns[title] = [solution_text(each.solution) + _remarks(each) for each in leaders]
@@ -157,11 +157,6 @@ def measurement_table(measurements: Sequence[MeasurementView]) -> Table:
     )
     headings = ("job", "problem type", "size", "purpose", "outcome", "GFLOPS", "kernel", "detail")
     return table(headings, rows, right=("GFLOPS",))
-
-
-def _uncertainty(winner: WinnerView) -> float:
-    """The farther end of the interval around the time, as a share of it."""
-    return max(winner.time_ns - winner.low_ns, winner.high_ns - winner.time_ns, 0) / max(winner.time_ns, 1)
 
 
 def _detail(measurement: MeasurementView) -> str:

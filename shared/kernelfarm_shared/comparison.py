@@ -1,6 +1,7 @@
 """Compares two sets of winners, size by size."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from statistics import geometric_mean
 
@@ -53,8 +54,9 @@ def compare(a: str, b: str, find: FindWinners) -> Comparison:
         text, names = (a, environments[0]) if len(environments[0]) > 1 else (b, environments[1])
         choices = ", ".join(f"{text}@{name}" for name in sorted(names))
         raise InputError(f"job {text} ran in several environments. Choose from {choices}")
-    old, new = _newest(first, by_environment), _newest(second, by_environment)
-    sizes = sorted((_size_ratio(old[key], new[key]) for key in old if key in new), key=lambda each: each.ratio)
+    old, new = _by_size(first, by_environment), _by_size(second, by_environment)
+    pairs = (_newest_alike(old[key], new[key]) for key in old if key in new)
+    sizes = sorted((_size_ratio(*pair) for pair in pairs), key=lambda each: each.ratio)
     if not sizes:
         raise InputError(f"{a} and {b} have no problem type and size in common. Tune the same ones in both")
     mean = {name: geometric_mean(getattr(each, name) for each in sizes) for name in Ratio.model_fields}
@@ -63,8 +65,8 @@ def compare(a: str, b: str, find: FindWinners) -> Comparison:
         b=b,
         geometric_mean=Ratio(**mean),
         sizes=sizes,
-        only_in_a=[old[key] for key in old if key not in new],
-        only_in_b=[new[key] for key in new if key not in old],
+        only_in_a=[old[key][0] for key in old if key not in new],
+        only_in_b=[new[key][0] for key in new if key not in old],
         notes=_notes(sizes),
     )
 
@@ -80,8 +82,21 @@ def _winners(text: str, find: FindWinners) -> list[WinnerView]:
     return found
 
 
-def _newest(winners: list[WinnerView], by_environment: bool) -> dict[tuple[object, ...], WinnerView]:
-    return {(by_environment and each.environment, each.problem_type, each.size): each for each in reversed(winners)}
+def _by_size(winners: list[WinnerView], by_environment: bool) -> dict[tuple[object, ...], list[WinnerView]]:
+    found = defaultdict(list)
+    for each in winners:
+        found[by_environment and each.environment, each.problem_type, each.size].append(each)
+    return dict(reversed(found.items()))
+
+
+def _method(winner: WinnerView) -> tuple[str, str]:
+    return winner.timing.cache, winner.timing.protocol
+
+
+def _newest_alike(old: list[WinnerView], new: list[WinnerView]) -> tuple[WinnerView, WinnerView]:
+    """The newest two that were timed in the same way, if there are such."""
+    newest = {_method(each): each for each in reversed(old)}
+    return next(((newest[_method(each)], each) for each in new if _method(each) in newest), (old[0], new[0]))
 
 
 def _size_ratio(a: WinnerView, b: WinnerView) -> SizeRatio:
@@ -96,7 +111,13 @@ def _notes(sizes: list[SizeRatio]) -> list[str]:
         and (each.a.kernel_hash, each.a.time_ns) == (each.b.kernel_hash, each.b.time_ns)
         for each in sizes
     )
-    remedy = "--fresh or 'kernelfarm retime' measures again"
-    return [f"{shared} of {len(sizes)} sizes reuse one race on both sides, so they cannot differ. {remedy}"] * (
-        shared > 0
-    )
+    counts = {
+        "reuse one race on both sides, so they cannot differ. --fresh or 'kernelfarm retime' measures again": shared,
+        "were timed with another --cache or --protocol on each side, which alone changes a time": sum(
+            _method(each.a) != _method(each.b) for each in sizes
+        ),
+        "have a side with one sample, so their intervals leave out the noise. Time them without --protocol config": sum(
+            None in (each.a.uncertainty, each.b.uncertainty) for each in sizes
+        ),
+    }
+    return [f"{count} of {len(sizes)} sizes {doubt}" for doubt, count in counts.items() if count]

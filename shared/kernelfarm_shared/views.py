@@ -11,7 +11,7 @@ from kernelfarm_shared.canonical import Json, Value
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.jobs import JobOptions, JobState
 from kernelfarm_shared.protocol import Outcome, Standing, TimeSpent
-from kernelfarm_shared.spaces import SizeKey
+from kernelfarm_shared.spaces import SizeKey, Timing
 
 Item = TypeVar("Item")
 Id = Annotated[int, Field(ge=0, lt=1 << 53)]
@@ -92,6 +92,7 @@ class WinnerView(Leader):
     job: int
     device: int | None
     kernel_hash: str
+    timing: Timing
     low_ns: int
     high_ns: int
     # How many other finalists the race could not tell from it.
@@ -108,6 +109,14 @@ class WinnerView(Leader):
     incumbent: bool
     reused: bool
     created_at: datetime
+
+    @property
+    def uncertainty(self) -> float | None:
+        """The farther end of the interval around the time, as a share of it. One sample gives none."""
+        timing = self.timing
+        if timing.protocol == "config" and timing.launches_per_sync * timing.syncs * timing.repeats == 1:
+            return None
+        return max(self.time_ns - self.low_ns, self.high_ns - self.time_ns, 0) / max(self.time_ns, 1)
 
 
 class RunView(Value):

@@ -2,12 +2,13 @@ import pytest
 
 from kernelfarm_shared.comparison import compare
 from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.spaces import Timing
 from kernelfarm_shared.views import WinnerView
 
 OLD, NEW = "card-00000000", "card-11111111"
 
 
-def winner(job, environment, side, time_ns, noise=10):
+def winner(job, environment, side, time_ns, noise=10, **timing):
     return WinnerView.model_construct(
         job=job,
         environment=environment,
@@ -17,6 +18,7 @@ def winner(job, environment, side, time_ns, noise=10):
         low_ns=time_ns - noise,
         high_ns=time_ns + noise,
         reused=False,
+        timing=Timing(**timing),
     )
 
 
@@ -51,3 +53,11 @@ def test_environments_are_paired_with_themselves_or_must_be_named():
     for a, message in {"1": f"Choose from 1@{OLD}", "9": "has no winners", "-1": "not a job"}.items():
         with pytest.raises(InputError, match=message):
             compare(a, "3", find)
+
+
+def test_times_that_were_taken_alike_are_paired_and_others_get_a_note():
+    cold, once = winner(2, OLD, 1, 300, cache="cold"), winner(4, NEW, 1, 100, noise=0, protocol="config")
+    find = among(winner(1, OLD, 1, 100), cold, winner(3, NEW, 1, 100), once)
+    assert (compare(OLD, NEW, find).geometric_mean.ratio, compare(OLD, NEW, find).notes) == (1, [])
+    assert "another --cache" in compare("2", "3", find).notes[0]
+    assert "one sample" in compare("4", "4", find).notes[0]

@@ -83,7 +83,7 @@ def _verdict(card: TensorGemm, router: Router, layer: torch.nn.Linear, tokens: i
     if row is None or row.size != arrangement.size.key:
         return "never", "it was tuned with other transposes or leading dimensions"
     if row.baseline != "cuBLAS" or row.baseline_ns is None:
-        return "never", "the farm did not time cuBLAS beside it"
+        return "never", "the farm did not time cuBLAS beside it. Tune with --fresh where cuBLAS is installed"
     times = f"{row.time_ns / 1000:.1f} µs against cuBLAS's {row.baseline_ns / 1000:.1f} µs"
     if not row.beats_baseline:
         return "never", times + ", which is within the noise" * (row.time_ns < row.baseline_ns)

@@ -13,7 +13,7 @@ from kernelfarm_server.dashboard import routes
 from kernelfarm_server.dashboard.sessions import SignInNeeded
 from kernelfarm_server.farm import Farm
 
-_SECTIONS = {"", "assets", "sign-in", "sign-out", "submit", "jobs", "kernels", "devices", "explore", "compare"}
+_API_SECTIONS = {"api", "healthz", "metrics", "openapi.json"}
 # Plotly writes styles into the page, and makes its pictures as blobs.
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
@@ -35,7 +35,7 @@ class Dashboard:
         self._pages.add_exception_handler(SignInNeeded, _to_sign_in)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"].removeprefix("/").partition("/")[0] not in _SECTIONS:
+        if scope["type"] != "http" or scope["path"].removeprefix("/").partition("/")[0] in _API_SECTIONS:
             return await self._api(scope, receive, send)
 
         async def send_guarded(message: Message) -> None:

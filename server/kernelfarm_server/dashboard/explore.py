@@ -1,6 +1,5 @@
 """Which parameters matter?"""
 
-import heapq
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -95,7 +94,7 @@ def _found(connection: sa.Connection, job_id: int, wanted: Selection) -> Json | 
     by_solution, target_of, sizes_read = _speeds(connection, chosen)
     # An id is a hash, so the lowest ids are a fair sample.
     sample = sorted(by_solution)[:_MOST_KERNELS]
-    fastest = heapq.nlargest(_FASTEST_SHOWN, by_solution, key=by_solution.__getitem__)
+    fastest = _fastest(connection, by_solution, conditions)
     solutions = runs.solution_definitions(connection, {*sample, *fastest, *(each.best_solution_id for each in group)})
     every = [Ranked(key, solutions[key], by_solution[key], target_of[key]) for key in dict.fromkeys(fastest + sample)]
     kept = sorted((each for each in every if meets(each.solution, conditions)), key=lambda each: -each.speed)
@@ -120,6 +119,18 @@ def _found(connection: sa.Connection, job_id: int, wanted: Selection) -> Json | 
         "effects": effects.effects([each.solution for each in kept], [each.speed for each in kept]),
         "heat_map": heat_map(group, solutions),
     }
+
+
+def _fastest(connection: sa.Connection, by_solution: dict[str, float], conditions: dict[str, str]) -> list[str]:
+    """Of all that meet the conditions, and not only of the sample."""
+    ranked, found = sorted(by_solution, key=by_solution.__getitem__, reverse=True), []
+    step = _MOST_KERNELS if conditions else _FASTEST_SHOWN
+    for start in range(0, len(ranked), step):
+        solutions = runs.solution_definitions(connection, keys := ranked[start : start + step])
+        found += [key for key in keys if meets(solutions[key], conditions)]
+        if len(found) >= _FASTEST_SHOWN:
+            break
+    return found[:_FASTEST_SHOWN]
 
 
 def _speeds(connection: sa.Connection, targets: Sequence[Row]) -> tuple[dict[str, float], dict[str, int], int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from kernelfarm_server.api.tables import _cell, _csv_text
-from kernelfarm_server.dashboard.explore import Selection, choose, measured, meets
+from kernelfarm_server.dashboard.explore import Selection, choose, meets
 from kernelfarm_server.errors import NotFound
 from kernelfarm_server.store import jobs, speeds
 from kernelfarm_server.store.database import Database, Row
@@ -21,9 +21,18 @@ def table(database: Database, wanted: Selection) -> Iterator[str]:
     conditions = wanted.conditions
     with database.read() as connection:
         jobs.get(connection, wanted.job)
-        if not (targets := measured(connection, wanted.job)):
+        if not (targets := speeds.targets_of_job(connection, wanted.job)):
             raise NotFound(f"job {wanted.job} has timed no kernel yet")
         _, chosen = choose(targets, wanted)
+        first = chosen[0]
+        found = {
+            "environment": first.environment,
+            "problem_type": first.problem_type,
+            "size": phrases.size_text(first.size),
+        }
+        for name, value in found.items():
+            if getattr(wanted, name) not in ("", value):
+                raise NotFound(f"job {wanted.job} has no such {name.replace('_', ' ')}")
         names = sorted(speeds.parameter_names(connection, [each.id for each in chosen]))
 
     def rows_of(target: Row) -> str:

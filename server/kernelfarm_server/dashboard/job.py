@@ -34,12 +34,6 @@ class Place:
     runner_up: Row | None
     runner_up_solution: Json | None
 
-    @property
-    def uncertainty(self) -> float | None:
-        """The farther end of the interval around the winner's time, as a share of it."""
-        won = self.winner
-        return max(won.time_ns - won.low_ns, won.high_ns - won.time_ns, 0) / won.time_ns if won else None
-
 
 def findings(database: Database, job_id: int, page: int = 1, page_length: int = SIZES_ON_PAGE) -> Json:
     job = queries.job(database, job_id)

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from kernelfarm_server import queries
 from kernelfarm_server.calibration import DRIFT_LIMIT
 from kernelfarm_server.dashboard import charts
+from kernelfarm_server.dashboard.turns import turns
 from kernelfarm_server.store import activity, devices
 from kernelfarm_server.store.database import Database, now
 from kernelfarm_shared.canonical import Json
@@ -59,6 +60,7 @@ def overview(database: Database) -> Json:
             ],
             "device_states": Counter(each.state for each in fleet),
             "queue": queue,
+            "turns": turns(queue),
             "ended": [job for job in latest if job.state.is_final][:_RECENT],
             "failures": activity.latest_failures(connection, _RECENT),
             "throughput": _throughput(connection),

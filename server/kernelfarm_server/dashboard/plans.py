@@ -42,6 +42,10 @@ class Plan:
         )
 
     @property
+    def is_staged(self) -> bool:
+        return any("stages" in group for group in self.groups)
+
+    @property
     def size_count(self) -> int:
         return len({(group["problem_type"], *size) for group in self.groups for size in group["sizes"]})
 

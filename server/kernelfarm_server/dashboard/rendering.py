@@ -8,6 +8,7 @@ from pydantic_core import to_json
 from kernelfarm_server.dashboard import assets, wording
 from kernelfarm_shared import phrases
 from kernelfarm_shared.kernel_records import record_name
+from kernelfarm_shared.spaces import BUILT_IN, beats_baseline
 
 _templates = Environment(
     loader=PackageLoader("kernelfarm_server.dashboard"),
@@ -31,7 +32,12 @@ _templates.filters |= {
     "ratio": "{:.3f}".format,
     "json": lambda value: to_json(value).decode(),
 }
-_templates.globals |= {"asset": assets.named, "record_name": record_name}
+_templates.globals |= {
+    "asset": assets.named,
+    "record_name": record_name,
+    "BUILT_IN": BUILT_IN,
+    "beats_baseline": beats_baseline,
+}
 
 
 def render(template: str, /, **context: Any) -> str:

@@ -24,18 +24,17 @@ def measurement_page(connection: sa.Connection, wanted: MeasurementFilter) -> Pa
     if wanted.outcome:
         query = query.where(measurements.c.outcome == wanted.outcome)
     found = page_query(_within_ids(connection, query, wanted), measurements, wanted).subquery()
-    query = _named(found).add_columns(targets.c.settings, targets.c.operations)
-    query = query.join(targets, targets.c.id == found.c.target_id).order_by(found.c.id.desc())
+    query = _with_settings(found).add_columns(targets.c.operations).order_by(found.c.id.desc())
     return page_of(list(connection.execute(query)), wanted, _measurement_view)
 
 
 def winner_page(connection: sa.Connection, wanted: WinnerFilter) -> Page[WinnerView]:
     found = page_query(_filtered(connection, winners, wanted), winners, wanted).subquery()
-    return page_of(list(connection.execute(_named(found).order_by(found.c.id.desc()))), wanted, _winner_view)
+    return page_of(list(connection.execute(_with_settings(found).order_by(found.c.id.desc()))), wanted, _winner_view)
 
 
 def winners_of_job(connection: sa.Connection, job_id: int) -> list[WinnerView]:
-    query = _named(winners).where(winners.c.job_id == job_id).order_by(winners.c.target_id)
+    query = _with_settings(winners).where(winners.c.job_id == job_id).order_by(winners.c.target_id)
     return [_winner_view(row) for row in connection.execute(query)]
 
 
@@ -94,10 +93,14 @@ def _named(rows: sa.FromClause) -> Query:
     )
 
 
+def _with_settings(rows: sa.FromClause) -> Query:
+    return _named(rows).add_columns(targets.c.settings).join(targets, targets.c.id == rows.c.target_id)
+
+
 def _winner_view(row: Row) -> WinnerView:
     speedup = row.baseline_ns and row.baseline_ns / row.time_ns
     keep_baseline = bool(speedup) and not beats_baseline(row.time_ns, row.high_ns, row.baseline_ns)
-    return WinnerView(**row._asdict(), speedup=speedup, keep_baseline=keep_baseline)
+    return WinnerView(**row._asdict(), timing=row.settings["timing"], speedup=speedup, keep_baseline=keep_baseline)
 
 
 def _measurement_view(row: Row) -> MeasurementView:

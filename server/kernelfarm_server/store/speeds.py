@@ -45,11 +45,14 @@ def screen_times(connection: sa.Connection, target_id: int) -> Sequence[Row]:
 
 
 def scores(connection: sa.Connection, target_id: int) -> Sequence[Row]:
-    """A failure has no score. A kernel that has raced has two rows."""
+    """A failure has no score. A kernel that failed its race has two rows. Where none was screened, the race counts."""
     query = sa.select(m.solution_id, m.score_ns).where(
         m.target_id == target_id, sa.or_(m.purpose == "screen", m.outcome != Outcome.OK)
     )
-    return connection.execute(query).all()
+    rows = connection.execute(query).all()
+    if any(score for _, score in rows):
+        return rows
+    return connection.execute(sa.select(m.solution_id, m.time_ns).where(m.target_id == target_id)).all()
 
 
 def of_kernel(connection: sa.Connection, target_id: int, solution_id: str) -> Sequence[Row]:

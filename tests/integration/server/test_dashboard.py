@@ -11,7 +11,8 @@ from fastapi.testclient import TestClient
 from kernelfarm_server import submitting
 from kernelfarm_server.access import create_token, revoke_tokens
 from kernelfarm_server.api.app import create_app
-from kernelfarm_server.dashboard import routes
+from kernelfarm_server.dashboard import explore, routes
+from kernelfarm_server.dashboard.overview import overview
 from kernelfarm_shared.gemm.submission import config_submission
 from kernelfarm_shared.jobs import JobOptions
 from kernelfarm_shared.views import Role
@@ -209,6 +210,37 @@ def test_explore_ranks_parameters_and_holds_its_filters_in_the_url(farm, visitor
     rows = csv.DictReader(io.StringIO(client.get(link).text))
     assert {(row["size"], row["DepthU"]) for row in rows} == {("64x64x64", "16")}
     assert "0 correct kernels" in client.page("/explore?where=DepthU%3D3").text
+    assert client.get("/explore/measurements.csv?job=1&size=3x3x3").status_code == 404
+
+
+@ON_SQLITE
+def test_explore_finds_the_fastest_beyond_its_sample_and_shows_a_job_that_only_raced(farm, visitor, monkeypatch):
+    farm.finish(farm.submit(), card := farm.card())
+    farm.finish(farm.submit(retime_of=1, fresh=True), card)
+    assert explore.exploration(farm.database, explore.Selection(job=2))["found"]["kept"] > 0
+    monkeypatch.setattr(explore, "_MOST_KERNELS", 1)
+    monkeypatch.setattr(explore, "_FASTEST_SHOWN", 2)
+    found = explore.exploration(farm.database, explore.Selection(job=1, where=["DepthU=16"]))["found"]
+    assert [each.solution["DepthU"] for each in found["fastest"]] == [16, 16]
+
+
+@ON_SQLITE
+def test_a_job_waits_for_those_of_a_higher_priority_and_shares_with_its_equals(farm, visitor):
+    farm.card()
+    first, second, last = (farm.submit(priority=each, fresh=True) for each in (1, 1, 0))
+    farm.tick()
+    found, alone = overview(farm.database)["turns"], farm.job(first).runs[0].eta_seconds
+    assert alone > 0
+    assert found == {first: (0, 2 * alone), second: (0, 2 * alone), last: (2 * alone, pytest.approx(3 * alone))}
+    assert "its turn comes in about" in visitor("viewer").page("/").text
+
+
+@ON_SQLITE
+def test_an_address_that_leads_nowhere_gets_a_page(visitor):
+    client = visitor("viewer")
+    for address in "/job/1", "/jobs/99/winners.csv", "/jobs/99/measurements.csv":
+        answer = client.get(address)
+        assert (answer.status_code, answer.headers["content-type"]) == (404, "text/html; charset=utf-8")
 
 
 @ON_SQLITE
