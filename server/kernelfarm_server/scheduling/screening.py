@@ -59,7 +59,7 @@ class Screening:
                 break
             visited.add(sweep)
             if not sweep.round:
-                part = sweep.likely_share or 1 / len(ready)
+                part = sweep.likely_share or sweep.sizes_served / sum(each.sizes_served for each in ready)
                 share = None if seconds_left is None else seconds_left * devices * part / 2
                 self._start_round(sweep, KERNELS_PER_LATE_ROUND if late else self._pace.kernels_in_round(sweep, share))
             piece = self._next_piece(sweep) if sweep.round else []

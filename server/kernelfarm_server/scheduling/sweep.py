@@ -46,6 +46,11 @@ class Sweep:
         return self.roster.kernels_left * len(self.targets) + len(self.round) * (len(self.targets) - self.next_target)
 
     @property
+    def sizes_served(self) -> float:
+        """Spaces that compete for a size divide it."""
+        return sum(1 / len(each.sweep_ids) for each in self.targets)
+
+    @property
     def likely_share(self) -> float | None:
         """Of an application's time. Spaces that compete for a size divide its share."""
         demand = self.roster.contest.demand
@@ -53,10 +58,10 @@ class Sweep:
 
     @property
     def weight(self) -> float:
-        """The time that an application spends on its sizes, by the best kernels so far. Without one, all are equal."""
+        """The time that an application spends on its sizes, by the best kernels so far. Else sizes are equal."""
         demand = self.roster.contest.demand
         times = (demand[each.size].calls * (each.best_time_ns or 0) / len(each.sweep_ids) for each in self.targets)
-        return max(sum(times), 1) if demand else 1
+        return max(sum(times), 1) if demand else self.sizes_served
 
     def solutions_for(self, target: Target) -> list[str]:
         return [

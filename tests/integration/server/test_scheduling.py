@@ -1,3 +1,6 @@
+import json
+from collections import Counter
+
 import pytest
 
 from kernelfarm_server import control, dispatch, exports
@@ -76,6 +79,15 @@ def test_a_spent_budget_ends_the_job_with_a_winner_for_every_size(farm):
     job = farm.finish(farm.submit(LARGE, budget_seconds=10), farm.card(), seconds_per_round=4)
     assert (job.state, len(job.winners)) == ("done", 29)
     assert counted(job)["ok"] < 48 * 29 / 2
+
+
+def test_a_budget_is_shared_among_sizes_and_not_among_spaces(farm):
+    forks = {"DepthU": [4, 8, 16, 32], "WorkGroupMapping": list(range(1, 33)), "LdsPadA": [0, 1, 2, 4]}
+    many, one = (json.loads(config([(16 * n, 64, 1, 64) for n in each], **forks)) for each in (range(2, 22), [1]))
+    both = json.dumps({"BenchmarkProblems": many["BenchmarkProblems"] + one["BenchmarkProblems"]}).encode()
+    farm.finish(farm.submit(both, budget_seconds=40, search="random"), farm.card(), seconds_per_round=2)
+    tried = Counter(each.size[0] for each in farm.measurements() if each.purpose == "screen")
+    assert tried[16] < 4 * tried[32]
 
 
 def test_the_budget_stands_still_while_the_job_waits(farm):
