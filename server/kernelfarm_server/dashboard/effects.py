@@ -34,7 +34,9 @@ class Effect:
         quartiles = np.array([np.percentile(self.speeds[value], [0, 25, 50, 75, 100]) for value in values]).T.tolist()
         boxes = dict(zip(("lowerfence", "q1", "median", "q3", "upperfence"), quartiles, strict=True))
         trace = {"type": "box", "name": "", "x": list(map(charts.label, values)), "line": {"width": 1.5}} | boxes
-        return charts.figure([trace], {"type": "category"}, charts.axis(unit, rangemode="tozero"), height=230)
+        # Long labels are turned upright, and take their room from the boxes.
+        height = 230 + 7 * max(min(max(map(len, values)), 30) - 8, 0)
+        return charts.figure([trace], {"type": "category"}, charts.axis(unit, rangemode="tozero"), height=height)
 
 
 def in_order(values: Sequence[str]) -> list[str]:

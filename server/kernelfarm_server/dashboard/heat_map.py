@@ -12,6 +12,10 @@ from kernelfarm_shared.kernel_records import record_name
 
 _MOST_ALONG_A_SIDE = 64
 _MOST_LABELLED_COLUMNS = 16
+_LEAST_FILLED = 0.125
+_MOST_SCATTERED = 2000
+_COLOURS = {"colorscale": "Viridis", "colorbar": {"title": {"text": "GFLOPS"}, "thickness": 12}}
+_HOVER = "%{hovertext}<br>%{SPEED:,.4r} GFLOPS, kernel %{text}<extra></extra>"
 _NAMES = ("M", "N", "batch", "K", "ldd", "ldc", "lda", "ldb", "stride D", "stride C", "stride A", "stride B")
 
 
@@ -26,6 +30,7 @@ class HeatMap:
 def heat_map(targets: Sequence[Row], solutions: Mapping[str, Json]) -> HeatMap:
     """The dimension with the most values runs across, and the others that vary run down."""
     width = max(len(each.size) for each in targets)
+    names = _NAMES if width >= 4 else ("M", "N", "K")
     sizes = [(*each.size, *[0] * (width - len(each.size))) for each in targets]
     counts = [len({size[at] for size in sizes}) for at in range(width)]
     across = counts.index(max(counts))
@@ -36,32 +41,50 @@ def heat_map(targets: Sequence[Row], solutions: Mapping[str, Json]) -> HeatMap:
     columns = sorted(key for key, _ in Counter(x for x, _ in cells).most_common(_MOST_ALONG_A_SIDE))
     rows = sorted(key for key, _ in Counter(y for x, y in cells if x in columns).most_common(_MOST_ALONG_A_SIDE))
     grid = [[cells.get((x, y)) for x in columns] for y in rows]
+    drawn = sum(cell is not None for row in grid for cell in row)
     wins = Counter(each.best_solution_id for each in targets).most_common()
     numbers = {key: number for number, (key, _) in enumerate(wins, 1)}
-    trace = {
-        "type": "heatmap",
-        "x": list(map(str, columns)),
-        "y": [", ".join(map(str, each)) or "all" for each in rows],
-        "z": [[cell and round(cell.operations / cell.best_time_ns, 3) for cell in row] for row in grid],
-        "text": [[f"#{numbers[cell.best_solution_id]}" if cell else "" for cell in row] for row in grid],
-        "hovertext": [[phrases.size_text(cell.size) if cell else "" for cell in row] for row in grid],
-        "customdata": [
-            [cell and f"/kernels/{record_name(cell.id, cell.best_solution_id)}" for cell in row] for row in grid
-        ],
-        "texttemplate": "%{text}" if len(columns) <= _MOST_LABELLED_COLUMNS else "",
-        "hovertemplate": "%{hovertext}<br>%{z:,.4r} GFLOPS, kernel %{text}<extra></extra>",
-        "hoverongaps": False,
-        "colorscale": "Viridis",
-        "colorbar": {"title": {"text": "GFLOPS"}, "thickness": 12},
-        "xgap": 2,
-        "ygap": 2,
-    }
-    names = _NAMES if width >= 4 else ("M", "N", "K")
-    x = charts.axis(names[across], type="category", showgrid=False)
-    y = charts.axis(", ".join(names[at] for at in down), type="category", showgrid=False)
+    if drawn < _LEAST_FILLED * len(columns) * len(rows):
+        chart, drawn = _scattered(targets[:_MOST_SCATTERED], numbers), min(len(targets), _MOST_SCATTERED)
+    else:
+        lines = [_described(row, numbers) for row in grid]
+        trace = {
+            "type": "heatmap",
+            "x": list(map(str, columns)),
+            "y": [", ".join(map(str, each)) or "all" for each in rows],
+            **{name: [line[name] for line in lines] for name in lines[0]},
+            "texttemplate": "%{text}" if len(columns) <= _MOST_LABELLED_COLUMNS else "",
+            "hovertemplate": _HOVER.replace("SPEED", "z"),
+            "hoverongaps": False,
+            "xgap": 2,
+            "ygap": 2,
+        }
+        x = charts.axis(names[across], type="category", showgrid=False)
+        y = charts.axis(", ".join(names[at] for at in down), type="category", showgrid=False)
+        chart = charts.figure([trace | _COLOURS], x, y, height=min(170 + 30 * len(rows), 800))
     examples = {each.best_solution_id: each for each in targets}
-    return HeatMap(
-        charts.figure([trace], x, y, height=min(170 + 30 * len(rows), 800)),
-        left_out=len(targets) - sum(cell is not None for row in grid for cell in row),
-        kernels=[(solutions[key], examples[key], count) for key, count in wins],
-    )
+    return HeatMap(chart, len(targets) - drawn, [(solutions[key], examples[key], count) for key, count in wins])
+
+
+def _scattered(targets: Sequence[Row], numbers: Mapping[str, int]) -> Json:
+    """For sizes that lie on no grid, as an application's do."""
+    described = _described(targets, numbers)
+    marker = {"symbol": "square", "size": 14, "color": described.pop("z"), **_COLOURS}
+    trace = {
+        "mode": "markers+text" if len(targets) <= _MOST_ALONG_A_SIDE else "markers",
+        "x": [each.size[0] for each in targets],
+        "y": [each.size[1] for each in targets],
+        "textposition": "top center",
+        "marker": marker,
+        "hovertemplate": _HOVER.replace("SPEED", "marker.color"),
+    }
+    return charts.figure([trace | described], *(charts.axis(name, type="log", dtick="D2") for name in "MN"), height=480)
+
+
+def _described(cells: Sequence[Row | None], numbers: Mapping[str, int]) -> Json:
+    return {
+        "z": [cell and round(cell.operations / cell.best_time_ns, 3) for cell in cells],
+        "text": [f"#{numbers[cell.best_solution_id]}" if cell else "" for cell in cells],
+        "hovertext": [phrases.size_text(cell.size) if cell else "" for cell in cells],
+        "customdata": [cell and f"/kernels/{record_name(cell.id, cell.best_solution_id)}" for cell in cells],
+    }

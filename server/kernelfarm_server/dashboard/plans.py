@@ -1,6 +1,7 @@
 """What a submission would run in each environment, and for how long."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -78,8 +79,23 @@ def _plan(submission_json: str, architecture: Architecture, most_candidates: int
         }
         for space in spaces
     ]
-    notes = list(kind.notes(submission, architecture))
-    return Plan(architecture.name, groups, notes, open_ended=not all(space.exhaustive for space in spaces))
+    notes, open_ended = list(kind.notes(submission, architecture)), not all(space.exhaustive for space in spaces)
+    return Plan(architecture.name, _by_problem_type(groups) if open_ended else groups, notes, open_ended=open_ended)
+
+
+def _by_problem_type(groups: list[Json]) -> list[Json]:
+    """The farm's own spaces are many, and have no names to tell them apart."""
+    alike = defaultdict(list)
+    for group in groups:
+        alike[group["problem_type"]].append(group)
+    return [
+        {
+            "problem_type": name,
+            "permutations": sum(each["permutations"] for each in found),
+            "sizes": list({size for each in found for size in each["sizes"]}),
+        }
+        for name, found in alike.items()
+    ]
 
 
 def of_job(database: Database, job_id: int) -> dict[str, Plan]:

@@ -62,7 +62,13 @@ class Roofline:
             _dots("this kernel", [self.kernel], {"size": 14, "symbol": "diamond"}),
             _dots("winners of this input type", self.winners, {"size": 6}),
         ]
-        return charts.figure(traces, charts.axis("operations per byte", type="log"), charts.axis("GFLOPS", type="log"))
+        return charts.figure(
+            traces,
+            *(
+                charts.axis(name, type="log", dtick=1 if self.from_data_sheet else "D2")
+                for name in ("operations per byte", "GFLOPS")
+            ),
+        )
 
 
 def roofline(record: KernelRecord, gflops: float, winners: Sequence[Row]) -> Roofline:

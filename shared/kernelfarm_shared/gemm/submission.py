@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from kernelfarm_shared.errors import InputError, Mistake
 from kernelfarm_shared.gemm.problem_type import KIND, ProblemType
+from kernelfarm_shared.phrases import size_text
 from kernelfarm_shared.spaces import SizeKey, Submission
 from kernelfarm_shared.tensile.config import Config, read_config
 from kernelfarm_shared.tensile.document import config_text
@@ -28,8 +29,10 @@ def config_submission(name: str, config: bytes, sizes: str | None) -> Submission
 
 def type_submission(letters: str, transposes: str, sizes: str) -> Submission:
     letters, transposes = ProblemType.from_letters(letters.strip(), transposes.strip()).spelling
-    definition = {"type": letters, "transposes": transposes, "sizes": [list(size) for size in parse_sizes(sizes)]}
-    return Submission(kind=KIND, name=f"{letters} {transposes}", definition=definition)
+    first, *others = parsed = parse_sizes(sizes)
+    definition = {"type": letters, "transposes": transposes, "sizes": [list(size) for size in parsed]}
+    name = f"{letters} {transposes} {size_text(first)}" + f" and {len(others):,} more" * bool(others)
+    return Submission(kind=KIND, name=name, definition=definition)
 
 
 def parse_sizes(text: str) -> tuple[SizeKey, ...]:

@@ -225,6 +225,19 @@ def test_explore_finds_the_fastest_beyond_its_sample_and_shows_a_job_that_only_r
 
 
 @ON_SQLITE
+def test_sizes_on_a_grid_get_cells_and_others_get_points(farm):
+    def trace(sizes):
+        job = farm.finish(
+            farm.submit(config([(m, n, 1, 8) for m, n in sizes], DepthU=[8], PrefetchGlobalRead=[0])), farm.card()
+        )
+        return explore.exploration(farm.database, explore.Selection(job=job.id))["found"]["heat_map"].chart["data"][0]
+
+    assert trace([(8, 8), (8, 16), (16, 8)])["text"] == [["#1", "#1"], ["#1", ""]]
+    scattered = trace([(8 * each, 9 * each) for each in range(1, 11)])
+    assert (scattered["y"][-1], len(scattered["marker"]["color"])) == (90, 10)
+
+
+@ON_SQLITE
 def test_a_job_waits_for_those_of_a_higher_priority_and_shares_with_its_equals(farm, visitor):
     farm.card()
     first, second, last = (farm.submit(priority=each, fresh=True) for each in (1, 1, 0))
