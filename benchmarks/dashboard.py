@@ -159,6 +159,7 @@ def time_pages(url: str, token: str, size_count: int) -> dict[str, list[float]]:
             "Kernel": seconds(found(r'href="(/kernels/[\w-]+)"', "/jobs/1")),
             "Explore": seconds("/explore?job=1"),
             "Explore, filtered": seconds("/explore?job=1&size=64x64x512&where=DepthU%3D8"),
+            "Explore, no match": seconds("/explore?job=1&size=64x64x512&where=DepthU%3D3"),
             "Compare": seconds("/compare?a=1&b=1"),
             "Submit, with a plan": seconds(
                 "/submit", {"csrf": found(csrf, "/"), "config": config(size_count).decode()}

@@ -1,13 +1,15 @@
 """Measurements and winners as people query them."""
 
+import json
 from collections.abc import Sequence
+from functools import lru_cache
 
 import sqlalchemy as sa
 
 from kernelfarm_server.store.database import Row
 from kernelfarm_server.store.paging import Query, epoch_seconds, page_of, page_query
 from kernelfarm_server.store.schema import environments, measurements, problems, runs, solutions, targets, winners
-from kernelfarm_shared.spaces import beats_baseline
+from kernelfarm_shared.spaces import Timing, beats_baseline
 from kernelfarm_shared.views import Leader, MeasurementFilter, MeasurementView, Page, WinnerFilter, WinnerView
 
 # A row gets its id within this long of its time stamp, because a transaction that stalls for longer is ended.
@@ -24,7 +26,8 @@ def measurement_page(connection: sa.Connection, wanted: MeasurementFilter) -> Pa
     if wanted.outcome:
         query = query.where(measurements.c.outcome == wanted.outcome)
     found = page_query(_within_ids(connection, query, wanted), measurements, wanted).subquery()
-    query = _with_settings(found).add_columns(targets.c.operations).order_by(found.c.id.desc())
+    query = _named(found).add_columns(targets.c.settings, targets.c.operations)
+    query = query.join(targets, targets.c.id == found.c.target_id).order_by(found.c.id.desc())
     return page_of(list(connection.execute(query)), wanted, _measurement_view)
 
 
@@ -94,13 +97,20 @@ def _named(rows: sa.FromClause) -> Query:
 
 
 def _with_settings(rows: sa.FromClause) -> Query:
-    return _named(rows).add_columns(targets.c.settings).join(targets, targets.c.id == rows.c.target_id)
+    """As text: thousands of winners have the same, and it is read once."""
+    settings = sa.cast(targets.c.settings, sa.Text).label("settings")
+    return _named(rows).add_columns(settings).join(targets, targets.c.id == rows.c.target_id)
+
+
+@lru_cache(maxsize=64)
+def _timing(settings: str) -> Timing:
+    return Timing(**json.loads(settings)["timing"])
 
 
 def _winner_view(row: Row) -> WinnerView:
     speedup = row.baseline_ns and row.baseline_ns / row.time_ns
     keep_baseline = bool(speedup) and not beats_baseline(row.time_ns, row.high_ns, row.baseline_ns)
-    return WinnerView(**row._asdict(), timing=row.settings["timing"], speedup=speedup, keep_baseline=keep_baseline)
+    return WinnerView(**row._asdict(), timing=_timing(row.settings), speedup=speedup, keep_baseline=keep_baseline)
 
 
 def _measurement_view(row: Row) -> MeasurementView:
