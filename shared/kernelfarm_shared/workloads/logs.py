@@ -21,8 +21,8 @@ _MOST_REMEMBERED = MAX_PRODUCTS + MAX_PRODUCTS // 4
 _NO_CALL = "not a GEMM call"
 
 _NOTHING = re.compile(r'[\s,;|:"-]*$|\s*"?(#|Validator\b|sep=|```)')
-# These begin as comments do: a column of numbers such as #1, and what a Docker build puts before each line.
-_NO_COMMENT = re.compile(r'"?#[0-9]+(?:"?[,;|\t]| [0-9]+\.[0-9]+ )')
+# These begin as comments do: a first cell such as #1 or #REF!, and what a Docker build puts before each line.
+_NO_COMMENT = re.compile(r'"?#(?:(?:[0-9]+|N/A|[A-Z/0]+[!?])"?[,;|\t]|[0-9]+ [0-9]+\.[0-9]+ )')
 _NUMBERS_COLUMN = re.compile(r'"?#"?[,;|\t]')
 _PROGRAM = re.compile(r"""-bench(?:\.exe)?["']?(?=\s+-)""")
 _FIRST_OPTION = re.compile(r"\s--?[A-Za-z]")

@@ -156,3 +156,7 @@ def test_options_of_another_command_are_not_mixed_in():
 
 def test_a_zero_with_an_exponent_is_zero():
     assert [read(f"{GEMM} --beta {beta}").products[0].reads_c for beta in ("0.000000e+00", "1e-05")] == [False, True]
+
+
+def test_a_row_that_begins_with_a_spreadsheets_error_is_counted():
+    assert sum(read("M,N,K\n#REF!,4,2\n#N/A,4,2\n#DIV/0!,4,2\n#8x4x2 is slow").ignored.values()) == 3
