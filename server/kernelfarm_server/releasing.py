@@ -40,8 +40,9 @@ class Releases:
         if (setbacks := comparison.setbacks) and not asked.allow_slower:
             first = f"{setbacks[0].problem_type} {list(setbacks[0].size)}"
             raise Conflict(
-                f"it would be slower than release {comparison.old} on {len(setbacks)} of its sizes, or lack them, such "
-                f"as {first}. Nothing was made. Name more jobs, or give --allow-slower"
+                f"it would be slower than release {comparison.old} on {len(setbacks)} of its sizes, lack them, or have "
+                f"times of another cache setting, such as {first}. Nothing was made. "
+                "Name more jobs, or give --allow-slower"
             )
         number = (comparison.old or 0) + 1
         archive = pack(Release(number=number, note=asked.note, tables=tuple(tables)))

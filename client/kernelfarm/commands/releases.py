@@ -173,7 +173,6 @@ def _flags(view: "ReleaseView") -> list[str]:
 
 
 def _setback(change: "Change") -> str:
-
     times = " to ".join(f"{figure(each / 1000)} us" for each in (change.old_ns, change.new_ns) if each)
     return f"{change.verdict}: {change.problem_type} {size_text(change.size)} on {change.environment} ({times})"
 

@@ -116,6 +116,7 @@ class Library:
         if _is_tensor(a):
             return self.on_card(a.device).arranged(operands, 1, 0, (False, False), type).arrangement.choice
         with self._lock:
+            operands = operands if isinstance(a, Array) else operands.as_numpy()
             return self._ready(operands, 1, 0, (False, False), type).arrangement.choice
 
     def on_card(self, device: Any) -> "TensorGemm":
@@ -157,9 +158,7 @@ class Library:
             operands.out, np.ndarray | None
         ):
             raise InputError("give NumPy arrays, pyopencl arrays or CUDA tensors, not some of each")
-        arrays = (None if each is None else np.asarray(each) for each in operands[:5])
-        scales = (None if each is None else np.asarray(each, np.float32) for each in operands[5:])
-        a, b, c, out, bias, scale_a, scale_b = operands = Operands(*arrays, *scales)
+        a, b, c, out, bias, scale_a, scale_b = operands = operands.as_numpy()
         ready = self._ready(operands, alpha, beta, *options)
         memory = np.empty(np.prod(ready.shape), ready.dtype)
         if ready.launcher:

@@ -25,6 +25,10 @@ class Operands(NamedTuple):
     def result_shape(self) -> tuple[int, ...]:
         return *np.broadcast_shapes(self.a.shape[:-2], self.b.shape[:-2]), self.a.shape[-2], self.b.shape[-1]
 
+    def as_numpy(self) -> "Operands":
+        arrays = (None if each is None else np.asarray(each) for each in self[:5])
+        return Operands(*arrays, *(None if each is None else np.asarray(each, np.float32) for each in self[5:]))
+
     def request(self, alpha: complex, beta: complex, **options: Any) -> Request:
         self.check_shapes()
         if not isinstance(letters := options["letters"], str | None):

@@ -35,6 +35,9 @@ _LACKED = {
 
 def call_behind(operator: str, arguments: Mapping[str, Any], result: Any) -> Call | None:
     """None if it multiplies no matrices. Raises Ignored for a product that we cannot tune."""
+    if operator in ("linear", "matmul"):
+        # These arrive whole only with such tensors.
+        raise Ignored("a sparse or nested tensor")
     if (names := _FACTORS.get(operator.removesuffix("_"))) is None:
         if lacked := next((feature for part, feature in _LACKED.items() if part in operator), None):
             raise Ignored(lacked)

@@ -45,7 +45,9 @@ def heat_map(targets: Sequence[Row], solutions: Mapping[str, Json]) -> HeatMap:
     wins = Counter(each.best_solution_id for each in targets).most_common()
     numbers = {key: number for number, (key, _) in enumerate(wins, 1)}
     if drawn < _LEAST_FILLED * len(columns) * len(rows):
-        chart, drawn = _scattered(targets[:_MOST_SCATTERED], numbers), min(len(targets), _MOST_SCATTERED)
+        varied = sorted(sorted(range(width), key=lambda at: -counts[at])[:2])
+        drawn = min(len(targets), _MOST_SCATTERED)
+        chart = _scattered(targets[:drawn], {names[at]: [size[at] for size in sizes[:drawn]] for at in varied}, numbers)
     else:
         lines = [_described(row, numbers) for row in grid]
         trace = {
@@ -66,19 +68,18 @@ def heat_map(targets: Sequence[Row], solutions: Mapping[str, Json]) -> HeatMap:
     return HeatMap(chart, len(targets) - drawn, [(solutions[key], examples[key], count) for key, count in wins])
 
 
-def _scattered(targets: Sequence[Row], numbers: Mapping[str, int]) -> Json:
+def _scattered(targets: Sequence[Row], axes: Mapping[str, list[int]], numbers: Mapping[str, int]) -> Json:
     """For sizes that lie on no grid, as an application's do."""
     described = _described(targets, numbers)
     marker = {"symbol": "square", "size": 14, "color": described.pop("z"), **_COLOURS}
     trace = {
         "mode": "markers+text" if len(targets) <= _MOST_ALONG_A_SIDE else "markers",
-        "x": [each.size[0] for each in targets],
-        "y": [each.size[1] for each in targets],
+        **dict(zip("xy", axes.values(), strict=True)),
         "textposition": "top center",
         "marker": marker,
         "hovertemplate": _HOVER.replace("SPEED", "marker.color"),
     }
-    return charts.figure([trace | described], *(charts.axis(name, type="log", dtick="D2") for name in "MN"), height=480)
+    return charts.figure([trace | described], *(charts.axis(name, type="log", dtick="D2") for name in axes), height=480)
 
 
 def _described(cells: Sequence[Row | None], numbers: Mapping[str, int]) -> Json:

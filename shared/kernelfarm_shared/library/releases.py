@@ -68,7 +68,7 @@ class Comparison(Value):
 
     @property
     def setbacks(self) -> list[Change]:
-        return [each for each in self.changes if each.verdict in ("slower", "dropped")]
+        return [each for each in self.changes if each.verdict in ("slower", "dropped", "incomparable")]
 
 
 def differences(old: Sequence[Table], new: Sequence[Table]) -> tuple[int, list[Change]]:

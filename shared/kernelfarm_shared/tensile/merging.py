@@ -1,7 +1,7 @@
 """Joins logic files. A row gives way only to one that is known to be faster, or where the user says so."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -99,7 +99,9 @@ def _merged(base: Logic, new: Logic, prefer: Preference | None, result: Merge) -
 def _with_rows(base: Logic, new: Logic, rows: list[LogicRow]) -> Logic:
     """Drops the solutions that lost their last row."""
     offered = [*base.solutions, *new.solutions]
-    shared = _shared(offered)
+    # Rivals' times do not say which cache they had, so they go where the two files differ in that.
+    caches = [{(row.size, row.cold) for row in each.rows} for each in (base, new)]
+    shared = _shared(offered, {size for size, cold in caches[0] if (size, not cold) in caches[1]})
     current = {each: shared[each.identity] for each in offered}
     # Twins within the base stay apart, so that its rows name the positions that they did.
     firsts = {each.identity: each for each in reversed(base.solutions)}
@@ -121,7 +123,7 @@ def _takes_new(held: LogicRow, offered: LogicRow, prefer: Preference | None) -> 
     one, other = held.solution.ours, offered.solution.ours
     if one and other and one.environment == other.environment and held.cold == offered.cold:
         return offered.speed > held.speed
-    if held.solution.identity == offered.solution.identity:
+    if held.solution.identity == offered.solution.identity and held.cold == offered.cold:
         return False
     return None if prefer is None else {"base": False, "new": True, "faster": offered.speed > held.speed}[prefer]
 
@@ -131,13 +133,19 @@ def _told(row: LogicRow, logic: Logic) -> str:
     return f"{row.speed:g} in {logic.file}, timed by {timer}" + " with a cold cache" * row.cold
 
 
-def _shared(solutions: Sequence[LogicSolution]) -> dict[str, LogicSolution]:
+def _shared(solutions: Sequence[LogicSolution], forgotten: Collection[SizeKey]) -> dict[str, LogicSolution]:
     """The first of equal ones stays, and gains the others' times."""
     shared: dict[str, LogicSolution] = {}
     for each in solutions:
         first = shared.setdefault(each.identity, each)
-        if first.ours and each.ours and not set(each.ours.other_times_ns) <= set(first.ours.other_times_ns):
-            times = sorted((dict(each.ours.other_times_ns) | dict(first.ours.other_times_ns)).items())
-            keys = first.keys | {OURS: first.keys[OURS] | {"OtherTimesNs": [[list(size), ns] for size, ns in times]}}
-            shared[each.identity] = LogicSolution(keys, first.ours.model_copy(update={"other_times_ns": tuple(times)}))
+        if first.ours and each.ours:
+            known = dict(each.ours.other_times_ns) | dict(first.ours.other_times_ns)
+            times = sorted(pair for pair in known.items() if pair[0] not in forgotten)
+            if set(times) != set(first.ours.other_times_ns):
+                keys = first.keys | {
+                    OURS: first.keys[OURS] | {"OtherTimesNs": [[list(size), ns] for size, ns in times]}
+                }
+                shared[each.identity] = LogicSolution(
+                    keys, first.ours.model_copy(update={"other_times_ns": tuple(times)})
+                )
     return shared

@@ -21,10 +21,11 @@ _MOST_REMEMBERED = MAX_PRODUCTS + MAX_PRODUCTS // 4
 _NO_CALL = "not a GEMM call"
 
 _NOTHING = re.compile(r'[\s,;|:"-]*$|\s*"?(#|Validator\b|sep=|```)')
-# These begin as comments do: a first cell such as #1 or #REF!, and what a Docker build puts before each line.
-_NO_COMMENT = re.compile(r'"?#(?:(?:[0-9]+|N/A|[A-Z/0]+[!?])"?[,;|\t]|[0-9]+ [0-9]+\.[0-9]+ )')
+# These begin as comments do: what a Docker build puts before each line, and first cells such as #REF! and #1.
+_DOCKER_PREFIX = re.compile(r"#[0-9]+ [0-9]+\.[0-9]+ ")
+_FIRST_CELL = re.compile(r'"?#(?:(?P<number>[0-9]+)|N/A|[A-Z/0]+[!?])"?[,;|\t]')
 _NUMBERS_COLUMN = re.compile(r'"?#"?[,;|\t]')
-_PROGRAM = re.compile(r"""-bench(?:\.exe)?["']?(?=\s+-)""")
+_PROGRAM = re.compile(r"""blas(?:lt)?-bench(?:\.exe)?["']?(?=\s+-)""")
 _FIRST_OPTION = re.compile(r"\s--?[A-Za-z]")
 _ALPHA = re.compile(r" --alpha [-+.\deE]+(?= )")
 _PRINTS = re.compile(r"(?:^|[\s;])(?:echo|printf)\b[^;&|]*$")
@@ -119,7 +120,10 @@ class _Meanings:
         return found
 
     def _read(self, line: str) -> _Meaning:
-        if _NOTHING.match(line) and not _NO_COMMENT.match(line):
+        if _NOTHING.match(line) and not _DOCKER_PREFIX.match(line):
+            # Under a header that begins with M, #4096 is a row that someone has put aside.
+            if self._header and (cell := _FIRST_CELL.match(line)) and not (cell["number"] and self._header.columns[0]):
+                return self._header.call(line, *self._defaults)
             return (_NUMBERS_COLUMN.match(line) and Header.of(line)) or ""
         if "TunableOp_" in line:
             return tunableop_call(line.strip()), 1
@@ -130,7 +134,7 @@ class _Meanings:
         # A launcher such as mpirun has options of its own.
         program = _PROGRAM.search(line)
         option = _FIRST_OPTION.search(line, program.end() if program else 0)
-        if option and (program or line.find(" -", option.end()) > 0):
+        if option and (line.find(" -", option.end()) > 0 or (program and "\t-" in line)):
             start = option.start()
             if ("echo" in line or "printf" in line) and _PRINTS.search(line, 0, start):
                 return _NO_CALL
@@ -144,7 +148,7 @@ class _Meanings:
             if len(self._commands) >= _MOST_REMEMBERED:
                 self._commands = {}
             try:
-                if _PROGRAM.search(options):
+                if _PROGRAM.search(options.partition(" #")[0]):
                     raise Ignored("several commands on one line")
                 found = bench_call(options, hipblaslt=hipblaslt), 1
             except Ignored as reason:

@@ -97,7 +97,7 @@ def test_bias_and_scales(library):
     result = library.gemm(x, weight.T, bias=bias, scale_a=4, scale_b=0.5)
     np.testing.assert_array_equal(result, 2 * x.astype(float) @ weight.T.astype(float) + bias)
     assert result.dtype == np.float16
-    assert library.choice(x, weight.T, bias=bias, scale_a=np.float32(4), scale_b=np.float32(1)).reason == "tuned"
+    assert library.choice(x, weight.T, bias=bias, scale_a=4, scale_b=0.5).reason == "tuned"
 
 
 @pytest.mark.parametrize(

@@ -228,7 +228,7 @@ def test_explore_finds_the_fastest_beyond_its_sample_and_shows_a_job_that_only_r
 def test_sizes_on_a_grid_get_cells_and_others_get_points(farm):
     def trace(sizes):
         job = farm.finish(
-            farm.submit(config([(m, n, 1, 8) for m, n in sizes], DepthU=[8], PrefetchGlobalRead=[0])), farm.card()
+            farm.submit(config([(m, 8, 1, k) for m, k in sizes], DepthU=[8], PrefetchGlobalRead=[0])), farm.card()
         )
         return explore.exploration(farm.database, explore.Selection(job=job.id))["found"]["heat_map"].chart["data"][0]
 

@@ -58,6 +58,7 @@ def test_a_cold_time_is_not_held_against_a_warm_one(farm, client_for):
     farm.finish(farm.submit(), card := farm.card())
     client.post("/releases", json={})
     farm.finish(farm.submit(config(DepthU=[4]), cache="cold", fresh=True), card)
-    client.post("/releases", json={})
+    assert client.post("/releases", json={}).status_code == 409
+    client.post("/releases", json={"allow_slower": True})
     assert [row.cold for row in rows_of(client, 2)[1]] == [True, True]
     assert {each.verdict for each in Releases(farm.database).compare(1, 2).changes} == {"incomparable"}

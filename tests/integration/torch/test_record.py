@@ -91,6 +91,7 @@ def test_types_and_layouts_are_those_that_blas_gets(run, product):
         (lambda: ones(0, 2) @ ones(2, 2), "an empty product"),
         (lambda: torch.mm(ones(2, 2).to_sparse(), ones(2, 2)), "a sparse or nested tensor"),
         (lambda: nn.functional.scaled_dot_product_attention(*[ones(1, 2, 4, 8)] * 3), "fused attention"),
+        (torch.inference_mode()(lambda: ones(2, 2).to_sparse() @ ones(2, 2)), "a sparse or nested tensor"),
         (lambda: nn.Bilinear(2, 2, 2)(ones(2), ones(2)), "a bilinear layer"),
         (lambda: torch.cond(ones() > 0, torch.mm, torch.add, (ones(2, 2), ones(2, 2))), "the inside of cond"),
     ],

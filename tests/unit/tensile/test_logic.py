@@ -174,3 +174,13 @@ def test_a_cold_time_is_not_held_against_a_warm_one():
     [both] = merge([ours(winner(LARGE, DepthU=2)), base], None).files
     again = read_logic("both.yaml", logic_text(both.items, both.solutions, both.rows).encode())
     assert (len(again.solutions), {row.size: row.cold for row in again.rows}) == (1, {SMALL: True, LARGE: False})
+
+    warm = ours(
+        *winners_among(
+            [{"DepthU": 2}, {"DepthU": 8}],
+            [SMALL, LARGE],
+            lambda each, size: 150 + (each["DepthU"] == 2) * (size[0] - 9),
+        )
+    )
+    assert merge([warm, base], None).conflicts
+    assert depths(shrunk_logic(merge([warm, base], "new").files[0], 0)) == {SMALL: 2, LARGE: 8}
