@@ -139,8 +139,8 @@ class Library:
         a, b, c, out, bias, scale_a, scale_b = operands
         if out is None:
             out = Array(self.queue, ready.shape, ready.dtype, strides=ready.strides, allocator=a.allocator)
-        elif any(each is not None and each.base_data == out.base_data for each in operands.read_besides_out()):
-            operands.refuse_overlap(lambda each: each if each.base_data == out.base_data else None)
+        else:
+            operands.refuse_overlap(lambda each: each.base_data)
         if ready.launcher:
             if ready.arrangement.swapped:
                 a, b, scale_a, scale_b = b, a, scale_b, scale_a

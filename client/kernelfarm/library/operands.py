@@ -53,16 +53,14 @@ class Operands(NamedTuple):
         if len(scales) == 1 or any(each.size != 1 or each.dtype != np.float32 for each in scales):
             raise InputError("give both scale_a and scale_b, each as one float32")
 
-    def read_besides_out(self) -> tuple[Any, ...]:
-        a, b, c, out, bias, scale_a, scale_b = self
-        return a, b, None if c is out else c, bias, scale_a, scale_b
-
-    def refuse_overlap(self, in_buffer_of_out: Callable[[Any], Any]) -> None:
-        """`in_buffer_of_out` gives an operand's shape, strides and offset there, or None if it lies elsewhere."""
-        out = in_buffer_of_out(self.out)
-        for name, operand in self._asdict().items():
-            if name == "out" or operand is None or (each := in_buffer_of_out(operand)) is None:
+    def refuse_overlap(self, buffer_of: Callable[[Any], Any], view_of: Callable[[Any], Any] = lambda x: x) -> None:
+        """Only a c that lies exactly as out does may share its memory. A view has a shape, strides and an offset."""
+        buffer = buffer_of(self.out)
+        for name, operand in zip(self._fields, self, strict=True):
+            is_out = operand is self.out and name in ("c", "out")
+            if operand is None or is_out or buffer_of(operand) != buffer:
                 continue
+            each, out = view_of(operand), view_of(self.out)
             is_same = (each.shape, each.strides, each.offset) == (out.shape, out.strides, out.offset)
             if not (name == "c" and is_same) and _overlap(out, each):
                 raise InputError(f"out overlaps {name}. Give it memory of its own")

@@ -92,7 +92,7 @@ class TensorGemm:
         if out is None:
             out = torch.empty_strided(ready.shape, ready.steps, dtype=ready.dtype, device=self._device)
         else:
-            _refuse_overlap(operands)
+            operands.refuse_overlap(lambda x: x.untyped_storage().data_ptr(), lambda x: View.of(x, whole_address=True))
             torch.autograd.graph.increment_version(out)
         if ready.launcher:
             # The launcher has the offsets from there.
@@ -171,9 +171,3 @@ class TensorGemm:
                 del self._remembered[next(iter(self._remembered))]
             self._remembered[key] = ready
         return ready
-
-
-def _refuse_overlap(operands: Operands) -> None:
-    storage = operands.out.untyped_storage().data_ptr()
-    if any(each is not None and each.untyped_storage().data_ptr() == storage for each in operands.read_besides_out()):
-        operands.refuse_overlap(lambda each: View.of(each, whole_address=True))

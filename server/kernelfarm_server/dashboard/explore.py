@@ -21,7 +21,7 @@ _JOBS_OFFERED = 100
 _MOST_READ = 30_000
 _MOST_KERNELS = 3000
 _FASTEST_SHOWN = 15
-_MOST_SEARCHED = 8000
+_MOST_SEARCHED, _SEARCHED_AT_ONCE = 8000, 500
 _MOST_SIZES_READ = 200
 
 
@@ -125,9 +125,8 @@ def _found(connection: sa.Connection, job_id: int, wanted: Selection) -> Json | 
 def _fastest(connection: sa.Connection, by_solution: dict[str, float], conditions: dict[str, str]) -> list[str]:
     """Those that meet the conditions, whether or not they are in the sample."""
     ranked, found = sorted(by_solution, key=by_solution.__getitem__, reverse=True), []
-    step = _MOST_SEARCHED // 16 if conditions else _FASTEST_SHOWN
-    for start in range(0, min(len(ranked), _MOST_SEARCHED), step):
-        solutions = runs.solution_definitions(connection, keys := ranked[start : start + step])
+    for start in range(0, min(len(ranked), _MOST_SEARCHED), _SEARCHED_AT_ONCE):
+        solutions = runs.solution_definitions(connection, keys := ranked[start : start + _SEARCHED_AT_ONCE])
         found += [key for key in keys if meets(solutions[key], conditions)]
         if len(found) >= _FASTEST_SHOWN:
             break

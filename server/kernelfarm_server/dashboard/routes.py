@@ -166,13 +166,13 @@ def download_export(farm: TheFarm, job_id: Id, export_format: str) -> Response:
 
 @pages.get("/jobs/{job_id}/winners.csv")
 def download_winners(farm: TheFarm, job_id: Id) -> Response:
-    queries.job_progress(farm.database, job_id)
+    queries.job_progress(farm.database, job_id)  # Raises NotFound, where a filter would give an empty table.
     return _saved_as(f"job-{job_id}-winners.csv", stream_winners(farm, "csv", WinnerFilter(job=job_id)))
 
 
 @pages.get("/jobs/{job_id}/measurements.csv")
 def download_measurements(farm: TheFarm, job_id: Id) -> Response:
-    queries.job_progress(farm.database, job_id)
+    queries.job_progress(farm.database, job_id)  # Raises NotFound, where a filter would give an empty table.
     table = stream_measurements(farm, "csv", MeasurementFilter(job=job_id))
     return _saved_as(f"job-{job_id}-measurements.csv", table)
 

@@ -120,6 +120,12 @@ class Forecast:
             return None
         return self.seconds_per_pair * self.plan.pairs / self.devices
 
+    @property
+    def budget_may_end_it(self) -> bool:
+        if self.budget_seconds is None:
+            return False
+        return self.seconds is None or self.plan.is_staged or self.budget_seconds < self.seconds
+
 
 def blank() -> Json:
     return _form(Draft())

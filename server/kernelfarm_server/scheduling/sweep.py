@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from kernelfarm_server.scheduling.roster import Roster
 from kernelfarm_server.scheduling.target import Target
@@ -45,7 +46,7 @@ class Sweep:
     def pairs_left(self) -> float:
         return self.roster.kernels_left * len(self.targets) + len(self.round) * (len(self.targets) - self.next_target)
 
-    @property
+    @cached_property
     def sizes_served(self) -> float:
         """Spaces that compete for a size divide it."""
         return sum(1 / len(each.sweep_ids) for each in self.targets)

@@ -176,6 +176,7 @@ def test_a_plan_counts_rejections_and_time_and_queues_nothing(farm, visitor):
         "The budget ends it after about 1 min 0 s"
         in Page(client.send_form("/submit", type="S", sizes="8x8x8").text).text
     )
+    assert "The budget ends it" not in client.send_form("/submit", files=upload, budget="2h").text
     for wrong, message in ({"budget": "soon"}, "not a duration"), ({"priority": "high"}, "priority"):
         assert message in client.send_form("/submit", action="queue", type="S", sizes="8x8x8", **wrong).text
     twice = [client.send_form("/submit", action="queue", key="same", files=upload) for _ in range(2)]
