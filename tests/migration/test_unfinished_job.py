@@ -1,0 +1,43 @@
+"""A job that 0.1.0 left running goes on to its end.
+
+It needs a device of the stored environment, which this machine's CPU is not, so a simulated card takes that place.
+"""
+
+import pytest
+
+from kernelfarm_server.store.database import Database
+from tests.integration.server import simulation
+from tests.migration.stored import ANSWERS, UNFINISHED_JOB, upgraded
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def farm(request, tmp_path):
+    database = Database(upgraded(request, tmp_path))
+    yield simulation.Simulation(database)
+    database.close()
+
+
+@pytest.fixture
+def card(farm, monkeypatch):
+    usual = simulation.enrolment()
+    stored = usual.model_validate(usual.model_dump() | {"environment": ANSWERS["/devices"]["items"][0]["details"]})
+    monkeypatch.setattr(simulation, "enrolment", lambda: stored)
+    card = farm.card()
+    card.architectures["gemm"] = stored.environment.architecture
+    return card
+
+
+def test_it_measures_only_what_was_left_and_a_new_job_follows(farm, card):
+    before = ANSWERS[f"/jobs/{UNFINISHED_JOB}"]
+    assert (before["state"], before["outcomes"]["ok"]) == ("running", 16)
+
+    farm.lose_leases()
+    job = farm.finish(UNFINISHED_JOB, card)
+
+    assert (job.state, simulation.counted(job)) == ("done", {"ok": 48})
+    assert card.pairs("screen") == 48 - 16
+    assert [run.environment for run in job.runs] == [before["runs"][0]["environment"]]
+    assert sorted(winner.size for winner in job.winners) == [(64, 64, 1, 64), (96, 32, 1, 16)]
+
+    later = farm.finish(farm.submit(), card)
+    assert (later.id, later.state, len(later.winners)) == (UNFINISHED_JOB + 1, "done", 2)
