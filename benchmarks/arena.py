@@ -16,10 +16,10 @@ import ml_dtypes  # noqa: F401 - teaches NumPy the names of bfloat16 and the 8-b
 import numpy as np
 import pyopencl as cl
 
-from kernelfarm_shared.gemm.problem_type import TRIPLES, ProblemType
-from kernelfarm_shared.gemm.size import Layout, Size
+from kernelfarm_kinds.gemm.problem_type import TRIPLES, ProblemType
+from kernelfarm_kinds.gemm.size import Layout, Size
+from kernelfarm_runtime.opencl import BoundKernel, build, load
 from kernelfarm_shared.kernel import Kernel
-from kernelfarm_worker.launching import BoundKernel, build, load
 
 FLUSH_BYTES = 256 << 20
 _FLUSH_NS = 1e5

@@ -14,10 +14,10 @@ import numpy as np
 import pyopencl as cl
 from arena import Inputs, Tuning, cold_caches, fastest_queue, race
 
-from kernelfarm_shared.clblast.precisions import PRECISIONS
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_worker.clblast.library import Library
-from kernelfarm_worker.clblast.routines import COLUMN_MAJOR, PLAIN, TRANSPOSED
+from kernelfarm_kinds.clblast.precisions import PRECISIONS
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_worker.benches.clblast.library import Library
+from kernelfarm_worker.benches.clblast.routines import COLUMN_MAJOR, PLAIN, TRANSPOSED
 
 SINGLE = PRECISIONS[32]
 

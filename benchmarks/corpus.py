@@ -12,12 +12,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+from kernelfarm_kinds.gemm.space import GemmSpace
+from kernelfarm_kinds.gemm_kind.kind import GemmKind
+from kernelfarm_kinds.gemm_kind.submission import config_submission, submitted_config
+from kernelfarm_kinds.tensile.candidates import group_space
 from kernelfarm_shared.architectures import GENERIC
-from kernelfarm_shared.gemm.kind import GemmKind
-from kernelfarm_shared.gemm.space import GemmSpace
-from kernelfarm_shared.gemm.submission import config_submission, submitted_config
 from kernelfarm_shared.spaces import Rejection
-from kernelfarm_shared.tensile.candidates import group_space
 
 # M, N and K. The first has edges and a tail.
 _SMALL = (72, 40, 56), (128, 128, 128), (256, 256, 256), (4, 64, 256), (768, 768, 768)

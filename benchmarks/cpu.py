@@ -12,9 +12,9 @@ import numpy as np
 from arena import Inputs, OurKernel, Tuning, fastest_queue, race
 from clblast import Sgemm
 
-from kernelfarm_shared.clblast.families import FAMILIES
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_worker.clblast.library import Library
+from kernelfarm_kinds.clblast.families import FAMILIES
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_worker.benches.clblast.library import Library
 from kernelfarm_worker.processes import intel_runtime_variables
 
 # All that a large GEMM may run.

@@ -20,6 +20,8 @@ from pathlib import Path
 
 import httpx
 
+from kernelfarm_kinds.gemm_kind.submission import config_submission
+from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server import access, dispatch, submitting
 from kernelfarm_server.farm import Farm
 from kernelfarm_server.scheduling.layout import lay_out
@@ -29,9 +31,7 @@ from kernelfarm_server.store.migration import migrate
 from kernelfarm_shared.architectures import GENERIC
 from kernelfarm_shared.canonical import Json, digest
 from kernelfarm_shared.environment import Environment
-from kernelfarm_shared.gemm.submission import config_submission
 from kernelfarm_shared.jobs import JobOptions, JobState
-from kernelfarm_shared.kinds import kind_named
 from kernelfarm_shared.protocol import Enrolment, Outcome
 from kernelfarm_shared.spaces import Rejection, Space
 from kernelfarm_shared.views import Role

@@ -20,10 +20,10 @@ import pyopencl as cl
 from pyopencl.array import Array, to_device
 
 from kernelfarm import Library
-from kernelfarm.library.launcher import Launcher
-from kernelfarm_shared.gemm.size import Layout, Size
-from kernelfarm_shared.library.selection import Call, Selector
-from kernelfarm_shared.library.tables import Table
+from kernelfarm_kinds.gemm.size import Layout, Size
+from kernelfarm_kinds.releases.selection import Call, Selector
+from kernelfarm_kinds.releases.tables import Table
+from kernelfarm_runtime.library.launcher import Launcher
 
 _LARGE = 3
 _TRAINS = 60

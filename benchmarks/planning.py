@@ -8,11 +8,11 @@ import resource
 import time
 from pathlib import Path
 
+from kernelfarm_kinds.tensile.config import read_config
+from kernelfarm_kinds.tensile.document import config_text
+from kernelfarm_kinds.tensile.plan import plan_config
 from kernelfarm_shared.architectures import Architecture, architecture_named
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.tensile.config import read_config
-from kernelfarm_shared.tensile.document import config_text
-from kernelfarm_shared.tensile.plan import plan_config
 
 _ALIASES = "".join(f"a{level + 1}: &a{level + 1} [{f'*a{level}, ' * 9}]\n" for level in range(12))
 _RANGE = "{BenchmarkFinalParameters: [ProblemSizes: [Range: [[1, 1, 2000000000]]]]}"

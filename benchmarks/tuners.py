@@ -22,14 +22,14 @@ import numpy as np
 import pyopencl as cl
 from arena import Inputs, OurKernel, Tuning, cold_caches, fastest_queue, race
 
+from kernelfarm_kinds.gemm.generator import generate
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.resolve import resolve
+from kernelfarm_kinds.gemm.size import Size
+from kernelfarm_kinds.gemm.solution import Solution
 from kernelfarm_shared.architectures import Architecture
-from kernelfarm_shared.gemm.generator import generate
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.resolve import resolve
-from kernelfarm_shared.gemm.size import Size
-from kernelfarm_shared.gemm.solution import Solution
 from kernelfarm_shared.kernel import Kernel
-from kernelfarm_worker.devices import usable_devices
+from kernelfarm_worker.host.devices import usable_devices
 
 PROBLEM_TYPE = ProblemType.from_letters("S", "NT")
 FORKS: dict[str, list[Any]] = {

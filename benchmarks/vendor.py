@@ -24,10 +24,10 @@ from suite import OUTSIDE, SUITE, cases
 
 from kernelfarm import Client, JobOptions
 from kernelfarm.files import write_export
+from kernelfarm_kinds import gemm
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm_kind.submission import parse_sizes
 from kernelfarm_server.dashboard.roofline import DATA_SHEETS, dot
-from kernelfarm_shared import gemm
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.submission import parse_sizes
 from kernelfarm_shared.jobs import parse_duration
 
 sys.path.insert(0, str(Path(__file__).parents[1]))

@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from kernelfarm.errors import FarmError
-from kernelfarm.library.errors import DeviceError, DeviceWarning
+from kernelfarm_runtime.errors import DeviceError, DeviceWarning
 from kernelfarm_shared.errors import InputError
 
 if TYPE_CHECKING:
     from kernelfarm.client import Client
-    from kernelfarm.library.library import Library
+    from kernelfarm_runtime.library.library import Library
     from kernelfarm_shared.jobs import JobOptions
     from kernelfarm_shared.views import DeviceFilter, JobFilter, MeasurementFilter, WinnerFilter
 
@@ -33,5 +33,7 @@ def __getattr__(name: str) -> Any:
     if name == "torch":
         return import_module("kernelfarm.torch")
     if name in __all__:
-        return getattr(import_module("kernelfarm.library.library" if name == "Library" else "kernelfarm.client"), name)
+        return getattr(
+            import_module("kernelfarm_runtime.library.library" if name == "Library" else "kernelfarm.client"), name
+        )
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -16,6 +16,7 @@ from kernelfarm.connection import Connection
 from kernelfarm.errors import FarmError
 from kernelfarm.files import config_name, read_config, read_workload, workload_name
 from kernelfarm.remote_releases import RemoteReleases
+from kernelfarm_kinds.workloads.submission import workload_submission
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.jobs import JobOptions
 from kernelfarm_shared.spaces import Export
@@ -35,7 +36,6 @@ from kernelfarm_shared.views import (
     WinnerFilter,
     WinnerView,
 )
-from kernelfarm_shared.workloads.submission import workload_submission
 
 Item = TypeVar("Item")
 

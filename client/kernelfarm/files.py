@@ -7,11 +7,11 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from kernelfarm.errors import FarmError
+from kernelfarm_kinds.workloads.logs import read_log
+from kernelfarm_kinds.workloads.workload import Workload
 from kernelfarm_shared.errors import InputError, Mistake
 from kernelfarm_shared.jobs import MAX_CONFIG_BYTES
 from kernelfarm_shared.spaces import Export
-from kernelfarm_shared.workloads.logs import read_log
-from kernelfarm_shared.workloads.workload import Workload
 
 
 def config_name(path: str | Path) -> str:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelfarm_shared.clblast.database import Database
-from kernelfarm_shared.clblast.headers import Entry, read_entry
+from kernelfarm_kinds.clblast.database import Database
+from kernelfarm_kinds.clblast.headers import Entry, read_entry
 from kernelfarm_shared.errors import InputError, Mistake
 from kernelfarm_shared.spaces import Export
 

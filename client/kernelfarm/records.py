@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from kernelfarm import display
 from kernelfarm.files import write_export
-from kernelfarm_shared.clblast.export import SECTIONS_FORMAT
+from kernelfarm_kinds.clblast.export import SECTIONS_FORMAT
 from kernelfarm_shared.protocol import Outcome
 from kernelfarm_shared.views import JobSummary, JobView, MeasurementFilter, MeasurementView
 

@@ -4,7 +4,7 @@ import hashlib
 
 from kernelfarm.connection import Connection
 from kernelfarm.errors import FarmError
-from kernelfarm_shared.library.releases import Comparison, ReleaseRequest, ReleaseView, Revocation, RevocationRequest
+from kernelfarm_kinds.releases.views import Comparison, ReleaseRequest, ReleaseView, Revocation, RevocationRequest
 from kernelfarm_shared.views import Filter, Page
 
 

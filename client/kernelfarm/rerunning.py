@@ -20,7 +20,7 @@ from kernelfarm_shared.protocol import (
     Report,
     Task,
 )
-from kernelfarm_worker.host import DeviceLost, run_worker
+from kernelfarm_worker.host.serving import DeviceLost, run_worker
 
 # Nobody else can claim the batch, so the lease only sets how often the worker reports.
 _LEASE_SECONDS = 3600

@@ -14,7 +14,7 @@ from kernelfarm.settings import read_settings
 from kernelfarm.terminal import say
 from kernelfarm_shared.jobs import JobOptions, JobState
 from kernelfarm_shared.spaces import Submission
-from kernelfarm_worker.devices import Device, NoDeviceError, devices_to_tune_on
+from kernelfarm_worker.host.devices import Device, NoDeviceError, devices_to_tune_on
 
 _LOOK_SECONDS = 0.15
 
@@ -34,7 +34,7 @@ def tune_here(
         from kernelfarm.records import failure_examples, save_results
         from kernelfarm_server.dashboard.report import REPORT_FILE, report
         from kernelfarm_server.local import local_job
-        from kernelfarm_worker.host import run_worker
+        from kernelfarm_worker.host.serving import run_worker
 
         if options.budget_seconds and options.search in (None, "model"):
             # Later, this import would take seconds out of the budget.

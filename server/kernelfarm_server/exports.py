@@ -5,14 +5,14 @@ from functools import cache, partial
 
 import sqlalchemy as sa
 
+from kernelfarm_kinds.registry import kind_named
+from kernelfarm_kinds.releases.archive import zipped
 from kernelfarm_server.errors import Conflict, NotFound
 from kernelfarm_server.store import devices, jobs, measurements, releases, winners
 from kernelfarm_server.store.database import Database, Row
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.kernel import Kernel
-from kernelfarm_shared.kinds import kind_named
-from kernelfarm_shared.library.archive import zipped
 from kernelfarm_shared.protocol import Outcome
 from kernelfarm_shared.spaces import Export, Problem, Winner
 from kernelfarm_shared.views import EXPORT_NOTES_FILE

@@ -7,9 +7,9 @@ from prometheus_client import REGISTRY, CollectorRegistry, Counter, Histogram, g
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from kernelfarm_kinds.gemm.problem_type import KIND as GEMM
 from kernelfarm_server.store import batches, devices, jobs
 from kernelfarm_server.store.database import Database
-from kernelfarm_shared.gemm.problem_type import KIND as GEMM
 
 MEASUREMENTS = Counter("kernelfarm_measurements", "Measurements that workers reported", ["outcome"])
 CLAIMS = Counter("kernelfarm_claims", "Batches that were leased")

@@ -6,6 +6,7 @@ from functools import cache
 
 import sqlalchemy as sa
 
+from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server.errors import NotFound
 from kernelfarm_server.store import batches, devices, jobs, results, runs, speeds
 from kernelfarm_server.store.database import Database, Row
@@ -13,7 +14,6 @@ from kernelfarm_server.store.paging import page_of
 from kernelfarm_server.store.runs import Tally
 from kernelfarm_shared.jobs import JobOptions, JobState
 from kernelfarm_shared.kernel_records import KernelRecord, parse_record_name
-from kernelfarm_shared.kinds import kind_named
 from kernelfarm_shared.protocol import Outcome, TimeSpent
 from kernelfarm_shared.spaces import Problem
 from kernelfarm_shared.views import (

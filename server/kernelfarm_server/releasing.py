@@ -6,15 +6,10 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 from sqlalchemy.exc import IntegrityError
 
-from kernelfarm_server.errors import Conflict, NotFound
-from kernelfarm_server.exports import WinnerReader
-from kernelfarm_server.store import jobs, releases, winners
-from kernelfarm_server.store.database import Database, Row, now
-from kernelfarm_server.store.paging import page_of
-from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.gemm.problem_type import KIND
-from kernelfarm_shared.library.archive import Release, pack, unpack
-from kernelfarm_shared.library.releases import (
+from kernelfarm_kinds.gemm.problem_type import KIND
+from kernelfarm_kinds.releases.archive import Release, pack, unpack
+from kernelfarm_kinds.releases.tables import Table, tuned_tables, with_general_kernels
+from kernelfarm_kinds.releases.views import (
     Comparison,
     ReleaseRequest,
     ReleaseView,
@@ -22,7 +17,12 @@ from kernelfarm_shared.library.releases import (
     RevocationRequest,
     differences,
 )
-from kernelfarm_shared.library.tables import Table, tuned_tables, with_general_kernels
+from kernelfarm_server.errors import Conflict, NotFound
+from kernelfarm_server.exports import WinnerReader
+from kernelfarm_server.store import jobs, releases, winners
+from kernelfarm_server.store.database import Database, Row, now
+from kernelfarm_server.store.paging import page_of
+from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.views import Filter, Page
 
 
@@ -118,7 +118,7 @@ class Releases:
         notes = [f"Sizes {what}: {count}" for what, count in counts.items() if count]
         tables = with_general_kernels(tuned_tables(chosen), revoked)
         if asked.max_loss is not None:
-            from kernelfarm_shared.library.shrinking import shrunk
+            from kernelfarm_kinds.releases.shrinking import shrunk
 
             tables = [shrunk(each, asked.max_loss) for each in tables]
         unchanged, changes = differences(() if last is None else self._tables(last), tables)

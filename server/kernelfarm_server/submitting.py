@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from sqlalchemy.exc import IntegrityError
 
+from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server.errors import Conflict
 from kernelfarm_server.farm import Farm
 from kernelfarm_server.store import devices, jobs, runs
@@ -15,7 +16,6 @@ from kernelfarm_shared.canonical import digest
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.errors import InputError, Mistake
 from kernelfarm_shared.jobs import JobOptions
-from kernelfarm_shared.kinds import kind_named
 from kernelfarm_shared.spaces import Rejection, Submission
 
 _PROOF_SECONDS = 0.8

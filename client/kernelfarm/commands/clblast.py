@@ -41,7 +41,7 @@ def tune(
     as_json: o.AsJson = False,
 ) -> None:
     """Tune on this machine. If it is interrupted, the same command goes on where it stopped."""
-    from kernelfarm_shared.clblast.submission import clblast_submission
+    from kernelfarm_kinds.clblast.submission import clblast_submission
 
     options = o.job_options(budget, search=search, seed=seed, cache=cache, fresh=fresh)
     submission = clblast_submission(families, precisions or (), sizes)
@@ -97,10 +97,10 @@ def merge(
     from kernelfarm.files import write_export
     from kernelfarm.header_files import read_database, read_files, refuse_to_lose_rows
     from kernelfarm.records import opened_records
-    from kernelfarm_shared.clblast.database import merged
-    from kernelfarm_shared.clblast.export import SECTIONS, SECTIONS_FILE, SECTIONS_FORMAT
-    from kernelfarm_shared.clblast.headers import Layout
-    from kernelfarm_shared.clblast.tuner_json import read_tuner_files
+    from kernelfarm_kinds.clblast.database import merged
+    from kernelfarm_kinds.clblast.export import SECTIONS, SECTIONS_FILE, SECTIONS_FORMAT
+    from kernelfarm_kinds.clblast.headers import Layout
+    from kernelfarm_kinds.clblast.tuner_json import read_tuner_files
 
     base = read_database(headers)
     files = [file for path in tuner_json or () for file in sorted(path.rglob("clblast_*.json")) or [path]]

@@ -14,7 +14,7 @@ fleet = typer.Typer(help="List the farm's devices, and release one from quaranti
 def devices(device: o.DeviceText = None, as_json: o.AsJson = False) -> None:
     """List this host's devices that can build and run a kernel."""
     from kernelfarm import display
-    from kernelfarm_worker.devices import NoDeviceError, usable_devices
+    from kernelfarm_worker.host.devices import NoDeviceError, usable_devices
 
     try:
         found = usable_devices(device)
@@ -51,8 +51,8 @@ def worker(
     from kernelfarm.settings import checked_broker_url, read_settings
     from kernelfarm_server.logs import log_as_json
     from kernelfarm_shared.protocol import Refused
-    from kernelfarm_worker.devices import NoDeviceError
-    from kernelfarm_worker.host import DeviceLost, serve_farm
+    from kernelfarm_worker.host.devices import NoDeviceError
+    from kernelfarm_worker.host.serving import DeviceLost, serve_farm
 
     o.use_clblast_library(clblast_library)
     url, token = farm_address()

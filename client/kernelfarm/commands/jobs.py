@@ -44,7 +44,7 @@ def submit(
     """Send configs to the farm. They share one budget."""
     from kernelfarm.client import Client
     from kernelfarm.files import config_name, make_folder, read_config
-    from kernelfarm_shared.gemm.request import gemm_submission
+    from kernelfarm_kinds.gemm_kind.request import gemm_submission
 
     chosen = {"search": search, "seed": seed, "protocol": protocol, "cache": cache, "fresh": fresh}
     options = o.job_options(budget, shared_by=len(configs or [""]), on=on or (), priority=priority, **chosen)

@@ -112,7 +112,7 @@ def measurements(
 
 def _numbers(size: str | None) -> str | None:
     """From `64x100x64:16`, or from the list that a size with leading dimensions is shown as."""
-    from kernelfarm_shared.gemm.submission import parse_sizes
+    from kernelfarm_kinds.gemm_kind.submission import parse_sizes
 
     if size is None:
         return None

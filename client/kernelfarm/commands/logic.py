@@ -15,7 +15,7 @@ from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.phrases import counted
 
 if TYPE_CHECKING:
-    from kernelfarm_shared.tensile.logic_reader import Logic
+    from kernelfarm_kinds.tensile.logic_reader import Logic
 
 logic = typer.Typer(help="Show, merge, retime and shrink logic files.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -52,7 +52,7 @@ def merge(
     as_json: o.AsJson = False,
 ) -> None:
     """Join files of the same problem type and architecture. The first is the base."""
-    from kernelfarm_shared.tensile import merging
+    from kernelfarm_kinds.tensile import merging
 
     files = _read(paths)
     merged = merging.merge(files, prefer.value if prefer else None)
@@ -72,7 +72,7 @@ def merge(
 @logic.command()
 def shrink(paths: Paths, out: Out, max_loss: o.MaxLoss, as_json: o.AsJson = False) -> None:
     """Keep the fewest of our kernels with which no size loses more than this."""
-    from kernelfarm_shared.tensile.our_logic import shrunk_logic
+    from kernelfarm_kinds.tensile.our_logic import shrunk_logic
 
     most_loss, files = o.loss_of(max_loss), _read(paths)
     shrunk = [shrunk_logic(each, most_loss) for each in files]
@@ -95,8 +95,8 @@ def retime(
     as_json: o.AsJson = False,
 ) -> None:
     """Time the kernels of our files on other sizes, and write the logic for those. Nothing new is searched for."""
-    from kernelfarm_shared.gemm.submission import config_submission, parse_sizes
-    from kernelfarm_shared.tensile.our_logic import retiming_config
+    from kernelfarm_kinds.gemm_kind.submission import config_submission, parse_sizes
+    from kernelfarm_kinds.tensile.our_logic import retiming_config
 
     files = _read(paths)
     if cache is None and any(row.cold for each in files for row in each.rows):
@@ -122,13 +122,13 @@ def retime(
 
 
 def _read(paths: Sequence[Path]) -> "list[Logic]":
-    from kernelfarm_shared.library.loading import load_logic
+    from kernelfarm_kinds.library_files import load_logic
 
     return [each for path in paths for each in load_logic(path)]
 
 
 def _summary(file: "Logic") -> dict[str, object]:
-    from kernelfarm_shared.tensile.merging import architecture_of
+    from kernelfarm_kinds.tensile.merging import architecture_of
 
     return {
         "file": file.file,
@@ -153,10 +153,10 @@ def _write(
     from dataclasses import replace
 
     from kernelfarm.files import write_export
-    from kernelfarm_shared.library.loading import kernel_files
+    from kernelfarm_kinds.library_files import kernel_files
+    from kernelfarm_kinds.tensile.logic import logic_text
+    from kernelfarm_kinds.tensile.merging import architecture_of
     from kernelfarm_shared.spaces import Export
-    from kernelfarm_shared.tensile.logic import logic_text
-    from kernelfarm_shared.tensile.merging import architecture_of
 
     contents: dict[str, bytes] = {}
     for number, file in enumerate(files):

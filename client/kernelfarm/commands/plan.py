@@ -19,11 +19,11 @@ def plan(
 ) -> None:
     """Say what configs would run. Every permutation is accounted for."""
     from kernelfarm import files
+    from kernelfarm_kinds.tensile.config import read_config
+    from kernelfarm_kinds.tensile.document import config_text
+    from kernelfarm_kinds.tensile.plan import plan_config
     from kernelfarm_shared.architectures import architecture_named
     from kernelfarm_shared.errors import InputError
-    from kernelfarm_shared.tensile.config import read_config
-    from kernelfarm_shared.tensile.document import config_text
-    from kernelfarm_shared.tensile.plan import plan_config
 
     architecture = architecture_named(arch)
     refused = False
@@ -52,7 +52,7 @@ def explain(
     as_json: Annotated[bool, typer.Option("--json", help="Write only JSON to stdout.")] = False,
 ) -> None:
     """Say whether an architecture's matrix cores take a block, and why. Exit with 1 for a no."""
-    from kernelfarm_shared.gemm import explanation
+    from kernelfarm_kinds.gemm_kind import explanation
 
     answer = explanation.explain(arch, input_type, block, threads, wave_size, target)
     lines = [f"{'yes' if each.holds else 'NO':4}{each.name:20}{each.detail}" for each in answer.predicates]

@@ -14,8 +14,8 @@ from kernelfarm_shared.phrases import counted, figure, size_text
 
 if TYPE_CHECKING:
     from kernelfarm.remote_releases import RemoteReleases
+    from kernelfarm_kinds.releases.views import Change, Comparison, ReleaseView
     from kernelfarm_server.releasing import Releases
-    from kernelfarm_shared.library.releases import Change, Comparison, ReleaseView
 
 release = typer.Typer(help="Make, list, compare and download releases.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -43,7 +43,7 @@ def create(
 ) -> None:
     """Make the next release. If it would be slower than the last on some size, say so and make nothing."""
     from kernelfarm import display
-    from kernelfarm_shared.library.releases import ReleaseRequest
+    from kernelfarm_kinds.releases.views import ReleaseRequest
 
     loss = None if max_loss is None else o.loss_of(max_loss)
     asked = o.checked(ReleaseRequest, jobs=jobs or (), note=note, allow_slower=allow_slower, max_loss=loss)
@@ -121,7 +121,7 @@ def revoke(
 ) -> None:
     """Keep a kernel out of later releases, and flag those that hold it."""
     from kernelfarm import display
-    from kernelfarm_shared.library.releases import RevocationRequest
+    from kernelfarm_kinds.releases.views import RevocationRequest
 
     asked = o.checked(RevocationRequest, kernel=kernel.lower(), reason=reason)
     with _opened(local, data) as releases:
@@ -158,8 +158,8 @@ def _save(packed: bytes, number: int, out: Path) -> Path:
 
 def _save_as_c(packed: bytes, number: int, out: Path) -> Path:
     from kernelfarm.files import write_export
-    from kernelfarm_shared.c_export import export_c
-    from kernelfarm_shared.library.archive import unpack
+    from kernelfarm_kinds.c_export import export_c
+    from kernelfarm_kinds.releases.archive import unpack
 
     exported = export_c(unpack(f"release {number}", packed).tables)
     write_export(exported, out)

@@ -29,7 +29,7 @@ def rerun(
     """Build, validate and time one kernel again, on this machine. Nothing is stored. Exit with 1 unless it is ok."""
     from kernelfarm import display
     from kernelfarm.rerunning import run_alone
-    from kernelfarm_shared.kinds import kind_named
+    from kernelfarm_kinds.registry import kind_named
 
     record = _record(kernel, local, data)
     environment, measured = run_alone(record, device)

@@ -27,8 +27,8 @@ def tune(
 ) -> None:
     """Tune on this machine, with no server. If it is interrupted, the same command goes on where it stopped."""
     from kernelfarm.files import config_name, read_config, read_workload, workload_name
-    from kernelfarm_shared.gemm.request import gemm_submission
-    from kernelfarm_shared.workloads.submission import workload_submission
+    from kernelfarm_kinds.gemm_kind.request import gemm_submission
+    from kernelfarm_kinds.workloads.submission import workload_submission
 
     options = o.job_options(budget, search=search, seed=seed, protocol=protocol, cache=cache, fresh=fresh)
     if logs:

@@ -8,10 +8,10 @@ from typing import Self
 
 import torch
 
-from kernelfarm.library.errors import DeviceError
-from kernelfarm.library.library import Library
 from kernelfarm.torch.decisions import Decision, decide, shape_of
 from kernelfarm.torch.linear import RoutedLinear, Router
+from kernelfarm_runtime.errors import DeviceError
+from kernelfarm_runtime.library.library import Library
 from kernelfarm_shared.phrases import counted
 
 

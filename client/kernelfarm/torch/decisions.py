@@ -8,14 +8,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 
-from kernelfarm.library.errors import DeviceError
-from kernelfarm.library.library import Library
-from kernelfarm.library.operands import Operands
-from kernelfarm.library.tensors import TensorGemm, View, card_name, dtype_name
 from kernelfarm.torch.linear import Route, Router, route_key, through_operator
 from kernelfarm.torch.precision import letters_of
+from kernelfarm_kinds.releases.catalogue import Arrangement, type_letters
+from kernelfarm_runtime.errors import DeviceError
+from kernelfarm_runtime.library.library import Library
+from kernelfarm_runtime.library.operands import Operands
+from kernelfarm_runtime.library.tensors import TensorGemm, View, card_name, dtype_name
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.library.catalogue import Arrangement, type_letters
 
 Taken = Literal["always", "in CUDA graphs", "never"]
 _TIMED_LAUNCHES = 15

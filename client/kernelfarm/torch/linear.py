@@ -11,10 +11,10 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.functional import linear
 
-from kernelfarm.library.card import ALIGNMENT
-from kernelfarm.library.cuda_launcher import CudaLauncher
-from kernelfarm.library.tensors import TensorGemm
 from kernelfarm.torch.precision import letters_of
+from kernelfarm_runtime.cuda.card import ALIGNMENT
+from kernelfarm_runtime.library.cuda_launcher import CudaLauncher
+from kernelfarm_runtime.library.tensors import TensorGemm
 
 _CURRENT_DEVICE = -1
 _Tensor = torch.Tensor

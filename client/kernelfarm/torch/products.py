@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from kernelfarm.library.tensors import dtype_name
 from kernelfarm.torch.precision import letters_of
-from kernelfarm_shared.library.catalogue import Matrices, Request, size_in
-from kernelfarm_shared.workloads.calls import Call, Ignored, letter_of, problem_type_of, type_letters
+from kernelfarm_kinds.releases.catalogue import Matrices, Request, size_in
+from kernelfarm_kinds.workloads.calls import Call, Ignored, letter_of, problem_type_of, type_letters
+from kernelfarm_runtime.library.tensors import dtype_name
 
 # The names of the two factors. An operator that adds to the product calls that term `self`.
 _FACTORS = {

@@ -12,9 +12,9 @@ from torch._ops import HigherOrderOperator
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelfarm.torch.products import call_behind
+from kernelfarm_kinds.workloads.calls import Ignored
+from kernelfarm_kinds.workloads.workload import Workload
 from kernelfarm_shared.errors import Mistake
-from kernelfarm_shared.workloads.calls import Ignored
-from kernelfarm_shared.workloads.workload import Workload
 
 
 class Recording(Workload):

@@ -11,6 +11,7 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from kernelfarm_kinds.workloads.logs import MAX_LOG_BYTES
 from kernelfarm_server import access, metrics
 from kernelfarm_server.access import Caller
 from kernelfarm_server.api.problems import outage, problem
@@ -18,7 +19,6 @@ from kernelfarm_server.farm import Farm
 from kernelfarm_server.store.database import OUTAGES
 from kernelfarm_shared.jobs import MAX_CONFIG_BYTES
 from kernelfarm_shared.views import Role
-from kernelfarm_shared.workloads.logs import MAX_LOG_BYTES
 
 MAX_REPORT_BYTES = 64 << 20
 

@@ -9,14 +9,14 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
+from kernelfarm_kinds.clblast.submission import clblast_submission
+from kernelfarm_kinds.gemm_kind.request import gemm_submission
 from kernelfarm_server import control, exports, queries, submitting
 from kernelfarm_server.api import releases
 from kernelfarm_server.api.gate import READER, Submitter, TheFarm
 from kernelfarm_server.farm import Farm
 from kernelfarm_shared.canonical import Value
-from kernelfarm_shared.clblast.submission import clblast_submission
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.gemm.request import gemm_submission
 from kernelfarm_shared.jobs import JobOptions, ModelPattern, parse_duration
 from kernelfarm_shared.spaces import Submission
 from kernelfarm_shared.views import Id, JobFilter, JobProgress, JobSummary, JobView, Page

@@ -4,14 +4,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
 
+from kernelfarm_kinds.gemm_kind.explanation import Explanation, explain
+from kernelfarm_kinds.tensile.config import read_config
+from kernelfarm_kinds.tensile.document import config_text
+from kernelfarm_kinds.tensile.plan import plan_config
 from kernelfarm_server.api.gate import READER
 from kernelfarm_server.api.jobs import CONFIG_BODY, raw_body
 from kernelfarm_shared.architectures import architecture_named
 from kernelfarm_shared.canonical import Json, Value
-from kernelfarm_shared.gemm.explanation import Explanation, explain
-from kernelfarm_shared.tensile.config import read_config
-from kernelfarm_shared.tensile.document import config_text
-from kernelfarm_shared.tensile.plan import plan_config
 from kernelfarm_shared.views import Name
 
 router = APIRouter(tags=["plans"], dependencies=[READER])

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from kernelfarm_kinds.releases.views import Comparison, ReleaseRequest, ReleaseView, Revocation, RevocationRequest
 from kernelfarm_server.api.gate import READER, Submitter, TheFarm
 from kernelfarm_server.releasing import Releases
-from kernelfarm_shared.library.releases import Comparison, ReleaseRequest, ReleaseView, Revocation, RevocationRequest
 from kernelfarm_shared.views import Filter, Id, Page
 
 router = APIRouter(tags=["releases"])

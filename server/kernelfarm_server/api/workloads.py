@@ -7,15 +7,15 @@ from typing import IO, Annotated
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import Field
 
+from kernelfarm_kinds.workloads.logs import read_log
+from kernelfarm_kinds.workloads.submission import workload_submission
+from kernelfarm_kinds.workloads.workload import Workload
 from kernelfarm_server import queries, submitting
 from kernelfarm_server.api.gate import READER, Submitter, TheFarm
 from kernelfarm_server.api.jobs import IdempotencyKey, OptionsRequest
 from kernelfarm_shared.canonical import Json, Value
 from kernelfarm_shared.jobs import MAX_CONFIG_BYTES
 from kernelfarm_shared.views import JobView, Name
-from kernelfarm_shared.workloads.logs import read_log
-from kernelfarm_shared.workloads.submission import workload_submission
-from kernelfarm_shared.workloads.workload import Workload
 
 router = APIRouter(prefix="/workloads", tags=["workloads"])
 

@@ -10,6 +10,11 @@ from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
+from kernelfarm_kinds.gemm.problem_type import KIND as GEMM
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.solution import Solution
+from kernelfarm_kinds.gemm.tiling import Tiling
+from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server import queries
 from kernelfarm_server.dashboard import charts
 from kernelfarm_server.dashboard.roofline import roofline
@@ -17,13 +22,8 @@ from kernelfarm_server.errors import NotFound
 from kernelfarm_server.store import activity, jobs, runs, winners
 from kernelfarm_server.store.database import Database
 from kernelfarm_shared.canonical import Json
-from kernelfarm_shared.gemm.problem_type import KIND as GEMM
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.solution import Solution
-from kernelfarm_shared.gemm.tiling import Tiling
 from kernelfarm_shared.kernel import Kernel
 from kernelfarm_shared.kernel_records import KernelRecord, parse_record_name
-from kernelfarm_shared.kinds import kind_named
 
 _WINNERS_FOR_ROOF = 2000
 _MOST_SAMPLES_SHOWN = 2000

@@ -7,16 +7,16 @@ from functools import lru_cache
 
 import sqlalchemy as sa
 
+from kernelfarm_kinds.gemm_kind.submission import has_config, submitted_config
+from kernelfarm_kinds.registry import kind_named
+from kernelfarm_kinds.tensile.plan import plan_config
 from kernelfarm_server.store import activity, devices, jobs, runs
 from kernelfarm_server.store.database import Database
 from kernelfarm_server.store.runs import Tally
 from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.gemm.submission import has_config, submitted_config
-from kernelfarm_shared.kinds import kind_named
 from kernelfarm_shared.spaces import Submission
-from kernelfarm_shared.tensile.plan import plan_config
 
 # Rules take about half a second for the first, and a quarter of a minute for the second.
 _QUICK_CANDIDATES = 10_000

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.timed_data import Fill, TimedData
 from kernelfarm_server.dashboard import charts
 from kernelfarm_server.store.database import Row
 from kernelfarm_shared import phrases
 from kernelfarm_shared.canonical import Json
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.timed_data import Fill, TimedData
 from kernelfarm_shared.kernel_records import KernelRecord
 from kernelfarm_shared.spaces import Problem, SizeKey
 

@@ -11,13 +11,13 @@ from fastapi import Depends, Request, Response
 from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 
+from kernelfarm_kinds.workloads.logs import MAX_LOG_BYTES
 from kernelfarm_server import access
 from kernelfarm_server.access import Caller
 from kernelfarm_server.api.gate import TheFarm
 from kernelfarm_server.errors import Forbidden
 from kernelfarm_shared.jobs import MAX_CONFIG_BYTES
 from kernelfarm_shared.views import Role
-from kernelfarm_shared.workloads.logs import MAX_LOG_BYTES
 
 TOKEN_COOKIE = "kernelfarm_token"
 # A random value that protects the sign-in form, while there is no token yet.

@@ -9,6 +9,11 @@ from typing import IO, Self
 
 from pydantic import ValidationError
 
+from kernelfarm_kinds.gemm.problem_type import EVERY_TRIPLE
+from kernelfarm_kinds.tensile.document import config_text
+from kernelfarm_kinds.workloads.logs import read_log
+from kernelfarm_kinds.workloads.submission import workload_submission
+from kernelfarm_kinds.workloads.workload import Workload
 from kernelfarm_server import submitting
 from kernelfarm_server.access import Caller
 from kernelfarm_server.api.jobs import JobRequest
@@ -20,13 +25,8 @@ from kernelfarm_server.store.database import Database
 from kernelfarm_shared.architectures import ARCHITECTURES, architecture_named
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.errors import InputError, Mistake
-from kernelfarm_shared.gemm.problem_type import EVERY_TRIPLE
 from kernelfarm_shared.jobs import MAX_CONFIG_BYTES, JobOptions
 from kernelfarm_shared.spaces import Submission
-from kernelfarm_shared.tensile.document import config_text
-from kernelfarm_shared.workloads.logs import read_log
-from kernelfarm_shared.workloads.submission import workload_submission
-from kernelfarm_shared.workloads.workload import Workload
 
 _CHOICES = {"types": [*EVERY_TRIPLE, "X"], "architectures": list(ARCHITECTURES)}
 _LONGEST_EXCERPT = 200

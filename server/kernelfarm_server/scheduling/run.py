@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server.scheduling import layout
 from kernelfarm_server.scheduling.heats import Heats
 from kernelfarm_server.scheduling.history import earlier_experiments
@@ -21,7 +22,6 @@ from kernelfarm_server.store import devices, measurements, runs
 from kernelfarm_server.store.database import Database, Row
 from kernelfarm_server.submitting import describe_rejections
 from kernelfarm_shared.jobs import JobOptions, JobState
-from kernelfarm_shared.kinds import kind_named
 from kernelfarm_shared.protocol import TimeSpent
 from kernelfarm_shared.spaces import Point, Space, Submission
 

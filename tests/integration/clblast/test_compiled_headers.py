@@ -4,7 +4,7 @@ from pathlib import Path
 
 from kernelfarm.files import write_export
 from kernelfarm.header_files import read_database
-from kernelfarm_shared.clblast.database import merged
+from kernelfarm_kinds.clblast.database import merged
 from tests import needs
 from tests.unit.clblast.results import section
 

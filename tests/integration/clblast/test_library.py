@@ -2,7 +2,7 @@
 
 import pytest
 
-from kernelfarm_shared.clblast.subject import Subject
+from kernelfarm_kinds.clblast.subject import Subject
 from kernelfarm_shared.protocol import Task
 from kernelfarm_shared.spaces import Timing
 from tests.integration.worker.conftest import cpu  # noqa: F401

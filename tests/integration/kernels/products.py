@@ -4,12 +4,12 @@ import ml_dtypes
 import numpy as np
 import pyopencl as cl
 
-from kernelfarm_shared.gemm.datatypes import Scalar
-from kernelfarm_shared.gemm.generator import generate
-from kernelfarm_shared.gemm.promises import broken_promise
-from kernelfarm_shared.gemm.size import Size
-from kernelfarm_worker.launching import BoundKernel, build, load
-from kernelfarm_worker.launching.addresses import device_address
+from kernelfarm_kinds.gemm.datatypes import Scalar
+from kernelfarm_kinds.gemm.generator import generate
+from kernelfarm_kinds.gemm.promises import broken_promise
+from kernelfarm_kinds.gemm.size import Size
+from kernelfarm_runtime.opencl import BoundKernel, build, load
+from kernelfarm_runtime.opencl.addresses import device_address
 
 UNTOUCHED = 0x5A
 SPARE_ELEMENTS = 64

@@ -3,10 +3,10 @@
 import random
 from dataclasses import replace
 
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.resolve import resolve
-from kernelfarm_shared.gemm.size import Size
-from kernelfarm_shared.gemm.solution import Solution
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.resolve import resolve
+from kernelfarm_kinds.gemm.size import Size
+from kernelfarm_kinds.gemm.solution import Solution
 
 VECTOR_TYPES = ["S", "D", "H", "HHS", "HSS", "BBS", "BSS", "F8HS", "B8SS", "F8B8HS", "B8F8HS", "F8F8S", "B8F8B8S"]
 VECTOR_TYPES += ["C", "Z", "I8", "4xi8"]

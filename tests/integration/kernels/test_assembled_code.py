@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from kernelfarm.library.card import ptx_for_cuda
+from kernelfarm_kinds.gemm.automatic import automatic_spaces
+from kernelfarm_kinds.gemm.generator import generate
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.resolve import resolve
+from kernelfarm_runtime.cuda.card import ptx_for_cuda
 from kernelfarm_shared.architectures import ARCHITECTURES
-from kernelfarm_shared.gemm.automatic import automatic_spaces
-from kernelfarm_shared.gemm.generator import generate
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.resolve import resolve
-from kernelfarm_worker.baselines.cuda_timing import HELPERS
+from kernelfarm_worker.benches.gemm.baselines.cuda_timing import HELPERS
 from tests.integration.kernels.offline import ptx
 from tests.needs import program
 

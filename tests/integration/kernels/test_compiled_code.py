@@ -5,10 +5,10 @@ from functools import cache
 
 import pytest
 
+from kernelfarm_kinds.gemm.generator import generate
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.resolve import resolve
 from kernelfarm_shared.architectures import ARCHITECTURES
-from kernelfarm_shared.gemm.generator import generate
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.resolve import resolve
 from tests.integration.kernels.offline import ptx
 from tests.integration.kernels.samples import sample
 

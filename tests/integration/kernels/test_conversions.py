@@ -4,10 +4,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.resolve import resolve
+from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_shared.architectures import GENERIC
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.resolve import resolve
-from kernelfarm_shared.gemm.size import Size
 from tests.integration.kernels.products import Product
 
 PLAIN = {"WorkGroup": (8, 1, 1), "ThreadTile": (2, 1), "DepthU": 1, "PrefetchGlobalRead": 0}

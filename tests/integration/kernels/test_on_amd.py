@@ -6,12 +6,12 @@ from functools import partial
 
 import pytest
 
+from kernelfarm_kinds.gemm.generator import generate
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.resolve import resolve
+from kernelfarm_kinds.gemm_kind.submission import config_submission
+from kernelfarm_kinds.registry import kind_named
 from kernelfarm_shared.architectures import ARCHITECTURES
-from kernelfarm_shared.gemm.generator import generate
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.resolve import resolve
-from kernelfarm_shared.gemm.submission import config_submission
-from kernelfarm_shared.kinds import kind_named
 from tests.integration.kernels.emulation import amd_lanes
 from tests.integration.kernels.emulation.amd import EmulatedAmd
 from tests.integration.kernels.offline import amd_assembly

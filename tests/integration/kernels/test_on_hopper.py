@@ -1,8 +1,8 @@
 import pytest
 
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.resolve import resolve
 from kernelfarm_shared.architectures import ARCHITECTURES
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.resolve import resolve
 from tests.integration.kernels.products import Product
 from tests.integration.kernels.samples import check_awkward_sizes, sample
 

@@ -5,9 +5,9 @@ from unittest import mock
 
 import pyopencl as cl
 
+from kernelfarm_kinds.gemm.generator import generate
+from kernelfarm_kinds.gemm.solution import Solution
 from kernelfarm_shared.architectures import ARCHITECTURES, GENERIC
-from kernelfarm_shared.gemm.generator import generate
-from kernelfarm_shared.gemm.solution import Solution
 from tests.integration.kernels import products
 from tests.integration.kernels.samples import awkward_sizes, sample
 

@@ -5,7 +5,7 @@ import subprocess
 from ctypes import c_char_p, c_double, c_int, c_size_t, c_void_p
 
 from kernelfarm.files import write_export
-from kernelfarm_shared.c_export import export_c
+from kernelfarm_kinds.c_export import export_c
 from tests.needs import program
 
 

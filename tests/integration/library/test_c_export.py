@@ -6,13 +6,13 @@ import pyopencl as cl
 import pytest
 
 from kernelfarm import DeviceError, Library
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.size import Size
+from kernelfarm_kinds.gemm_kind.submission import config_submission
+from kernelfarm_kinds.registry import kind_named
+from kernelfarm_kinds.releases.known_answers import known_answer
+from kernelfarm_kinds.releases.selection import Call, Selector
 from kernelfarm_shared.architectures import ARCHITECTURES
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.size import Size
-from kernelfarm_shared.gemm.submission import config_submission
-from kernelfarm_shared.kinds import kind_named
-from kernelfarm_shared.library.known_answers import known_answer
-from kernelfarm_shared.library.selection import Call, Selector
 from tests.integration.library.c_library import CLibrary, product_of
 from tests.needs import program
 from tests.unit.library.winners import environment, release_file, tables, winner, winners_among

@@ -3,9 +3,9 @@ import pytest
 from pyopencl.array import to_device
 
 from kernelfarm import DeviceError, DeviceWarning, InputError, Library
-from kernelfarm.library import launcher
+from kernelfarm_kinds.releases.catalogue import Catalogue
+from kernelfarm_runtime.library import launcher
 from kernelfarm_shared.architectures import ARCHITECTURES
-from kernelfarm_shared.library.catalogue import Catalogue
 from tests.unit.library.winners import environment, release_file, tables, winner
 
 pytestmark = pytest.mark.filterwarnings("ignore::kernelfarm.DeviceWarning")

@@ -3,6 +3,8 @@
 import json
 from functools import cache
 
+from kernelfarm_kinds.gemm_kind.submission import config_submission
+from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server import dispatch, queries, submitting
 from kernelfarm_server.farm import Farm
 from kernelfarm_server.scheduling.loop import Scheduler
@@ -10,9 +12,7 @@ from kernelfarm_server.store import schema
 from kernelfarm_shared.architectures import GENERIC
 from kernelfarm_shared.canonical import canonical_json
 from kernelfarm_shared.environment import Environment
-from kernelfarm_shared.gemm.submission import config_submission
 from kernelfarm_shared.jobs import JobOptions
-from kernelfarm_shared.kinds import kind_named
 from kernelfarm_shared.protocol import Enrolment, Measurement, Report, Standing
 from kernelfarm_shared.spaces import Problem
 from kernelfarm_shared.views import MeasurementFilter

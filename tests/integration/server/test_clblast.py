@@ -2,10 +2,10 @@
 
 import json
 
+from kernelfarm_kinds.clblast.headers import read_entry
+from kernelfarm_kinds.clblast.submission import clblast_submission
+from kernelfarm_kinds.clblast.tuner_json import read_tuner_files
 from kernelfarm_server import exports, submitting
-from kernelfarm_shared.clblast.headers import read_entry
-from kernelfarm_shared.clblast.submission import clblast_submission
-from kernelfarm_shared.clblast.tuner_json import read_tuner_files
 from kernelfarm_shared.jobs import JobOptions
 from tests.integration.server.simulation import counted, usual_time
 from tests.unit.clblast.test_spaces import architecture

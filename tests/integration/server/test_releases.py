@@ -1,8 +1,8 @@
 import hashlib
 
+from kernelfarm_kinds.releases.archive import unpack
 from kernelfarm_server.exports import export
 from kernelfarm_server.releasing import Releases
-from kernelfarm_shared.library.archive import unpack
 from tests.integration.server.simulation import config, usual_time
 
 

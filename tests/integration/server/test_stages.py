@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from kernelfarm_kinds.gemm_kind.submission import config_submission
 from kernelfarm_server import exports, submitting
-from kernelfarm_shared.gemm.submission import config_submission
 from kernelfarm_shared.jobs import JobOptions
 from tests.integration.server.simulation import counted
 from tests.unit.tensile.configs import config_with

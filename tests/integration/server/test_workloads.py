@@ -1,7 +1,7 @@
 from collections import Counter
 
-from kernelfarm_shared.gemm import automatic
-from kernelfarm_shared.workloads import submission
+from kernelfarm_kinds.gemm import automatic
+from kernelfarm_kinds.workloads import submission
 
 LOG = "m,n,k,type,trans,calls,beta\n256,256,256,S,NN,1,0\n256,256,256,S,NT,5000,1\nTotal,,,,,5001\n"
 

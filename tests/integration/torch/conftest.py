@@ -4,10 +4,10 @@ import pyopencl as cl
 import pytest
 
 from kernelfarm import Library
-from kernelfarm.library.device import _listings
-from kernelfarm.library.launcher import Workshop
-from kernelfarm_shared.library.catalogue import Catalogue
-from kernelfarm_worker.launching import cuda
+from kernelfarm_kinds.releases.catalogue import Catalogue
+from kernelfarm_runtime.cuda import driver as cuda
+from kernelfarm_runtime.library.device import _listings
+from kernelfarm_runtime.library.launcher import Workshop
 from tests.integration.torch.driver import Driver
 from tests.needs import missing
 from tests.unit.library.winners import tables
@@ -26,8 +26,9 @@ def queue():
 @pytest.fixture
 def driver(queue, monkeypatch, tmp_path):
     """PyTorch's CPU passes for a card."""
-    from kernelfarm.library import card, tensors
     from kernelfarm.torch import decisions, linear
+    from kernelfarm_runtime.cuda import card
+    from kernelfarm_runtime.library import tensors
 
     driver = Driver(queue)
     monkeypatch.setenv("KERNELFARM_DATA", str(tmp_path))

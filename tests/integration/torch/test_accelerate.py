@@ -8,10 +8,10 @@ from torch.autograd import forward_ad
 from torch.nn.utils import parametrize, prune
 
 from kernelfarm import Library
-from kernelfarm.library.launcher import Workshop
 from kernelfarm.torch import accelerate, record
+from kernelfarm_kinds.releases.catalogue import Catalogue
+from kernelfarm_runtime.library.launcher import Workshop
 from kernelfarm_shared.architectures import ARCHITECTURES
-from kernelfarm_shared.library.catalogue import Catalogue
 from tests.unit.library.winners import environment, release_file, tables, winner
 
 SECOND = 10**9

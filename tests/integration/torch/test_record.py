@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn.functional import linear
 
 from kernelfarm.torch import record
-from kernelfarm_shared.workloads.logs import read_log
-from kernelfarm_shared.workloads.workload import Workload
+from kernelfarm_kinds.workloads.logs import read_log
+from kernelfarm_kinds.workloads.workload import Workload
 
 
 def seen(workload):

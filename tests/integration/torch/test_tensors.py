@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from kernelfarm import DeviceError, InputError, Library
-from kernelfarm.library.card import Card, ptx_for_cuda
-from kernelfarm.library.cuda_launcher import CudaLauncher
-from kernelfarm.library.launcher import Workshop
+from kernelfarm_kinds.releases.catalogue import Catalogue
+from kernelfarm_runtime.cuda.card import Card, ptx_for_cuda
+from kernelfarm_runtime.library.cuda_launcher import CudaLauncher
+from kernelfarm_runtime.library.launcher import Workshop
 from kernelfarm_shared.kernel import Argument, Kernel, Launch, LaunchPlan, TensorMap
-from kernelfarm_shared.library.catalogue import Catalogue
 from tests.unit.library.winners import tables, winner
 
 SPLIT = {"GlobalSplitU": 2, "GlobalSplitUAlgorithm": "MultipleBuffer"}

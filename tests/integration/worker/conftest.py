@@ -1,6 +1,6 @@
 import pytest
 
-from kernelfarm_worker.devices import NoDeviceError, devices_to_tune_on
+from kernelfarm_worker.host.devices import NoDeviceError, devices_to_tune_on
 from tests.integration.worker.plain_kernels import PlainKind
 from tests.needs import missing
 
@@ -22,4 +22,4 @@ def binaries(tmp_path_factory):
 
 @pytest.fixture
 def plain_kernels(monkeypatch):
-    monkeypatch.setattr("kernelfarm_worker.builds.kind_named", lambda name: PlainKind())
+    monkeypatch.setattr("kernelfarm_worker.building.builds.kind_named", lambda name: PlainKind())

@@ -1,6 +1,6 @@
 """A plain half kernel for NN, with one fault at a time. A solution names its fault under `Fault`."""
 
-from kernelfarm_shared.gemm.kind import GemmKind
+from kernelfarm_kinds.gemm_kind.kind import GemmKind
 from kernelfarm_shared.kernel import Argument, Kernel, Launch, LaunchPlan
 
 _SOURCE = """

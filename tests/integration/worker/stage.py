@@ -4,12 +4,12 @@ import queue
 import threading
 import time
 
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.resolve import resolve
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.resolve import resolve
+from kernelfarm_runtime.binary_cache import BinaryCache
 from kernelfarm_shared.protocol import Batch, DeviceStatus, Receipt, Task
 from kernelfarm_shared.spaces import Timing
-from kernelfarm_worker.batches import BatchRun
-from kernelfarm_worker.binary_cache import BinaryCache
+from kernelfarm_worker.host.batches import BatchRun
 
 
 class ScriptedCoordinator:

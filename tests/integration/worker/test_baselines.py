@@ -4,9 +4,9 @@ import signal
 import pytest
 
 from kernelfarm_shared.spaces import Timing
-from kernelfarm_worker.baselines.escort import BASELINE
 from kernelfarm_worker.processes import announce
-from kernelfarm_worker.rig import Rig
+from kernelfarm_worker.sandbox.runner import Rig
+from kernelfarm_worker.timing.baseline_turns import BASELINE
 from tests.integration.worker.stage import measure, solution, task
 
 PLAIN = {"WorkGroup": [4, 2, 1], "ThreadTile": [2, 2], "DepthU": 4}

@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.kinds import kind_named
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.registry import kind_named
 from kernelfarm_shared.protocol import LeaseLost, Receipt
 from kernelfarm_shared.spaces import Timing
 from tests.integration.worker.plain_kernels import faulty

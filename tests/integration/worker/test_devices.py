@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from kernelfarm_shared.architectures import KernelPath
-from kernelfarm_worker import devices, proofs
-from kernelfarm_worker.devices import NoDeviceError, usable_devices
+from kernelfarm_worker.host import devices, proofs
+from kernelfarm_worker.host.devices import NoDeviceError, usable_devices
 
 
 def test_a_cpu_counts_once_under_the_first_runtime_that_works(cpu, monkeypatch, caplog):
@@ -21,7 +21,7 @@ def test_a_text_that_matches_nothing_lists_the_choices(cpu):
 
 
 def test_with_no_device_the_error_says_what_to_install(tmp_path, monkeypatch):
-    monkeypatch.setattr("kernelfarm_worker.opencl.intel_runtime_variables", dict)
+    monkeypatch.setattr("kernelfarm_runtime.opencl.listing.intel_runtime_variables", dict)
     monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
     with pytest.raises(NoDeviceError, match=r"no OpenCL device was found.*pocl-opencl-icd.*proprietary"):

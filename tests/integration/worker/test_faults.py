@@ -4,8 +4,8 @@ import pytest
 
 from kernelfarm_shared.protocol import Outcome, Receipt
 from kernelfarm_shared.spaces import Timing
-from kernelfarm_worker.calibration import calibrate
-from kernelfarm_worker.rig import Verdict
+from kernelfarm_worker.host.calibration import calibrate
+from kernelfarm_worker.sandbox.runner import Verdict
 from tests.integration.worker.plain_kernels import faulty
 from tests.integration.worker.stage import ScriptedCoordinator, measure, task
 

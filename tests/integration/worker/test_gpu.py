@@ -6,11 +6,11 @@ import sys
 import pytest
 
 from kernelfarm_shared.spaces import Timing
-from kernelfarm_worker.calibration import calibrate
-from kernelfarm_worker.devices import NoDeviceError, devices_to_tune_on
-from kernelfarm_worker.nvml import Sensors
-from kernelfarm_worker.occupancy import Occupancy
-from kernelfarm_worker.proofs import claimed_architecture
+from kernelfarm_worker.host.calibration import calibrate
+from kernelfarm_worker.host.devices import NoDeviceError, devices_to_tune_on
+from kernelfarm_worker.host.occupancy import Occupancy
+from kernelfarm_worker.host.proofs import claimed_architecture
+from kernelfarm_worker.timing.sensors import Sensors
 from tests.integration.worker.plain_kernels import faulty
 from tests.integration.worker.stage import measure, solution, task, wait_until
 

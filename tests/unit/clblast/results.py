@@ -1,5 +1,5 @@
+from kernelfarm_kinds.clblast.database import Section
 from kernelfarm_shared.architectures import ClblastDevice
-from kernelfarm_shared.clblast.database import Section
 
 
 def device(name="NVIDIA H100", vendor="NVIDIA", architecture="SM9.0", type="GPU"):

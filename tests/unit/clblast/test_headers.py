@@ -5,8 +5,8 @@ import pytest
 
 from kernelfarm.files import write_export
 from kernelfarm.header_files import read_database, refuse_to_lose_rows
-from kernelfarm_shared.clblast.database import default_values, merged
-from kernelfarm_shared.clblast.headers import Layout, read_entry
+from kernelfarm_kinds.clblast.database import default_values, merged
+from kernelfarm_kinds.clblast.headers import Layout, read_entry
 from kernelfarm_shared.errors import InputError
 from tests import needs
 from tests.unit.clblast.results import section

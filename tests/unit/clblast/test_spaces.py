@@ -2,11 +2,11 @@ import itertools
 
 import pytest
 
+from kernelfarm_kinds.clblast import rules
+from kernelfarm_kinds.clblast.families import FAMILIES
+from kernelfarm_kinds.clblast.kind import ClblastKind
+from kernelfarm_kinds.clblast.submission import clblast_submission, submitted
 from kernelfarm_shared.architectures import Architecture, ClblastBuild
-from kernelfarm_shared.clblast import rules
-from kernelfarm_shared.clblast.families import FAMILIES
-from kernelfarm_shared.clblast.kind import ClblastKind
-from kernelfarm_shared.clblast.submission import clblast_submission, submitted
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.spaces import Rejection
 from tests.unit.clblast.results import device

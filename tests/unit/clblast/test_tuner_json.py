@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from kernelfarm_shared.clblast.subject import Subject
-from kernelfarm_shared.clblast.tuner_json import read_tuner_files, tuner_files
+from kernelfarm_kinds.clblast.subject import Subject
+from kernelfarm_kinds.clblast.tuner_json import read_tuner_files, tuner_files
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.errors import InputError
 from tests import needs

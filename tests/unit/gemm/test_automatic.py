@@ -2,11 +2,11 @@ import json
 
 import pytest
 
+from kernelfarm_kinds.gemm.automatic import automatic_spaces
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.resolve import resolve
+from kernelfarm_kinds.tensile.config import read_config
 from kernelfarm_shared.architectures import ARCHITECTURES
-from kernelfarm_shared.gemm.automatic import automatic_spaces
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.resolve import resolve
-from kernelfarm_shared.tensile.config import read_config
 from tests.integration.kernels.samples import VECTOR_TYPES
 
 

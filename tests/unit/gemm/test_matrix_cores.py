@@ -4,9 +4,9 @@ import pytest
 from typer.testing import CliRunner
 
 from kernelfarm.cli import app
+from kernelfarm_kinds.gemm_kind.explanation import explain
 from kernelfarm_shared.architectures import architecture_named
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.gemm.explanation import explain
 from tests.needs import corpus
 
 

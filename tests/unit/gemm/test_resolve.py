@@ -1,11 +1,11 @@
 import pytest
 
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.promises import broken_promise
+from kernelfarm_kinds.gemm.resolve import resolve
+from kernelfarm_kinds.gemm.size import Size
+from kernelfarm_kinds.gemm.solution import Solution
 from kernelfarm_shared.architectures import ARCHITECTURES, GENERIC
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.promises import broken_promise
-from kernelfarm_shared.gemm.resolve import resolve
-from kernelfarm_shared.gemm.size import Size
-from kernelfarm_shared.gemm.solution import Solution
 
 SM_80, SM_90 = ARCHITECTURES["sm_80"], ARCHITECTURES["sm_90"]
 AMD_TILE = {"MatrixInstruction": (32, 32, 16, 1, 1, 1, 1, 2, 2)}

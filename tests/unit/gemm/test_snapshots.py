@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from kernelfarm_kinds.gemm.generator import generate
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.resolve import resolve
 from kernelfarm_shared.architectures import ARCHITECTURES
-from kernelfarm_shared.gemm.generator import generate
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.resolve import resolve
 
 SM_90 = ARCHITECTURES["sm_90"]
 KERNELS = {

@@ -6,17 +6,17 @@ import zipfile
 
 import pytest
 
+from kernelfarm_kinds.gemm.problem_type import TRIPLES, ProblemType
+from kernelfarm_kinds.gemm.promises import broken_promise
+from kernelfarm_kinds.gemm.size import Size
+from kernelfarm_kinds.library_files import load_tables
+from kernelfarm_kinds.releases.archive import zipped
+from kernelfarm_kinds.releases.catalogue import Catalogue, Matrices, Request
+from kernelfarm_kinds.releases.general import general_kernel
+from kernelfarm_kinds.releases.selection import Call, Selector
+from kernelfarm_kinds.releases.tables import tuned_tables
 from kernelfarm_shared.architectures import ARCHITECTURES
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.gemm.problem_type import TRIPLES, ProblemType
-from kernelfarm_shared.gemm.promises import broken_promise
-from kernelfarm_shared.gemm.size import Size
-from kernelfarm_shared.library.archive import zipped
-from kernelfarm_shared.library.catalogue import Catalogue, Matrices, Request
-from kernelfarm_shared.library.general import general_kernel
-from kernelfarm_shared.library.loading import load_tables
-from kernelfarm_shared.library.selection import Call, Selector
-from kernelfarm_shared.library.tables import tuned_tables
 from tests.unit.library.winners import environment, release_file, tables, winner, winners_among
 
 NN = ProblemType.from_letters("S", "NN")

@@ -1,13 +1,13 @@
 """Winners with real kernels and made-up times."""
 
+from kernelfarm_kinds.gemm.generator import generate
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.resolve import resolve
+from kernelfarm_kinds.gemm_kind.submission import type_submission
+from kernelfarm_kinds.releases.archive import Release, pack
+from kernelfarm_kinds.releases.tables import tuned_tables, with_general_kernels
 from kernelfarm_shared.architectures import GENERIC
 from kernelfarm_shared.environment import Environment
-from kernelfarm_shared.gemm.generator import generate
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.resolve import resolve
-from kernelfarm_shared.gemm.submission import type_submission
-from kernelfarm_shared.library.archive import Release, pack
-from kernelfarm_shared.library.tables import tuned_tables, with_general_kernels
 from kernelfarm_shared.spaces import Winner
 
 QUICK_TO_BUILD = {"WorkGroup": (8, 8, 1), "ThreadTile": (1, 1), "PrefetchGlobalRead": 0, "DepthU": 4}

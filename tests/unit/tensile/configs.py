@@ -2,8 +2,8 @@
 
 import pytest
 
+from kernelfarm_kinds.tensile.config import read_config
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.tensile.config import read_config
 
 
 def config_with(*, settings="", problem="DataType: s, Batched: True", common="", fork="", sizes=None, group=""):

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from kernelfarm_shared.gemm.size import Size
-from kernelfarm_shared.tensile.config import read_config
-from kernelfarm_shared.tensile.document import config_text
-from kernelfarm_shared.tensile.parameters import PARAMETERS
+from kernelfarm_kinds.gemm.size import Size
+from kernelfarm_kinds.tensile.config import read_config
+from kernelfarm_kinds.tensile.document import config_text
+from kernelfarm_kinds.tensile.parameters import PARAMETERS
 from tests.needs import corpus
 
 

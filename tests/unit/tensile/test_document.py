@@ -1,8 +1,8 @@
 import pytest
 
+from kernelfarm_kinds.tensile.config import read_config
+from kernelfarm_kinds.tensile.document import config_text
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.tensile.config import read_config
-from kernelfarm_shared.tensile.document import config_text
 from tests.unit.tensile.configs import config_with, mistake_with, mistakes_in, read
 
 

@@ -6,16 +6,16 @@ from pathlib import PurePosixPath
 import pytest
 import yaml
 
+from kernelfarm_kinds.gemm.automatic import automatic_spaces
+from kernelfarm_kinds.gemm.problem_type import TRIPLES, ProblemType
+from kernelfarm_kinds.gemm_kind.submission import config_submission
+from kernelfarm_kinds.registry import kind_named
+from kernelfarm_kinds.tensile.source_rules import SourceSolution, is_valid_source
+from kernelfarm_kinds.tensile.stand_ins import tensile_keys
 from kernelfarm_shared.architectures import ARCHITECTURES, GENERIC
 from kernelfarm_shared.environment import Environment
-from kernelfarm_shared.gemm.automatic import automatic_spaces
-from kernelfarm_shared.gemm.problem_type import TRIPLES, ProblemType
-from kernelfarm_shared.gemm.submission import config_submission
 from kernelfarm_shared.kernel import Kernel
-from kernelfarm_shared.kinds import kind_named
 from kernelfarm_shared.spaces import Rejection, Winner
-from kernelfarm_shared.tensile.source_rules import SourceSolution, is_valid_source
-from kernelfarm_shared.tensile.stand_ins import tensile_keys
 from tests.needs import corpus
 from tests.unit.tensile.configs import config_with
 

@@ -3,13 +3,13 @@ import random
 
 import pytest
 
+from kernelfarm_kinds.gemm.automatic import automatic_spaces
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.resolve import DEFAULTS
+from kernelfarm_kinds.gemm.solution import HONOURED_PARAMETERS, PROMISES_BY_POSITION
+from kernelfarm_kinds.tensile.candidates import group_space
 from kernelfarm_shared.architectures import ARCHITECTURES, GENERIC
-from kernelfarm_shared.gemm.automatic import automatic_spaces
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.resolve import DEFAULTS
-from kernelfarm_shared.gemm.solution import HONOURED_PARAMETERS, PROMISES_BY_POSITION
 from kernelfarm_shared.spaces import Rejection
-from kernelfarm_shared.tensile.candidates import group_space
 from tests.unit.tensile.configs import mistake_with, read
 
 

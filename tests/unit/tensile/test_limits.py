@@ -1,7 +1,7 @@
 import pytest
 
+from kernelfarm_kinds.tensile.document import config_text
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.tensile.document import config_text
 from tests.unit.tensile.configs import config_with, mistakes_in, read
 
 

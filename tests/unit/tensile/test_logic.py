@@ -3,16 +3,16 @@ import json
 import pytest
 import yaml
 
+from kernelfarm_kinds.gemm_kind.submission import config_submission
+from kernelfarm_kinds.registry import kind_named
+from kernelfarm_kinds.releases.shrinking import fewest, shrunk
+from kernelfarm_kinds.tensile.defaults import TENSILE_DEFAULTS
+from kernelfarm_kinds.tensile.logic import logic_text
+from kernelfarm_kinds.tensile.logic_reader import read_logic
+from kernelfarm_kinds.tensile.merging import merge
+from kernelfarm_kinds.tensile.our_logic import retiming_config, shrunk_logic
 from kernelfarm_shared.architectures import GENERIC
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.gemm.submission import config_submission
-from kernelfarm_shared.kinds import kind_named
-from kernelfarm_shared.library.shrinking import fewest, shrunk
-from kernelfarm_shared.tensile.defaults import TENSILE_DEFAULTS
-from kernelfarm_shared.tensile.logic import logic_text
-from kernelfarm_shared.tensile.logic_reader import read_logic
-from kernelfarm_shared.tensile.merging import merge
-from kernelfarm_shared.tensile.our_logic import retiming_config, shrunk_logic
 from tests.needs import corpus
 from tests.unit.library.winners import environment, tables, winner, winners_among
 

@@ -8,12 +8,12 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from kernelfarm_kinds.tensile.config import read_config
+from kernelfarm_kinds.tensile.document import config_text
+from kernelfarm_kinds.tensile.parameters import PARAMETERS
+from kernelfarm_kinds.tensile.plan import plan_config
 from kernelfarm_shared.architectures import ARCHITECTURES
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.tensile.config import read_config
-from kernelfarm_shared.tensile.document import config_text
-from kernelfarm_shared.tensile.parameters import PARAMETERS
-from kernelfarm_shared.tensile.plan import plan_config
 from tests.needs import corpus
 from tests.unit.tensile.configs import config_with
 

@@ -8,11 +8,11 @@ import typer
 from typer.testing import CliRunner
 
 from kernelfarm.commands.plan import plan
+from kernelfarm_kinds.gemm.space import GemmSpace
+from kernelfarm_kinds.tensile.config import read_config
+from kernelfarm_kinds.tensile.plan import plan_config
 from kernelfarm_shared.architectures import ARCHITECTURES, GENERIC
-from kernelfarm_shared.gemm.space import GemmSpace
 from kernelfarm_shared.spaces import Rejection
-from kernelfarm_shared.tensile.config import read_config
-from kernelfarm_shared.tensile.plan import plan_config
 from tests.needs import corpus
 from tests.unit.tensile.configs import config_with, read
 

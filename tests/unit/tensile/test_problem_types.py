@@ -1,6 +1,6 @@
 import pytest
 
-from kernelfarm_shared.gemm.problem_type import TRIPLES
+from kernelfarm_kinds.gemm.problem_type import TRIPLES
 from tests.unit.tensile.configs import mistake_with, read
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
+from kernelfarm_kinds.gemm.solution import Solution
+from kernelfarm_kinds.registry import kind_named
+from kernelfarm_kinds.tensile.candidates import group_space
 from kernelfarm_shared.architectures import GENERIC
-from kernelfarm_shared.gemm.solution import Solution
-from kernelfarm_shared.kinds import kind_named
-from kernelfarm_shared.tensile.candidates import group_space
 from tests.unit.tensile.configs import read
 
 

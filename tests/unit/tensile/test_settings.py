@@ -1,9 +1,9 @@
 import pytest
 
+from kernelfarm_kinds.gemm.timed_data import Fill, TimedData
+from kernelfarm_kinds.tensile.candidates import group_space
 from kernelfarm_shared.architectures import GENERIC
-from kernelfarm_shared.gemm.timed_data import Fill, TimedData
 from kernelfarm_shared.spaces import Timing
-from kernelfarm_shared.tensile.candidates import group_space
 from tests.unit.tensile.configs import mistake_with, read
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from kernelfarm_shared.tensile.config import read_config
+from kernelfarm_kinds.tensile.config import read_config
 from tests.unit.tensile.configs import mistake_with, read
 
 

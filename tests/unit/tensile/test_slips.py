@@ -2,9 +2,9 @@
 
 import pytest
 
+from kernelfarm_kinds.tensile.config import read_config
+from kernelfarm_kinds.tensile.plan import plan_config
 from kernelfarm_shared.architectures import ARCHITECTURES
-from kernelfarm_shared.tensile.config import read_config
-from kernelfarm_shared.tensile.plan import plan_config
 from tests.unit.tensile.configs import config_with, mistake_with, mistakes_in, read
 
 

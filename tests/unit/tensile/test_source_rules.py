@@ -1,8 +1,8 @@
 import csv
 
-from kernelfarm_shared.gemm.datatypes import data_type_named
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.tensile.source_rules import SourceSolution, is_valid_source
+from kernelfarm_kinds.gemm.datatypes import data_type_named
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.tensile.source_rules import SourceSolution, is_valid_source
 from tests.needs import corpus
 
 

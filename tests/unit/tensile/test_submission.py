@@ -1,9 +1,9 @@
 import pytest
 
+from kernelfarm_kinds.gemm_kind.submission import config_submission, parse_sizes, type_submission
+from kernelfarm_kinds.registry import kind_named
 from kernelfarm_shared.architectures import GENERIC
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.gemm.submission import config_submission, parse_sizes, type_submission
-from kernelfarm_shared.kinds import kind_named
 from kernelfarm_shared.spaces import Submission
 from tests.unit.tensile.configs import config_with
 

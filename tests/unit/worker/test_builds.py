@@ -1,10 +1,10 @@
 from concurrent.futures import Future
 
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.resolve import resolve
+from kernelfarm_runtime.binary_cache import BinaryCache
 from kernelfarm_shared.architectures import GENERIC
-from kernelfarm_shared.gemm.problem_type import ProblemType
-from kernelfarm_shared.gemm.resolve import resolve
-from kernelfarm_worker.binary_cache import BinaryCache
-from kernelfarm_worker.builds import Builds
+from kernelfarm_worker.building.builds import Builds
 from tests.integration.worker.stage import task
 
 

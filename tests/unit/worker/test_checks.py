@@ -3,18 +3,18 @@
 import numpy as np
 import pytest
 
+from kernelfarm_kinds.gemm.datatypes import Scalar
+from kernelfarm_kinds.gemm.problem_type import TRIPLES, ProblemType
+from kernelfarm_kinds.gemm.size import Size
+from kernelfarm_kinds.gemm.timed_data import Fill, TimedData
 from kernelfarm_shared.architectures import KernelPath
-from kernelfarm_shared.gemm.datatypes import Scalar
-from kernelfarm_shared.gemm.problem_type import TRIPLES, ProblemType
-from kernelfarm_shared.gemm.size import Size
-from kernelfarm_shared.gemm.timed_data import Fill, TimedData
-from kernelfarm_worker.bench import WrongResult
-from kernelfarm_worker.gemm.bench import smaller_size
-from kernelfarm_worker.gemm.cases import exact_case, extreme_cases, real_case
-from kernelfarm_worker.gemm.patterns import rounded
-from kernelfarm_worker.gemm.product import Product
-from kernelfarm_worker.gemm.reference import compare, reference_for
-from kernelfarm_worker.gemm.timed_case import timed_case
+from kernelfarm_worker.benches.bench import WrongResult
+from kernelfarm_worker.benches.gemm.bench import smaller_size
+from kernelfarm_worker.benches.gemm.cases import exact_case, extreme_cases, real_case
+from kernelfarm_worker.benches.gemm.patterns import rounded
+from kernelfarm_worker.benches.gemm.product import Product
+from kernelfarm_worker.benches.gemm.reference import compare, reference_for
+from kernelfarm_worker.benches.gemm.timed_case import timed_case
 
 TYPES = [*TRIPLES, "X", "BBS+bias"]
 # Compared in full; projected; projected with long lines; and degenerate.

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from kernelfarm_worker.opencl import Listing
-from kernelfarm_worker.proofs import claimed_architecture
+from kernelfarm_runtime.opencl.listing import Listing
+from kernelfarm_worker.host.proofs import claimed_architecture
 
 CARD = Listing(0, 0, "", "", "card", "gpu", "0000:01:00.0", "", "", 132, 80 << 30, 48 << 10, 1024, frozenset(), None)
 

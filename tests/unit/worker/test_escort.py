@@ -1,8 +1,8 @@
 import numpy as np
 
-from kernelfarm_worker.baselines.choice import agrees
-from kernelfarm_worker.baselines.escort import Escort
-from kernelfarm_worker.stopwatch import Lap
+from kernelfarm_worker.benches.gemm.baselines.choice import agrees
+from kernelfarm_worker.timing.baseline_turns import Escort
+from kernelfarm_worker.timing.stopwatch import Lap
 
 
 class Steady:

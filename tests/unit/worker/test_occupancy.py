@@ -1,4 +1,4 @@
-from kernelfarm_worker.occupancy import Occupancy
+from kernelfarm_worker.host.occupancy import Occupancy
 
 OURS = 15
 

@@ -6,10 +6,10 @@ import statistics
 
 import pytest
 
-from kernelfarm_worker.race import BRIEF, COOL, HEATING, HURRIED, kept_samples, pace_for, race, steady_race
-from kernelfarm_worker.sampling import screen
-from kernelfarm_worker.standings import standings
-from kernelfarm_worker.stopwatch import Lap, NoUsableTime
+from kernelfarm_worker.timing.race import BRIEF, COOL, HEATING, HURRIED, kept_samples, pace_for, race, steady_race
+from kernelfarm_worker.timing.sampling import screen
+from kernelfarm_worker.timing.standings import standings
+from kernelfarm_worker.timing.stopwatch import Lap, NoUsableTime
 
 TRIALS = 200
 MILLISECOND = 1_000_000

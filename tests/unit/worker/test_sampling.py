@@ -1,8 +1,8 @@
 import pytest
 
 from kernelfarm_shared.spaces import Timing
-from kernelfarm_worker.sampling import as_configured, screen
-from kernelfarm_worker.stopwatch import Lap, NoUsableTime
+from kernelfarm_worker.timing.sampling import as_configured, screen
+from kernelfarm_worker.timing.stopwatch import Lap, NoUsableTime
 
 
 def laps(*times):

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kernelfarm_kinds.workloads import workload as workloads
+from kernelfarm_kinds.workloads.logs import read_log
+from kernelfarm_kinds.workloads.workload import Workload
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.workloads import workload as workloads
-from kernelfarm_shared.workloads.logs import read_log
-from kernelfarm_shared.workloads.workload import Workload
 
 SIZE = "-m 8 -n 4 -k 2"
 GEMM = f"./rocblas-bench -f gemm -r f32_r --transposeA N --transposeB T {SIZE} --alpha -1 --lda 8 --ldb 4 --ldc 8"

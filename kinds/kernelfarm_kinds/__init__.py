@@ -1,0 +1,1 @@
+"""What can be tuned, and its file formats. No device, database or network."""

@@ -1,0 +1,27 @@
+"""The `c` export: for each environment, its kernels and their selection as source that links only OpenCL."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from importlib.resources import files
+
+from kernelfarm_kinds.c_export.tables import example_header, tables_source
+from kernelfarm_kinds.releases.tables import Table
+from kernelfarm_shared.spaces import Export
+
+
+def export_c(tables: Sequence[Table]) -> Export:
+    """The tables must have their general kernels."""
+    by_environment: defaultdict[str, list[Table]] = defaultdict(list)
+    notes = []
+    for table in tables:
+        each = table.problem_type
+        if each.strided_batched and each.conjugate_a <= each.transpose_a and each.conjugate_b <= each.transpose_b:
+            by_environment[table.environment.name].append(table)
+        elif table.rows:
+            notes.append(f"Left out of the C export, which has no arrays of pointers or bare conjugates: {each.name}")
+    runtime = {path.name: path.read_bytes() for path in files(__name__).joinpath("runtime").iterdir()}
+    written: dict[str, bytes] = {}
+    for folder, own in by_environment.items():
+        generated = {"tables.c": tables_source(own).encode(), "example.h": example_header(own).encode()}
+        written |= {f"{folder}/c/{name}": content for name, content in (runtime | generated).items()}
+    return Export(written, notes)

@@ -1,0 +1,58 @@
+"""CLBlast, as the scheduler and the store see it."""
+
+from collections.abc import Sequence
+
+from kernelfarm_kinds.clblast.export import EXPORTERS
+from kernelfarm_kinds.clblast.families import WHOLE_GEMM
+from kernelfarm_kinds.clblast.space import ClblastSpace
+from kernelfarm_kinds.clblast.subject import Subject, idle_families
+from kernelfarm_kinds.clblast.submission import submitted
+from kernelfarm_shared.architectures import Architecture
+from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.kernel import Kernel, LaunchPlan, LibraryCall
+from kernelfarm_shared.spaces import Export, Problem, SizeKey, Space, Submission, Winner
+
+
+class ClblastKind:
+    export_formats = tuple(EXPORTERS)
+    exports_timings = True
+    wanted_device = "a device whose worker has CLBlast (Debian and Ubuntu: 'apt install libclblast1')"
+
+    def spaces(self, submission: Submission, architecture: Architecture, *, sample: bool = False) -> Sequence[Space]:
+        return [
+            ClblastSpace(subject, variation, subject.sizes_that_reach_it(sizes, architecture), architecture)
+            for subject, sizes in submitted(submission)
+            for variation in subject.family.variations
+        ]
+
+    def notes(self, submission: Submission, architecture: Architecture) -> Sequence[str]:
+        """If the threshold is tuned too, the export says which family plays no part."""
+        notes: list[str] = []
+        asked = submitted(submission)
+        for precision, sizes in (
+            (subject.precision, sizes) for subject, sizes in asked if subject.family is WHOLE_GEMM
+        ):
+            families = [subject.family.id for subject, _ in asked if subject.precision == precision]
+            threshold = Subject.of("gemm_routine", precision.bits).built_in(architecture)
+            if threshold and "gemm_routine" not in families:
+                notes += idle_families(families, precision, sizes, threshold, "built-in")
+        return notes
+
+    def kernel(self, problem: Problem, solution: Json, architecture: Architecture) -> Kernel:
+        family, precision = Subject.from_problem(problem)
+        call = LibraryCall(
+            library=architecture.clblast.digest if architecture.clblast else "",
+            family=family.id,
+            precision=precision.bits,
+            parameters={name: solution[name] for name in family.names},
+        )
+        return Kernel(source="", plan=LaunchPlan(launches=()), call=call)
+
+    def operations(self, problem: Problem, size: SizeKey) -> int:
+        return Subject.from_problem(problem).work(size)
+
+    def broken_promise(self, problem: Problem, solution: Json, size: SizeKey, data: Json | None = None) -> str | None:
+        return None
+
+    def export(self, export_format: str, winners: Sequence[Winner]) -> Export:
+        return EXPORTERS[export_format](winners)

@@ -1,0 +1,107 @@
+"""The spaces that the farm picks when it is given only a problem type and sizes."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from kernelfarm_kinds.gemm.automatic.estimate import estimated_cycles
+from kernelfarm_kinds.gemm.automatic.families import families
+from kernelfarm_kinds.gemm.automatic.traits import Traits, traits_of
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.promises import broken_promise
+from kernelfarm_kinds.gemm.size import Size
+from kernelfarm_kinds.gemm.solution import Solution
+from kernelfarm_kinds.gemm.space import GemmSpace
+from kernelfarm_kinds.gemm.tiling import Tiling
+from kernelfarm_shared.architectures import Architecture
+from kernelfarm_shared.spaces import Point, SizeKey
+
+# Spaces are chosen before the device is known.
+_USUAL_COMPUTE_UNITS = 128
+# Estimates are rough, so a family stays unless its best is this much slower than another's.
+_HOPELESS = 1.5
+_FIRST_STARTS = 14
+_MOST_STARTS_OF_ONE_TILE = 3
+_STARTS_WITH_NEIGHBOURS = 2
+
+
+@dataclass(frozen=True)
+class AutomaticSpace(GemmSpace):
+    """Its first axis is the tile and its second the split of K. Every other axis lists its likeliest value first."""
+
+    def first_points(self, size: SizeKey, compute_units: int) -> Sequence[Point]:
+        dimensions = Size.of(self.problem_type, size)
+        starts: list[Point] = []
+        for _, point in self.ranked(dimensions, compute_units):
+            if sum(point[0] == each[0] for each in starts) < _MOST_STARTS_OF_ONE_TILE and len(starts) < _FIRST_STARTS:
+                starts.append(point)
+        nearby = (each for start in starts[:_STARTS_WITH_NEIGHBOURS] for each in self._neighbours(start))
+        return starts + [each for each in nearby if isinstance(self.resolve(each), Solution)]
+
+    def ranked(self, size: Size, compute_units: int) -> list[tuple[float, Point]]:
+        return sorted(
+            (estimated_cycles(tiling, size, compute_units), point)
+            for point, tiling in self._starts
+            if not broken_promise(self.problem_type, tiling.solution, size)
+        )
+
+    @cached_property
+    def _starts(self) -> list[tuple[Point, Tiling]]:
+        found: dict[Solution, Point] = {}
+        for tile, split in itertools.product(*(range(len(axis.values)) for axis in self.axes[:2])):
+            likeliest = (tile, split, *[0] * (len(self.axes) - 2))
+            for point in itertools.chain([likeliest], self._neighbours(likeliest)):
+                if isinstance(solution := self.resolve(point), Solution):
+                    found.setdefault(solution, point)
+                    break
+        return [(point, Tiling(self.problem_type, solution, self.architecture)) for solution, point in found.items()]
+
+    def _neighbours(self, point: Point) -> Iterator[Point]:
+        for place, axis in enumerate(self.axes[2:], start=2):
+            for index in range(len(axis.values)):
+                if index != point[place]:
+                    yield *point[:place], index, *point[place + 1 :]
+
+
+def automatic_spaces(
+    problem_type: ProblemType, sizes: Sequence[SizeKey], architecture: Architecture
+) -> list[GemmSpace]:
+    """Sizes with the same traits share their spaces, one for each family of kernels that has a chance."""
+    served: defaultdict[tuple[Traits, int], list[SizeKey]] = defaultdict(list)
+    for key in sizes:
+        size = Size.of(problem_type, key)
+        traits = traits_of(problem_type, size)
+        for family in _promising(problem_type, architecture, traits, *map(_roughly, key[:4])):
+            served[traits, family].append(key)
+    return [
+        AutomaticSpace(problem_type, architecture, keys, axes, exhaustive=False)
+        for (traits, family), keys in served.items()
+        for axes in [_spaces(problem_type, architecture, traits)[family].axes]
+    ]
+
+
+@lru_cache(maxsize=256)
+def _spaces(problem_type: ProblemType, architecture: Architecture, traits: Traits) -> list[AutomaticSpace]:
+    return [
+        AutomaticSpace(problem_type, architecture, (), axes) for axes in families(problem_type, architecture, traits)
+    ]
+
+
+@lru_cache(maxsize=4096)
+def _promising(problem_type: ProblemType, architecture: Architecture, traits: Traits, *sides: int) -> list[int]:
+    size, units = Size.of(problem_type, sides), 8 if architecture.cpu else _USUAL_COMPUTE_UNITS
+    bests = [
+        min((estimated_cycles(tiling, size, units) for _, tiling in space._starts), default=float("inf"))
+        for space in _spaces(problem_type, architecture, traits)
+    ]
+    return [
+        family for _, family in sorted((best, at) for at, best in enumerate(bests) if best <= _HOPELESS * min(bests))
+    ]
+
+
+def _roughly(side: int) -> int:
+    """Up to the next number with two leading bits, so that thousands of sizes need few estimates."""
+    unit = 1 << max(side.bit_length() - 2, 0)
+    return -(-side // unit) * unit

@@ -1,0 +1,48 @@
+"""What it is about a size that decides which kernels are worth a try."""
+
+from math import gcd
+from typing import NamedTuple
+
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.size import Layout, Size
+from kernelfarm_kinds.gemm.tiling import WIDEST_ACCESS_BYTES
+
+# Up to this side a product is bound by memory.
+_SKINNY_SIDE = 32
+_SHORT_K = 128
+
+
+class Traits(NamedTuple):
+    # The widest vectors that the matrices allow, in elements.
+    load_width_a: int
+    load_width_b: int
+    store_width: int
+    # Whether the tensor memory accelerator can address A, B and D.
+    mappable: tuple[bool, bool, bool]
+    # The next power of two if a side is skinny, else 0.
+    skinny_m: int
+    skinny_n: int
+    skinny_k: int
+    short_k: bool
+
+
+def traits_of(problem_type: ProblemType, size: Size) -> Traits:
+    inputs, outputs = (WIDEST_ACCESS_BYTES // each.bytes for each in (problem_type.data_type, problem_type.dest_type))
+
+    def width(layout: Layout, widest: int, *, to_the_edge: bool) -> int:
+        return gcd(widest, layout.leading, layout.batch_stride * (layout.batch > 1), layout.rows * to_the_edge)
+
+    def is_mappable(layout: Layout, unit: int) -> bool:
+        return layout.batch_stride > 0 and gcd(unit, layout.leading, layout.batch_stride) == unit
+
+    m, n, k = (1 << max(side - 1, 0).bit_length() if side <= _SKINNY_SIDE else 0 for side in (size.m, size.n, size.k))
+    return Traits(
+        width(size.a, inputs, to_the_edge=not problem_type.transpose_a),
+        width(size.b, inputs, to_the_edge=problem_type.transpose_b),
+        min(width(each, outputs, to_the_edge=True) for each in (size.c, size.d)),
+        (is_mappable(size.a, inputs), is_mappable(size.b, inputs), is_mappable(size.d, outputs)),
+        m,
+        n,
+        k,
+        size.k <= _SHORT_K,
+    )

@@ -1,0 +1,160 @@
+"""D = alpha op(A) op(B) + beta C: the types, transposes, batching and beta of a product."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from kernelfarm_kinds.gemm.datatypes import DataType, Scalar
+from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.spaces import Problem
+
+KIND = "gemm"
+
+Triple = tuple[DataType, DataType, DataType]
+
+
+def _legal_triples() -> dict[str, Triple]:
+    t = DataType
+    triples: list[Triple] = [
+        *((each, each, each) for each in (t.S, t.D, t.C, t.Z, t.H)),
+        *((each, dest, t.S) for each in (t.H, t.B) for dest in (each, t.S)),
+        *((each, t.I32, t.I32) for each in (t.I8, t.I8X4)),
+        *((each, dest, t.S) for each in (t.F8, t.B8, t.F8B8, t.B8F8) for dest in (t.S, t.H)),
+        (t.F8, t.F8, t.S),
+        *((each, t.B8, t.S) for each in (t.B8, t.F8B8, t.B8F8)),
+    ]
+    return {
+        "".join(each.letter for each in (triple if len(set(triple)) > 1 else triple[:1])): triple for triple in triples
+    }
+
+
+# Tensile's 23 combinations of input, destination and compute type, by their letters.
+TRIPLES = _legal_triples()
+# Frameworks want bfloat16 from 8-bit floats, which Tensile lacks.
+_FURTHER_TRIPLES = {
+    f"{each.letter}BS": (each, DataType.B, DataType.S)
+    for each in (DataType.F8, DataType.B8, DataType.F8B8, DataType.B8F8)
+}
+EVERY_TRIPLE = TRIPLES | _FURTHER_TRIPLES
+_LETTERS = {triple: letters for letters, triple in EVERY_TRIPLE.items()}
+_TYPE_FIELDS = ("data_type", "dest_type", "compute_type")
+
+
+class Scalars(NamedTuple):
+    a: Scalar
+    b: Scalar
+    dest: Scalar
+    compute: Scalar
+
+
+@dataclass(frozen=True)
+class ProblemType:
+    data_type: DataType
+    dest_type: DataType
+    compute_type: DataType
+    transpose_a: bool
+    transpose_b: bool
+    high_precision_accumulate: bool = False
+    use_beta: bool = True
+    batched: bool = True
+    strided_batched: bool = True
+    conjugate_a: bool = False
+    conjugate_b: bool = False
+    xfloat32: bool = False
+    # Beyond Tensile: a vector of the destination type, added to each column; and one float factor each for A and B.
+    bias: bool = False
+    scaled: bool = False
+    # The letters of Tensile's AMD-only variants, which change the name and have no kernels: "R", "I", "_SR" ...
+    variants: tuple[str, ...] = ()
+
+    @classmethod
+    def from_letters(cls, letters: str, transposes: str) -> Self:
+        """The batched type with beta that `--type HHS --trans TN` means."""
+        spelt = {"".join(each.letter for each in triple): triple for triple in TRIPLES.values()} | EVERY_TRIPLE
+        spelt |= {"X": TRIPLES["S"], "I8": TRIPLES["I8II"], "4xi8": TRIPLES["4xi8II"]}
+        name, *extras = letters.upper().split("+")
+        triple = {name.upper(): triple for name, triple in spelt.items()}.get(name)
+        if triple is None or not {"BIAS", "SCALES"}.issuperset(extras):
+            raise InputError(
+                f"unknown type {letters!r}. Choose from {', '.join(EVERY_TRIPLE)}, X. +bias or +scales may follow"
+            )
+        is_complex = triple[0].scalars[0].is_complex
+        if len(transposes) != 2 or not set(transposes.upper()) <= set("NTC" if is_complex else "NT"):
+            conjugates = ", with C for a conjugate transpose" * is_complex
+            raise InputError(f"unknown transposes {transposes!r}. Choose from NN, NT, TN, TT{conjugates}")
+        a, b = list(transposes.upper())
+        return cls(
+            *triple,
+            transpose_a=a != "N",
+            transpose_b=b != "N",
+            high_precision_accumulate=triple[0] != triple[2],
+            conjugate_a=a == "C",
+            conjugate_b=b == "C",
+            xfloat32=name == "X",
+            bias="BIAS" in extras,
+            scaled="SCALES" in extras,
+        )
+
+    @property
+    def letters(self) -> str:
+        return _LETTERS[self.data_type, self.dest_type, self.compute_type]
+
+    @property
+    def spelling(self) -> tuple[str, str]:
+        """For `--type` and `--trans`."""
+        sides = (self.transpose_a, self.conjugate_a), (self.transpose_b, self.conjugate_b)
+        return (
+            ("X" if self.xfloat32 else self.letters) + "+bias" * self.bias + "+scales" * self.scaled,
+            "".join("C" if conjugate else "T" if transpose else "N" for transpose, conjugate in sides),
+        )
+
+    @property
+    def is_known_to_tensile(self) -> bool:
+        return self.letters in TRIPLES and not (self.bias or self.scaled)
+
+    @cached_property
+    def name(self) -> str:
+        """Tensile's name, such as `Cijk_Ailk_Bljk_HHS_BH`."""
+        if self.batched:
+            c, a, b = "Cijk", "Alik" if self.transpose_a else "Ailk", "Bjlk" if self.transpose_b else "Bljk"
+        else:
+            c, a, b = "Cij", "Aki" if self.transpose_a else "Aik", "Bjk" if self.transpose_b else "Bkj"
+        return "".join(
+            (
+                f"{c}_{a}{'C' * self.conjugate_a}_{b}{'C' * self.conjugate_b}_{self.letters}",
+                "_" * (self.letters != self.data_type.letter),
+                "B" * self.use_beta,
+                "H" * self.high_precision_accumulate,
+                *(variant for variant in self.variants if not variant.startswith("_")),
+                "_GB" * (not self.strided_batched),
+                "_MX" * self.xfloat32,
+                *(variant for variant in self.variants if variant.startswith("_")),
+                "_Bias" * self.bias,
+                "_SAB" * self.scaled,
+            )
+        )
+
+    @cached_property
+    def scalars(self) -> Scalars:
+        return Scalars(*self.data_type.scalars, self.dest_type.scalars[0], self.compute_type.scalars[0])
+
+    def operations(self, m: int, n: int, batch: int, k: int) -> int:
+        """As Tensile counts them: four times as many for 4xi8, and no more for complex numbers."""
+        return 2 * m * n * batch * k * (4 if self.data_type is DataType.I8X4 else 1)
+
+    def to_problem(self) -> Problem:
+        # Options that are off stay out, so that one added later does not rename stored problem types.
+        definition: Json = {name: value for name, value in asdict(self).items() if value}
+        definition |= {name: definition[name].name for name in _TYPE_FIELDS}
+        if self.variants:
+            definition["variants"] = list(self.variants)
+        return Problem(kind=KIND, name=self.name, definition=definition)
+
+    @classmethod
+    def from_problem(cls, problem: Problem) -> Self:
+        fields: Json = dict.fromkeys(("transpose_a", "transpose_b", "use_beta", "batched", "strided_batched"), False)
+        fields |= problem.definition
+        fields |= {name: DataType[fields[name]] for name in _TYPE_FIELDS}
+        fields["variants"] = tuple(fields.get("variants", ()))
+        return cls(**fields)

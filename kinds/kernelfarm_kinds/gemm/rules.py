@@ -1,0 +1,115 @@
+"""What a problem type and a solution must satisfy on an architecture. Each rule says how to pass it."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from kernelfarm_kinds.gemm.datatypes import DataType
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.tiling import Tiling
+from kernelfarm_shared.architectures import Architecture, KernelPath
+from kernelfarm_shared.spaces import Rejection
+
+Subject = TypeVar("Subject")
+Test = Callable[[Subject, Architecture], str | None]
+
+MAX_SUMS_PER_THREAD = 256
+MAX_BOX_SIDE = 256
+# What a wgmma thread needs beside its sums, and what each quarter of a multiprocessor has for one lane.
+_SPARE_REGISTERS = 32
+_REGISTERS_PER_LANE = 512
+
+
+class Rules(Generic[Subject]):
+    def __init__(self) -> None:
+        self.tests: dict[str, Test[Subject]] = {}
+
+    def rule(self, name: str) -> Callable[[Test[Subject]], Test[Subject]]:
+        return lambda test: self.tests.setdefault(name, test)
+
+    def first_failure(self, subject: Subject, architecture: Architecture) -> Rejection | None:
+        for name, test in self.tests.items():
+            if message := test(subject, architecture):
+                return Rejection(name, message)
+        return None
+
+
+type_rules = Rules[ProblemType]()
+solution_rules = Rules[Tiling]()
+
+
+@type_rules.rule("input-type")
+def input_type(problem_type: ProblemType, architecture: Architecture) -> str | None:
+    if problem_type.data_type in (DataType.D, DataType.Z) and not architecture.double:
+        return "this device has no double precision; use DataType S or C, or another device"
+    return None
+
+
+@type_rules.rule("problem-variant")
+def problem_variant(problem_type: ProblemType, architecture: Architecture) -> str | None:
+    scalars = problem_type.scalars
+    if problem_type.bias and scalars.dest.bytes == 1:
+        return "a bias has the type of D, which cannot then be an 8-bit float; use a wider DestDataType"
+    if problem_type.scaled and not scalars.a.is_float8:
+        return "scales are for 8-bit floats; leave them out, and use alpha"
+    if problem_type.variants:
+        return "there are no kernels for Fp16AltImpl, UseInitialStrides or StochasticRounding; leave them out"
+    return None
+
+
+@type_rules.rule("high-precision-accumulate")
+def high_precision_accumulate(problem_type: ProblemType, architecture: Architecture) -> str | None:
+    if problem_type.compute_type.bytes > problem_type.data_type.bytes and not problem_type.high_precision_accumulate:
+        return "a ComputeDataType wider than the input needs HighPrecisionAccumulate: True"
+    return None
+
+
+@solution_rules.rule("threads-fit-group")
+def threads_fit_group(tiling: Tiling, architecture: Architecture) -> str | None:
+    if tiling.solution.threads > architecture.max_threads:
+        return f"{tiling.solution.threads} threads exceed the {architecture.max_threads} of a group; use fewer"
+    return None
+
+
+@solution_rules.rule("vector-width-divides-tile")
+def vector_width_divides_tile(tiling: Tiling, architecture: Architecture) -> str | None:
+    solution = tiling.solution
+    if not solution.bypass_lds and any(side % solution.vector_width for side in solution.thread_tile):
+        return f"VectorWidth {solution.vector_width} must divide both sides of ThreadTile {list(solution.thread_tile)}"
+    return None
+
+
+@solution_rules.rule("depth-divides-evenly")
+def depth_divides_evenly(tiling: Tiling, architecture: Architecture) -> str | None:
+    unit = tiling.local_split * tiling.solution.local_dot_layout
+    if tiling.solution.depth_u % unit:
+        return f"DepthU {tiling.solution.depth_u} must be a multiple of WorkGroup[2] x LocalDotLayout = {unit}"
+    return None
+
+
+@solution_rules.rule("sums-fit-registers")
+def sums_fit_registers(tiling: Tiling, architecture: Architecture) -> str | None:
+    limit = MAX_SUMS_PER_THREAD
+    if tiling.solution.path is KernelPath.WGMMA:
+        # These cannot spill. The producer warp shares a quarter with one warp of each warpgroup.
+        limit = min(limit, _REGISTERS_PER_LANE // (tiling.computing_threads // 128 + 1)) - _SPARE_REGISTERS
+    if tiling.sums_per_thread > limit:
+        return f"{tiling.sums_per_thread} sums for each thread exceed {limit}; use a smaller tile or more threads"
+    return None
+
+
+@solution_rules.rule("slab-fits-tensor-map")
+def slab_fits_tensor_map(tiling: Tiling, architecture: Architecture) -> str | None:
+    longest = max(tiling.tile_m, tiling.tile_n, tiling.solution.depth_u)
+    if tiling.solution.path is KernelPath.WGMMA and longest > MAX_BOX_SIDE:
+        return f"wgmma takes a macro tile and DepthU of at most {MAX_BOX_SIDE}, not {longest}"
+    return None
+
+
+@solution_rules.rule("slabs-fit-local-memory")
+def slabs_fit_local_memory(tiling: Tiling, architecture: Architecture) -> str | None:
+    if tiling.lds_bytes > architecture.local_memory_bytes:
+        return (
+            f"{tiling.lds_bytes} bytes of local memory exceed {architecture.local_memory_bytes}; "
+            "lower DepthU, PrefetchGlobalRead or the tile"
+        )
+    return None

@@ -1,0 +1,202 @@
+"""How a solution cuts a product into slabs, and where they lie in local memory. Rules and generator both use it."""
+
+from dataclasses import dataclass
+from math import gcd
+
+from kernelfarm_kinds.gemm.datatypes import Scalar
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.solution import Solution, SplitAlgorithm
+from kernelfarm_shared.architectures import Architecture, KernelPath
+
+WIDEST_ACCESS_BYTES = 16
+# Every wgmma instruction consumes this much of K.
+INSTRUCTION_DEPTH_BYTES = 32
+# wgmma's fixed side. It lies along N, so that each thread's sums are neighbours in column-major D.
+WARPGROUP_SIDE = 64
+# The tensor memory accelerator moves boxes whose rows are one swizzle span long. The pattern repeats every 8 rows.
+SWIZZLE_BYTES = 128
+SWIZZLE_PERIOD_BYTES = 8 * SWIZZLE_BYTES
+# A warp's way out through local memory: two boxes of 16 columns, one filling while the other leaves.
+STAGING_BYTES_PER_WARP = 2 * 16 * SWIZZLE_BYTES
+# A group of the repacking kernel is 32 by 8 threads.
+REPACK_LANES, REPACK_WARPS = 32, 8
+# That of the widest vector, double16.
+_SLAB_ALIGNMENT = 128
+
+
+def ceil_div(amount: int, unit: int) -> int:
+    return -(-amount // unit)
+
+
+def round_up(amount: int, unit: int) -> int:
+    return ceil_div(amount, unit) * unit
+
+
+def power_of_two_in(number: int) -> int:
+    """The largest one that divides it."""
+    return number & -number
+
+
+def k_contiguous(
+    problem_type: ProblemType, repacked: tuple[bool, bool], *, matrix: bool, bypass_lds: bool = False
+) -> tuple[bool, bool]:
+    """How the product finds A and B. Repacking turns an operand the way round that its path reads best."""
+    a, b = problem_type.transpose_a, not problem_type.transpose_b
+    if not matrix:
+        return a and not repacked[0], b and (bypass_lds or not repacked[1])
+    either_way = problem_type.data_type.bytes in (2, 8)
+    return (a, b) if either_way else (a or repacked[0], b or repacked[1])
+
+
+def natural_run(problem_type: ProblemType, solution: Solution, architecture: Architecture) -> int:
+    """How many of a thread's sums are neighbours along M, and can be stored as one vector."""
+    scalars = problem_type.scalars
+    if solution.path is KernelPath.VECTOR:
+        run = power_of_two_in(gcd(solution.vector_width, solution.thread_tile[0]))
+        return 1 if scalars.a.is_complex else run if solution.bypass_lds else min(run, 16 // solution.local_dot_layout)
+    if architecture.vendor == "nvidia":
+        return 2
+    return 1 if scalars.a is Scalar.DOUBLE or architecture.family == "gfx11" else 4
+
+
+@dataclass(slots=True)
+class Operand:
+    """A or B. A slab of it is `side` (along M or N) by `depth` (along K)."""
+
+    name: str
+    scalar: Scalar
+    side: int
+    depth: int
+    k_contiguous: bool
+    load_width: int
+    pad: int
+    # Matrix instructions read a slab either way round, so it stays as it came. FMAs need the side contiguous.
+    k_contiguous_in_lds: bool
+    repacked: bool
+    # As the caller stores it.
+    k_contiguous_at_first: bool
+
+    @property
+    def side_name(self) -> str:
+        return "M" if self.name == "a" else "N"
+
+    @property
+    def lds_pitch(self) -> int:
+        return (self.depth if self.k_contiguous_in_lds else self.side) + self.pad
+
+    @property
+    def slab_bytes(self) -> int:
+        rows = self.side if self.k_contiguous_in_lds else self.depth
+        return round_up(rows * self.lds_pitch * self.scalar.bytes, _SLAB_ALIGNMENT)
+
+    @property
+    def load_bytes(self) -> int:
+        return self.load_width * self.scalar.bytes
+
+    @property
+    def loads_per_row(self) -> int:
+        return (self.depth if self.k_contiguous else self.side) // self.load_width
+
+    @property
+    def loads_per_slab(self) -> int:
+        return self.side * self.depth // self.load_width
+
+    @property
+    def turned(self) -> bool:
+        return self.k_contiguous != self.k_contiguous_at_first
+
+    @property
+    def repack_block(self) -> tuple[int, int]:
+        """What one group repacks: elements of a packed line, and lines. Threads read neighbours, and write vectors."""
+        vector = WIDEST_ACCESS_BYTES // self.scalar.bytes
+        return (REPACK_WARPS * 2 * vector, REPACK_LANES) if self.turned else (REPACK_LANES * 2 * vector, REPACK_WARPS)
+
+
+class Tiling:
+    def __init__(self, problem_type: ProblemType, solution: Solution, architecture: Architecture) -> None:
+        self.problem_type = problem_type
+        self.solution = solution
+        self.architecture = architecture
+        self.tile_m, self.tile_n = solution.macro_tile
+        self.local_split = solution.local_split
+        matrix, repacked = solution.path is not KernelPath.VECTOR, (solution.repack_a, solution.repack_b)
+        self.operands = self.a, self.b = tuple(
+            Operand(name, scalar, side, solution.depth_u, along_k, width, pad, along_k and matrix, *rest)
+            for name, scalar, side, along_k, width, pad, *rest in zip(
+                "ab",
+                problem_type.scalars,
+                (self.tile_m, self.tile_n),
+                k_contiguous(problem_type, repacked, matrix=matrix, bypass_lds=solution.bypass_lds),
+                (solution.load_width_a, solution.load_width_b),
+                (solution.lds_pad_a, solution.lds_pad_b),
+                repacked,
+                (problem_type.transpose_a, not problem_type.transpose_b),
+                strict=False,
+            )
+        )
+
+    @property
+    def stages(self) -> int:
+        """Slabs in local memory at once. Without AsyncCopy the vector path holds a second one in registers."""
+        stages = self.solution.prefetch_global_read + 1
+        if self.solution.path is not KernelPath.VECTOR or self.solution.async_copy:
+            return stages
+        return 0 if self.solution.bypass_lds else min(stages, 2)
+
+    @property
+    def real_bytes(self) -> int:
+        """Of partial sums, alpha and beta. Those of half are floats."""
+        return max(self.problem_type.compute_type.bytes, 4)
+
+    @property
+    def computing_threads(self) -> int:
+        return self.solution.threads - 32 * (self.solution.path is KernelPath.WGMMA)
+
+    @property
+    def sums_per_thread(self) -> int:
+        columns = WARPGROUP_SIDE if self.solution.warpgroup_columns else self.tile_n
+        return self.tile_m * columns * self.local_split // self.computing_threads
+
+    @property
+    def merges(self) -> bool:
+        """Groups that share a tile add up their parts within the launch."""
+        return bool(self.solution.stream_k) or self.solution.split_algorithm is SplitAlgorithm.SINGLE_KERNEL
+
+    @property
+    def merged_per_thread(self) -> int:
+        if self.local_split > 1:
+            return ceil_div(self.tile_m * self.tile_n, self.computing_threads)
+        return self.sums_per_thread
+
+    @property
+    def k_fastest(self) -> bool:
+        """Without local memory, neighbouring threads must read neighbours of the larger operand."""
+        larger = self.a if self.tile_m >= self.tile_n else self.b
+        return self.solution.bypass_lds and self.local_split > 1 and larger.k_contiguous
+
+    @property
+    def shuffles(self) -> list[int]:
+        """The distances between lanes of a warp that hold parts of one sum, where they can add them directly."""
+        threads = self.solution.threads
+        able = self.solution.bypass_lds and self.architecture.vendor == "nvidia"
+        if not able or threads < 32 or threads.bit_count() > 1 or self.problem_type.scalars.a.is_complex:
+            return []
+        nearest = 1 if self.k_fastest else threads // self.local_split
+        return [each for each in (1, 2, 4, 8, 16) if nearest <= each < nearest * self.local_split]
+
+    @property
+    def shares(self) -> int:
+        """The parts of each sum that meet in local memory."""
+        return self.local_split >> len(self.shuffles)
+
+    @property
+    def lds_bytes(self) -> int:
+        slabs = self.stages * (self.a.slab_bytes + self.b.slab_bytes)
+        if self.solution.path is KernelPath.WGMMA:
+            staging = bool(self.solution.store_remap_width) * self.computing_threads // 32 * STAGING_BYTES_PER_WARP
+            # The instruction reads all 64 columns of B, even if the last slab has fewer.
+            overhang = max(WARPGROUP_SIDE - self.tile_n, 0) * SWIZZLE_BYTES
+            slabs += SWIZZLE_PERIOD_BYTES + staging + overhang + 2 * 8 * self.stages
+        elif self.local_split > 1:
+            slabs = max(slabs, self.shares * self.tile_m * self.tile_n * self.real_bytes)
+        return slabs + 4 * self.merges

@@ -1,0 +1,1 @@
+"""GEMM as a kind of job. It ties the generator to configs, workloads and exports."""

@@ -1,0 +1,88 @@
+"""GEMM, as the scheduler and the store see it."""
+
+from collections.abc import Sequence
+
+from kernelfarm_kinds.gemm.automatic import automatic_spaces
+from kernelfarm_kinds.gemm.generator import generate
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.promises import broken_by_call, broken_promise
+from kernelfarm_kinds.gemm.size import Size
+from kernelfarm_kinds.gemm.solution import Solution
+from kernelfarm_kinds.gemm.timed_data import TimedData
+from kernelfarm_kinds.gemm_kind.submission import has_config, submitted_config, submitted_sizes, submitted_type
+from kernelfarm_kinds.releases.tables import tuned_tables, with_general_kernels
+from kernelfarm_kinds.tensile.candidates import group_spaces
+from kernelfarm_kinds.tensile.export import export_logic
+from kernelfarm_kinds.tensile.library_names import LibraryNames
+from kernelfarm_kinds.tensile.notes import config_notes
+from kernelfarm_kinds.workloads.submission import has_workload, workload_notes, workload_spaces
+from kernelfarm_shared.architectures import Architecture
+from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.kernel import Kernel
+from kernelfarm_shared.spaces import Export, Problem, SizeKey, Space, Submission, Winner
+
+
+class GemmKind:
+    export_formats = ("logic", "c")
+    exports_timings = False
+    wanted_device = "a device: start 'kernelfarm worker' on a host that has one"
+
+    def __init__(self) -> None:
+        # A name says everything about a problem type, and the scheduler asks for every kernel and size.
+        self._problem_types: dict[str, ProblemType] = {}
+
+    def spaces(self, submission: Submission, architecture: Architecture, *, sample: bool = False) -> Sequence[Space]:
+        # Choosing the families for a size takes some 20 ms, and each has a kernel if the type can run at all.
+        most_sizes = 1 if sample else None
+        if has_workload(submission):
+            return workload_spaces(submission, architecture, most_sizes)
+        if not has_config(submission):
+            return automatic_spaces(submitted_type(submission), submitted_sizes(submission)[:most_sizes], architecture)
+        config = submitted_config(submission)
+        return [each for group in config.groups if group.sizes for each in group_spaces(config, group, architecture)]
+
+    def notes(self, submission: Submission, architecture: Architecture) -> Sequence[str]:
+        if has_workload(submission):
+            return workload_notes(submission)
+        return config_notes(submitted_config(submission), architecture) if has_config(submission) else ()
+
+    def kernel(self, problem: Problem, solution: Json, architecture: Architecture) -> Kernel:
+        return generate(self._problem_type(problem), Solution.from_json(solution), architecture)
+
+    def operations(self, problem: Problem, size: SizeKey) -> int:
+        return self._problem_type(problem).operations(*size[:4])
+
+    def broken_promise(self, problem: Problem, solution: Json, size: SizeKey, data: Json | None = None) -> str | None:
+        problem_type = self._problem_type(problem)
+        subject = problem_type, Solution.from_json(solution), Size.of(problem_type, size)
+        return broken_by_call(*subject, TimedData.model_validate(data)) if data else broken_promise(*subject)
+
+    def export(self, export_format: str, winners: Sequence[Winner]) -> Export:
+        if export_format not in self.export_formats:
+            formats = ", ".join(self.export_formats)
+            raise InputError(f"GEMM winners cannot be exported as {export_format!r}. Choose from {formats}")
+        if export_format == "c":
+            return _c_export(winners)
+        logic = export_logic(winners, _library_names)
+        submissions = {winner.job: winner.submission for winner in winners}.values()
+        if not any(has_config(each) and submitted_config(each).wants_client for each in submissions):
+            return logic
+        client = _c_export(winners)
+        return Export({**logic.files, **client.files}, [*logic.notes, *client.notes])
+
+    def _problem_type(self, problem: Problem) -> ProblemType:
+        if problem.name not in self._problem_types:
+            self._problem_types[problem.name] = ProblemType.from_problem(problem)
+        return self._problem_types[problem.name]
+
+
+def _library_names(submission: Submission) -> LibraryNames:
+    return submitted_config(submission).library_names if has_config(submission) else LibraryNames()
+
+
+def _c_export(winners: Sequence[Winner]) -> Export:
+    # It brings in NumPy and SciPy.
+    from kernelfarm_kinds.c_export import export_c
+
+    return export_c(with_general_kernels(tuned_tables(winners)))

@@ -1,0 +1,98 @@
+"""A release as a zip: `release.json`, the kernels' sources and launch plans, and the checksums of all those."""
+
+import hashlib
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+
+from pydantic import ValidationError
+
+from kernelfarm_kinds.releases.tables import Table, kernel_path
+from kernelfarm_shared.canonical import Json, Value
+from kernelfarm_shared.errors import InputError, Mistake
+
+FORMAT_VERSION = 1
+MANIFEST, CHECKSUMS = "release.json", "SHA256SUMS"
+MAX_UNPACKED_BYTES = 1 << 30
+
+
+class Release(Value):
+    number: int
+    note: str = ""
+    tables: tuple[Table, ...]
+
+
+def zipped(files: Mapping[str, bytes]) -> bytes:
+    """With no dates, so the same files give the same bytes."""
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, content in sorted(files.items()):
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = 0o100644 << 16
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
+    return packed.getvalue()
+
+
+def pack(release: Release) -> bytes:
+    manifest = {"format": FORMAT_VERSION, **release.model_dump(mode="json")}
+    files = {}
+    for table, written in zip(release.tables, manifest["tables"], strict=True):
+        for key, stored in written["kernels"].items():
+            stem = stored["files"] = f"{table.environment.name}/{kernel_path(table.problem.name, key)}"
+            files[f"{stem}.cl"] = stored["kernel"].pop("source").encode()
+            files[f"{stem}.json"] = _json(stored.pop("kernel"))
+    files[MANIFEST] = _json(manifest)
+    sums = "".join(f"{hashlib.sha256(files[name]).hexdigest()}  {name}\n" for name in sorted(files))
+    return zipped(files | {CHECKSUMS: sums.encode()})
+
+
+def unpack(name: str, packed: bytes) -> Release:
+    try:
+        with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+            if sum(each.file_size for each in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise InputError(Mistake(f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB", name))
+            if MANIFEST not in archive.namelist():
+                advice = "If it is an export of library logic, unpack it and give the folder"
+                raise InputError(Mistake(f"this zip is no release, as it has no {MANIFEST}. {advice}", name))
+            return read_release(name, archive.read)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise _damaged(name, str(error)) from None
+
+
+def read_release(name: str, read: Callable[[str], bytes]) -> Release:
+    try:
+        manifest = json.loads(read(MANIFEST))
+        if manifest["format"] != FORMAT_VERSION:
+            cause = (
+                f"it has format {manifest['format']}, and this kernelfarm reads {FORMAT_VERSION}. Upgrade kernelfarm"
+            )
+            raise InputError(Mistake(cause, name))
+        sums = dict(line.split("  ", 1)[::-1] for line in read(CHECKSUMS).decode().splitlines())
+
+        def checked(path: str) -> bytes:
+            wanted = sums[path]
+            if hashlib.sha256(content := read(path)).hexdigest() != wanted:
+                raise _damaged(name, f"{path} does not match its checksum")
+            return content
+
+        checked(MANIFEST)
+        for stored in (each for table in manifest["tables"] for each in table["kernels"].values()):
+            source = checked(f"{stored['files']}.cl").decode()
+            stored["kernel"] = json.loads(checked(f"{stored['files']}.json")) | {"source": source}
+        return Release.model_validate(manifest)
+    except InputError:
+        raise
+    except ValidationError as error:
+        raise _damaged(name, error.errors()[0]["msg"]) from None
+    except (KeyError, TypeError, ValueError, OSError) as error:
+        raise _damaged(name, f"{type(error).__name__}: {error}") from None
+
+
+def _damaged(name: str, cause: str) -> InputError:
+    return InputError(Mistake(f"the release is damaged ({cause}). Download it again", name))
+
+
+def _json(value: Json) -> bytes:
+    return f"{json.dumps(value, indent=1, sort_keys=True)}\n".encode()

@@ -1,0 +1,127 @@
+"""What a library holds for one problem type in one environment."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from typing import Annotated, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.solution import Solution
+from kernelfarm_kinds.releases.general import general_kernel, relatives
+from kernelfarm_shared.canonical import Json, Value
+from kernelfarm_shared.environment import Environment
+from kernelfarm_shared.kernel import Kernel
+from kernelfarm_shared.spaces import Problem, SizeKey, Winner, beats_baseline
+
+
+class StoredKernel(Value):
+    solution: Json
+    kernel: Kernel
+
+    @cached_property
+    def parameters(self) -> Solution:
+        return Solution.from_json(self.solution)
+
+
+class Row(Value):
+    """The winner of one size. Kernels go by their hashes."""
+
+    size: Annotated[tuple[NonNegativeInt, ...], Field(min_length=4, max_length=12)]
+    kernel: str
+    job: int
+    time_ns: PositiveInt
+    # The upper end of the time's interval.
+    high_ns: PositiveInt
+    cold: bool = False
+    # What users have without tuning, such as cuBLAS, where it ran in the same race.
+    baseline: str | None = None
+    baseline_ns: PositiveInt | None = None
+    # The table's other kernels that were correct on this size.
+    others_ns: dict[str, PositiveInt] = Field(default_factory=dict)
+
+    @property
+    def times_ns(self) -> dict[str, int]:
+        return self.others_ns | {self.kernel: self.time_ns}
+
+    @property
+    def beats_baseline(self) -> bool:
+        return self.baseline_ns is not None and beats_baseline(self.time_ns, self.high_ns, self.baseline_ns)
+
+
+class Table(Value):
+    problem: Problem
+    environment: Environment
+    rows: tuple[Row, ...] = ()
+    kernels: dict[str, StoredKernel]
+    # It promises nothing. The farm has not run it, so it must pass a known answer before it is used.
+    general: str | None = None
+
+    @cached_property
+    def problem_type(self) -> ProblemType:
+        return ProblemType.from_problem(self.problem)
+
+    @model_validator(mode="after")
+    def _holds_what_it_names(self) -> Self:
+        named = {each for row in self.rows for each in row.times_ns} | set(filter(None, [self.general]))
+        if missing := named - self.kernels.keys():
+            raise ValueError(f"{self.problem.name} lacks the kernel {min(missing)}")
+        return self
+
+
+def tuned_tables(winners: Sequence[Winner]) -> list[Table]:
+    """Of several winners of one size, the fastest stays."""
+    grouped: defaultdict[tuple[str, str], dict[SizeKey, Winner]] = defaultdict(dict)
+    for winner in sorted(winners, key=lambda each: (each.gflops, each.job)):
+        grouped[winner.environment.name, winner.problem.name][winner.size] = winner
+    return [_table([by_size[size] for size in sorted(by_size)]) for _, by_size in sorted(grouped.items())]
+
+
+def _table(winners: Sequence[Winner]) -> Table:
+    kernels: dict[str, StoredKernel] = {}
+    hashes = [winner.kernel.hash for winner in winners]
+    for key, winner in zip(hashes, winners, strict=True):
+        kernels.setdefault(key, StoredKernel(solution=winner.solution, kernel=winner.kernel))
+    rows = []
+    for key, winner in zip(hashes, winners, strict=True):
+        operations = ProblemType.from_problem(winner.problem).operations(*winner.size[:4])
+        time_ns = max(round(operations / winner.gflops), 1)
+        rows.append(
+            Row(
+                size=winner.size,
+                kernel=key,
+                job=winner.job,
+                time_ns=time_ns,
+                high_ns=max(winner.high_ns or 0, time_ns),
+                cold=winner.cold,
+                baseline=winner.baseline,
+                baseline_ns=winner.baseline_ns,
+                others_ns={each: time for each, time in winner.others_ns.items() if each in kernels and each != key},
+            )
+        )
+    return Table(problem=winners[0].problem, environment=winners[0].environment, rows=tuple(rows), kernels=kernels)
+
+
+def with_general_kernels(tables: Iterable[Table], revoked: Collection[str] = ()) -> list[Table]:
+    """Each type gets one for every pair of transposes, so that any layout can run with no copy."""
+    complete = {(table.environment.name, table.problem.name): table for table in tables}
+    for tuned in list(complete.values()):
+        for problem_type in relatives(tuned.problem_type):
+            empty = Table(problem=problem_type.to_problem(), environment=tuned.environment, kernels={})
+            place = tuned.environment.name, problem_type.name
+            if (table := complete.get(place, empty)).general is None:
+                solution, kernel = general_kernel(problem_type, tuned.environment.architecture, revoked)
+                kernels = table.kernels | {kernel.hash: StoredKernel(solution=solution.to_json(), kernel=kernel)}
+                complete[place] = table.model_copy(update={"kernels": kernels, "general": kernel.hash})
+    return [complete[place] for place in sorted(complete)]
+
+
+def kernel_path(problem_name: str, kernel_hash: str) -> str:
+    """Within an environment's folder, without `.cl` or `.json`."""
+    return f"kernels/{problem_name}_{kernel_hash[:12]}"
+
+
+def general_path(problem_name: str, environment: Environment) -> str:
+    """From a logic file's folder: a whole Table that holds only the general kernel."""
+    return f"kernels/{problem_name}_general_{environment.id[:8]}.json"

@@ -1,0 +1,108 @@
+"""What the API says about releases, and how two of them differ."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from kernelfarm_kinds.releases.tables import Row, Table
+from kernelfarm_shared.canonical import Value
+from kernelfarm_shared.spaces import SizeKey, beats_baseline
+from kernelfarm_shared.views import Id
+
+Note = Annotated[str, Field(max_length=1000)]
+Verdict = Literal["slower", "dropped", "incomparable", "faster", "added", "replaced"]
+
+
+class ReleaseRequest(Value, extra="forbid"):
+    jobs: tuple[Id, ...] = Field(default=(), max_length=1000, description="With none, each size's latest winner")
+    note: Note = ""
+    allow_slower: bool = False
+    max_loss: float | None = Field(default=None, ge=0, lt=1, description="Keeps the fewest kernels that lose no more")
+
+
+class RevocationRequest(Value, extra="forbid"):
+    kernel: str = Field(pattern="^[0-9a-f]{12,32}$", description="Its hash, or the first 12 digits or more")
+    reason: Note = Field(min_length=1)
+
+
+class Revocation(Value):
+    kernel: str
+    reason: str
+    owner: str
+    # Those that hold the kernel.
+    releases: list[int]
+
+
+class ReleaseView(Value):
+    number: int
+    note: str
+    owner: str
+    created_at: float
+    jobs: list[int]
+    sizes: int
+    kernels: int
+    sha256: str
+    # The reason for each of its kernels that has been revoked since.
+    revoked: dict[str, str]
+
+
+class Change(Value):
+    verdict: Verdict
+    environment: str
+    problem_type: str
+    size: SizeKey
+    old_ns: int | None
+    new_ns: int | None
+    old_kernel: str | None
+    new_kernel: str | None
+
+
+class Comparison(Value):
+    old: int | None
+    # None for a release that is not made yet.
+    new: int | None
+    unchanged: int
+    changes: list[Change]
+    notes: list[str] = Field(default_factory=list)
+
+    @property
+    def setbacks(self) -> list[Change]:
+        return [each for each in self.changes if each.verdict in ("slower", "dropped", "incomparable")]
+
+
+def differences(old: Sequence[Table], new: Sequence[Table]) -> tuple[int, list[Change]]:
+    """The count of sizes that keep their kernel, and the others. Times of different environments are not compared."""
+    before, after = _rows(old), _rows(new)
+    places = sorted(before.keys() | after.keys())
+    changes = []
+    for place in places:
+        was, now = before.get(place), after.get(place)
+        if not (was and now and was.kernel == now.kernel):
+            changes.append(
+                Change(
+                    verdict=_verdict(was, now),
+                    environment=place[0],
+                    problem_type=place[1],
+                    size=place[2],
+                    old_ns=was.time_ns if was else None,
+                    new_ns=now.time_ns if now else None,
+                    old_kernel=was.kernel if was else None,
+                    new_kernel=now.kernel if now else None,
+                )
+            )
+    return len(places) - len(changes), changes
+
+
+def _rows(tables: Sequence[Table]) -> dict[tuple[str, str, SizeKey], Row]:
+    return {(table.environment.name, table.problem.name, row.size): row for table in tables for row in table.rows}
+
+
+def _verdict(was: Row | None, now: Row | None) -> Verdict:
+    if was is None or now is None:
+        return "added" if now else "dropped"
+    if was.cold != now.cold:
+        return "incomparable"
+    if beats_baseline(was.time_ns, was.high_ns, now.time_ns):
+        return "slower"
+    return "faster" if beats_baseline(now.time_ns, now.high_ns, was.time_ns) else "replaced"

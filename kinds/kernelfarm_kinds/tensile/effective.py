@@ -1,0 +1,38 @@
+"""Leaves out of a config's axes what cannot change a kernel."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from kernelfarm_kinds.gemm.solution import HONOURED_PARAMETERS
+from kernelfarm_kinds.tensile.forks import GROUPS, Forks
+from kernelfarm_shared.spaces import Axis
+
+
+class EffectiveAxis(NamedTuple):
+    """Each value that can change a kernel, once, and how many of the config's values it stands for."""
+
+    axis: Axis
+    weights: tuple[int, ...]
+
+
+def effective_axes(axes: Sequence[Axis]) -> list[EffectiveAxis]:
+    effective = []
+    for axis in axes:
+        if axis.name == GROUPS:
+            counts = Counter(_honoured_items(entry) for entry in axis.values)
+            if any(counts):
+                effective.append(EffectiveAxis(Axis(GROUPS, tuple(map(dict, counts))), tuple(counts.values())))
+        elif axis.name in HONOURED_PARAMETERS:
+            counts = Counter(axis.values)
+            effective.append(EffectiveAxis(Axis(axis.name, tuple(counts)), tuple(counts.values())))
+    return effective
+
+
+def fork_axes(forks: Forks) -> list[EffectiveAxis]:
+    """A space with no axes would have no candidate, and a group that sets nothing has one: Tensile's defaults."""
+    return effective_axes(forks.axes) or [EffectiveAxis(Axis("Defaults", ({},)), (1,))]
+
+
+def _honoured_items(entry: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
+    return tuple((name, entry[name]) for name in sorted(entry) if name in HONOURED_PARAMETERS)

@@ -1,0 +1,86 @@
+"""The `logic` export: a folder for each environment, with its logic files and the kernels that were timed."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.releases.tables import Table, general_path, with_general_kernels
+from kernelfarm_kinds.tensile.item import shortened
+from kernelfarm_kinds.tensile.library_names import LibraryNames
+from kernelfarm_kinds.tensile.logic import kernel_stem, logic_architecture, logic_file
+from kernelfarm_kinds.tensile.problem_types import FLOAT8_TYPES
+from kernelfarm_shared.spaces import Export, SizeKey, Submission, Winner
+
+
+def export_logic(winners: Sequence[Winner], names_of: Callable[[Submission], LibraryNames]) -> Export:
+    """The winners may come from several jobs."""
+    files: dict[str, bytes] = {}
+    notes: list[str] = []
+    solutions = stand_ins = rows = 0
+    left_out = Counter(each.problem.name for each in winners if not _type_of(each).is_known_to_tensile)
+    winners = [each for each in winners if each.problem.name not in left_out]
+    for rivals in _by_logic_file(winners):
+        kept, names, environment = _fastest_of_each_size(rivals), _newest_names(rivals, names_of), rivals[0].environment
+        folder = environment.name
+        logic = logic_file(kept, names)
+        files[f"{folder}/{logic.name}"] = logic.text.encode()
+        for winner in kept:
+            stem = f"{folder}/{kernel_stem(winner)}"
+            launch = winner.kernel.model_dump(mode="json", include={"plan", "retarget"})
+            files[f"{stem}.cl"] = winner.kernel.source.encode()
+            files[f"{stem}.json"] = f"{json.dumps(launch, indent=2)}\n".encode()
+        for general in with_general_kernels([Table(problem=kept[0].problem, environment=environment, kernels={})]):
+            if general.general:
+                files[f"{folder}/{general_path(general.problem.name, environment)}"] = (
+                    general.model_dump_json().encode()
+                )
+        notes += _notes(kept[0], names)
+        solutions, stand_ins, rows = solutions + logic.solutions, stand_ins + logic.stand_ins, rows + len(kept)
+    if rows < len(winners):
+        notes.append(f"Left out, because a faster winner has the same size: {len(winners) - rows} of {len(winners)}")
+    summary = [
+        "The timings are of kernelfarm's OpenCL kernels, not of the code that Tensile would generate",
+        f"{stand_ins} of {solutions} solutions are stand-ins: a similar tile, where Tensile cannot express what ran",
+    ]
+    for name, count in left_out.items():
+        notes.append(f"Left out, as Tensile's logic cannot state its type: {count} of {name}. A release holds them")
+    return Export(files, [*summary * bool(winners), *dict.fromkeys(notes)])
+
+
+def _type_of(winner: Winner) -> ProblemType:
+    return ProblemType.from_problem(winner.problem)
+
+
+def _by_logic_file(winners: Sequence[Winner]) -> list[list[Winner]]:
+    grouped: defaultdict[tuple[str, str], list[Winner]] = defaultdict(list)
+    for winner in winners:
+        grouped[winner.environment.id, winner.problem.name].append(winner)
+    return [grouped[key] for key in sorted(grouped)]
+
+
+def _fastest_of_each_size(winners: Sequence[Winner]) -> list[Winner]:
+    # A row cannot tell apart sizes that differ only in their batch strides.
+    fastest: dict[SizeKey, Winner] = {}
+    for winner in sorted(winners, key=lambda each: (each.gflops, each.job)):
+        fastest[winner.size[:8]] = winner
+    return [fastest[size] for size in sorted(fastest)]
+
+
+def _newest_names(winners: Sequence[Winner], names_of: Callable[[Submission], LibraryNames]) -> LibraryNames:
+    """Those of the newest job that gives any."""
+    submissions = {winner.job: winner.submission for winner in winners}
+    given = (names_of(submissions[job]) for job in sorted(submissions, reverse=True))
+    return next((names for names in given if names != LibraryNames()), LibraryNames())
+
+
+def _notes(winner: Winner, names: LibraryNames) -> Iterator[str]:
+    environment = winner.environment
+    written = logic_architecture(names, environment)
+    if names.architecture and names.architecture.lower() != written:
+        yield f"Tensile cannot load the ArchitectureName '{shortened(names.architecture)}', so files say {written}"
+    elif written.startswith("gfx") and written != environment.architecture.name:
+        yield f"{environment.name}: files say {written} as the config asks, but were timed on another architecture"
+    if _type_of(winner).data_type in FLOAT8_TYPES:
+        encoding = environment.architecture.float8_encoding.upper()
+        yield f"{environment.name}: F8 and B8 were timed in the {encoding} encoding. Tensile's own are FNUZ"

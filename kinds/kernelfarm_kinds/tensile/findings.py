@@ -1,0 +1,74 @@
+"""Gathers a config's mistakes and notes, so that all of them are reported together."""
+
+import difflib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from kernelfarm_kinds.tensile.item import Item
+from kernelfarm_kinds.tensile.limits import MAX_SIZES_IN_CONFIG
+from kernelfarm_shared.errors import InputError, Mistake
+
+MOST_REPORTED = 100
+
+
+class Findings:
+    def __init__(self, file: str) -> None:
+        self._file = file
+        # Keys of dictionaries, because an alias or a repeated group would say the same thing again.
+        self._mistakes: dict[Mistake, None] = {}
+        self._notes: dict[str, Mistake] = {}
+        self._attempts_failed = 0
+        # A misspelt name often causes a mistake, so these notes are reported with the mistakes.
+        self._hints: dict[Mistake, None] = {}
+        self._sizes = 0
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Keeps the mistakes that the block raises, and goes on after it."""
+        try:
+            yield
+        except InputError as error:
+            if self._attempts_failed < MOST_REPORTED:
+                self._mistakes |= dict.fromkeys(error.mistakes)
+            self._attempts_failed += 1
+            if self._attempts_failed >= MOST_REPORTED or self._sizes > MAX_SIZES_IN_CONFIG:
+                self.raise_mistakes()
+
+    def count_sizes(self, item: Item, count: int) -> None:
+        """Past the limit, no attempt goes on."""
+        self._sizes += count
+        if self._sizes > MAX_SIZES_IN_CONFIG:
+            raise item.error(f"the config is over the limit of {MAX_SIZES_IN_CONFIG:,} sizes. Split it")
+
+    def raise_mistakes(self) -> None:
+        mistakes = sorted(self._mistakes and self._hints | self._mistakes, key=lambda each: each.line or 0)
+        if self._attempts_failed >= MOST_REPORTED:
+            mistakes.append(Mistake(f"stopped after {MOST_REPORTED} mistakes", self._file))
+        if mistakes:
+            raise InputError(*mistakes)
+
+    def note(self, item: Item, message: str) -> None:
+        if len(self._notes) < MOST_REPORTED:
+            self._notes.setdefault(message, Mistake(message, item.file, item.line))
+
+    def known_entries(self, mapping: Item, known: Collection[str], what: str) -> dict[str, Item]:
+        """Tensile ignores other keys, and real configs have them, so they only get a note."""
+        entries = mapping.entries()
+        for key, entry in entries.items():
+            if key not in known and len(self._notes) < MOST_REPORTED:
+                guess = suggestion(entry.name, known)
+                self.note(entry, f"unknown {what} '{entry.name}' is ignored{guess}")
+                if guess and len(self._hints) < MOST_REPORTED:
+                    self._hints[Mistake(f"unknown {what} '{entry.name}'{guess}", entry.file, entry.line)] = None
+        return {key: entry for key, entry in entries.items() if key in known}
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(str(note) for note in sorted(self._notes.values(), key=lambda each: each.line or 0))
+
+
+def suggestion(name: str, known: Collection[str], otherwise: str = "") -> str:
+    """The sentence to append to a message about an unknown name."""
+    spellings = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0.7)
+    return f". Did you mean '{spellings[close[0]]}'?" if close else otherwise

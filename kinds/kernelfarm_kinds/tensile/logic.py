@@ -1,0 +1,178 @@
+"""Writes library logic files."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import yaml
+
+from kernelfarm_kinds.gemm.datatypes import DataType
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.size import Size
+from kernelfarm_kinds.gemm.solution import Solution
+from kernelfarm_kinds.releases.tables import kernel_path
+from kernelfarm_kinds.tensile.library_names import LibraryNames
+from kernelfarm_kinds.tensile.logic_reader import OURS, SOLUTIONS, TABLE, LogicRow, LogicSolution, Provenance
+from kernelfarm_kinds.tensile.problem_types import FLOAT8_TYPES
+from kernelfarm_kinds.tensile.stand_ins import tensile_keys
+from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.environment import Environment
+from kernelfarm_shared.spaces import SizeKey, Winner
+
+ANY_GPU = "fallback"
+# Any other architecture name crashes Tensile's reader.
+_LOADABLE_ARCHITECTURE = re.compile(rf"gfx[0-9]{{2,3}}[0-9a-f]|{ANY_GPU}")
+# A library build takes every file with this in its name.
+_DEFAULT_SCHEDULE = "hip"
+
+_HEADER = """\
+# Tuned by kernelfarm in the environment {environments}.
+# The timings are of kernelfarm's OpenCL kernels, not of the code that Tensile generates from these solutions.
+# Stand-ins: {stand_ins} of {solutions} solutions. A stand-in has a similar tile, where Tensile cannot express what ran.
+# Each solution's KernelFarm key holds what ran, and the path of its source.
+"""
+_MIXED = "# That holds for the solutions with such a key. Tensile timed the others.\n"
+
+
+class LogicFile(NamedTuple):
+    name: str
+    text: str
+    solutions: int
+    stand_ins: int
+
+
+def logic_file(winners: Sequence[Winner], names: LibraryNames) -> LogicFile:
+    problem_type, environment = ProblemType.from_problem(winners[0].problem), winners[0].environment
+    other_times: defaultdict[str, list[Any]] = defaultdict(list)
+    hashes = [winner.kernel.hash for winner in winners]
+    for own, winner in zip(hashes, winners, strict=True):
+        for key in winner.others_ns.keys() - {own}:
+            other_times[key].append([list(_in_row(problem_type, winner.size)), winner.others_ns[key]])
+    solutions: dict[str, LogicSolution] = {}
+    rows = []
+    for key, winner in zip(hashes, winners, strict=True):
+        solution = _solution(problem_type, winner, other_times[key])
+        solution = solutions.setdefault(solution.identity, solution)
+        numbers = row_size(problem_type, winner.size)
+        rows.append(LogicRow(numbers, rounded_speed(winner.gflops), winner.size, solution, winner.cold))
+    schedule = names.schedule or _DEFAULT_SCHEDULE
+    items = [
+        {"MinimumRequiredVersion": "4.33.0"},
+        schedule,
+        logic_architecture(names, environment),
+        list(names.devices or [environment.device_model]),
+        problem_type_keys(problem_type),
+        [],
+        [2, 3, 0, 1] if problem_type.batched else [2, 0, 1],
+        [],
+        None,
+        None,
+        "DeviceEfficiency",
+    ]
+    stem = re.sub(r"[^A-Za-z0-9_-]+", "-", schedule)[:80].strip("-") or _DEFAULT_SCHEDULE
+    text, stand_ins = logic_text(items, list(solutions.values()), rows), _stand_ins(solutions.values())
+    return LogicFile(f"{stem}_{problem_type.name}.yaml", text, len(solutions), stand_ins)
+
+
+def logic_text(items: Sequence[Any], solutions: Sequence[LogicSolution], rows: Sequence[LogicRow]) -> str:
+    """`items` with these solutions and rows in place of its own."""
+    positions = {each: at for at, each in enumerate(solutions)}
+    document = list(items)
+    cold_sizes: defaultdict[LogicSolution, list[list[int]]] = defaultdict(list)
+    for row in rows:
+        cold_sizes[row.solution] += [list(row.numbers)] * row.cold
+    document[SOLUTIONS] = [_written(each, at, cold_sizes[each]) for each, at in positions.items()]
+    document[TABLE] = [[row.numbers, [positions[row.solution], row.speed]] for row in rows]
+    environments = sorted({each.ours.environment.name for each in solutions if each.ours})
+    header = _HEADER.format(
+        environments=", ".join(environments), stand_ins=_stand_ins(solutions), solutions=len(solutions)
+    )
+    header += _MIXED * (not all(each.ours for each in solutions))
+    body: str = yaml.dump(document, Dumper=yaml.CSafeDumper, sort_keys=False, default_flow_style=None, width=120)
+    return header + body if environments else body
+
+
+def _written(solution: LogicSolution, position: int, cold_sizes: list[list[int]]) -> Json:
+    keys: Json = solution.keys | ({"SolutionIndex": position} if "SolutionIndex" in solution.keys else {})
+    if solution.ours:
+        keys[OURS] = {name: value for name, value in keys[OURS].items() if name != "ColdSizes"}
+        keys[OURS] |= {"ColdSizes": cold_sizes} if cold_sizes else {}
+    return keys
+
+
+def rounded_speed(gflops: float) -> float:
+    return float(f"{gflops:.6g}")
+
+
+def _stand_ins(solutions: Iterable[LogicSolution]) -> int:
+    return sum(each.ours.stand_in for each in solutions if each.ours)
+
+
+def _in_row(problem_type: ProblemType, size: SizeKey) -> SizeKey:
+    return Size.of(problem_type, size[:8]).key
+
+
+def logic_architecture(names: LibraryNames, environment: Environment) -> str:
+    wanted = (names.architecture or environment.architecture.name).lower()
+    return wanted if _LOADABLE_ARCHITECTURE.fullmatch(wanted) else ANY_GPU
+
+
+def kernel_stem(winner: Winner) -> str:
+    """Where its source and launch plan lie, from the logic file's folder."""
+    return kernel_path(winner.problem.name, winner.kernel.hash)
+
+
+def _solution(problem_type: ProblemType, winner: Winner, other_times: list[Any]) -> LogicSolution:
+    solution = Solution.from_json(winner.solution)
+    keys = tensile_keys(problem_type, solution, winner.size)
+    # A merge drops comments and headers. This key is the one place that travels with a solution.
+    provenance = {
+        "StandIn": keys.stand_in,
+        "Job": winner.job,
+        "Timed": "kernelfarm's OpenCL kernel, not Tensile's code",
+        "Source": f"{kernel_stem(winner)}.cl",
+        "KernelHash": winner.kernel.hash,
+        "Parameters": solution.to_json(),
+        "Environment": winner.environment.model_dump(mode="json"),
+    }
+    if problem_type.data_type in FLOAT8_TYPES:
+        provenance["Float8Encoding"] = winner.environment.architecture.float8_encoding.upper()
+    if other_times:
+        provenance["OtherTimesNs"] = other_times
+    described = {"SolutionIndex": 0, "ProblemType": problem_type_keys(problem_type), "KernelLanguage": "Source"}
+    return LogicSolution(described | keys.parameters | {OURS: provenance}, Provenance.model_validate(provenance))
+
+
+def row_size(problem_type: ProblemType, size: SizeKey) -> list[int]:
+    """A row has no place for batch strides."""
+    return list(size[:8]) if problem_type.batched else [*size[:2], *size[3:8]]
+
+
+def problem_type_keys(problem_type: ProblemType) -> Json:
+    batch = [2] if problem_type.batched else []
+    k = 2 + len(batch)
+    keys: Json = {
+        "OperationType": "GEMM",
+        "DataType": problem_type.data_type.number,
+        "DestDataType": problem_type.dest_type.number,
+        "ComputeDataType": problem_type.compute_type.number,
+        "HighPrecisionAccumulate": problem_type.high_precision_accumulate,
+        "TransposeA": problem_type.transpose_a,
+        "TransposeB": problem_type.transpose_b,
+        "ComplexConjugateA": problem_type.conjugate_a,
+        "ComplexConjugateB": problem_type.conjugate_b,
+        "UseBeta": problem_type.use_beta,
+        "Batched": problem_type.batched,
+        "StridedBatched": problem_type.strided_batched,
+        "IndexAssignmentsA": [k, 0, *batch] if problem_type.transpose_a else [0, k, *batch],
+        "IndexAssignmentsB": [1, k, *batch] if problem_type.transpose_b else [k, 1, *batch],
+        "NumIndicesC": k,
+        "TotalIndices": k + 1,
+        "IndicesFree": [0, 1],
+        "IndicesBatch": batch,
+        "IndicesSummation": [k],
+    }
+    if problem_type.xfloat32:
+        keys["F32XdlMathOp"] = DataType.X.number
+    return keys

@@ -1,0 +1,157 @@
+"""Reads a library logic file, Tensile's or ours. What it does not need, it keeps as it is."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import yaml
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic.alias_generators import to_pascal
+from yaml.constructor import SafeConstructor
+
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.size import Size
+from kernelfarm_kinds.gemm.solution import Solution
+from kernelfarm_kinds.tensile.defaults import TENSILE_DEFAULTS
+from kernelfarm_kinds.tensile.document import read_document, utf8_text
+from kernelfarm_kinds.tensile.findings import Findings
+from kernelfarm_kinds.tensile.item import Item
+from kernelfarm_kinds.tensile.limits import MAX_NODES
+from kernelfarm_kinds.tensile.problem_types import read_problem_type
+from kernelfarm_shared.canonical import Json, Value
+from kernelfarm_shared.environment import Environment
+from kernelfarm_shared.spaces import SizeKey
+
+OURS = "KernelFarm"
+# The positions of the file's items.
+SCHEDULE, ARCHITECTURE, DEVICES, PROBLEM_TYPE, SOLUTIONS = 1, 2, 3, 4, 5
+TABLE, RANGES, METRIC, ALT_HALF, DISTANCE = 7, 8, 10, 11, 12
+_NO_PART_OF_A_KERNEL = re.compile(rf"SolutionIndex|SolutionName.*|KernelName.*|ProblemType|{OURS}")
+
+
+class Provenance(Value, alias_generator=to_pascal):
+    """What a solution's KernelFarm key says."""
+
+    stand_in: bool
+    job: int
+    source: str = Field(pattern=r"^kernels/\w+\.cl$")
+    kernel_hash: str
+    parameters: Json
+    environment: Environment
+    # On sizes that other kernels won.
+    other_times_ns: tuple[tuple[tuple[NonNegativeInt, ...], PositiveInt], ...] = ()
+    # Its rows that were timed with a cold cache, by their numbers.
+    cold_sizes: frozenset[tuple[NonNegativeInt, ...]] = frozenset()
+
+
+@dataclass(frozen=True, eq=False)
+class LogicSolution:
+    keys: Json
+    ours: Provenance | None
+
+    @cached_property
+    def identity(self) -> str:
+        """The same for solutions that differ only in their names, or in defaults that one of them leaves out."""
+        own = {name: _plain(value) for name, value in self.keys.items() if not _NO_PART_OF_A_KERNEL.fullmatch(name)}
+        stated = sorted((name, value) for name, value in own.items() if TENSILE_DEFAULTS.get(name, ...) != value)
+        return repr((stated, self.ours and (self.ours.kernel_hash, self.ours.environment.id)))
+
+
+class LogicRow(NamedTuple):
+    # As the file has them: the size, and the GFLOP/s.
+    numbers: list[int]
+    speed: float
+    size: SizeKey
+    solution: LogicSolution
+    cold: bool = False
+
+
+@dataclass(frozen=True)
+class Logic:
+    file: str
+    items: list[Any]
+    problem_type: ProblemType
+    solutions: list[LogicSolution]
+    rows: list[LogicRow]
+
+    def item(self, position: int) -> Any:
+        return self.items[position] if position < len(self.items) else None
+
+
+def read_logic(file: str, content: bytes) -> Logic:
+    # Without aliases, no text has more nodes than characters.
+    root = read_document(file, utf8_text(file, content), "logic file", MAX_NODES + len(content))
+    items = root.items() if root.is_list else []
+    if len(items) <= RANGES:
+        raise root.error("this is not library logic, which is a list of 9 items or more")
+    try:
+        plain = SafeConstructor().construct_document(root.node)
+    except (yaml.YAMLError, ValueError) as error:
+        raise root.error(f"not valid YAML: {' '.join(str(error).split())[:200]}") from None
+    findings = Findings(file)
+    problem_type = read_problem_type(items[PROBLEM_TYPE].called("the problem type"), findings)
+    findings.raise_mistakes()
+    assert problem_type
+    listed = zip(items[SOLUTIONS].called("the solutions").items(), plain[SOLUTIONS] or (), strict=True)
+    solutions = [_solution(item, keys) for item, keys in listed]
+    rows = [_row(item, problem_type, solutions) for item in items[TABLE].called("the table").items()]
+    return Logic(file, plain, problem_type, solutions, rows)
+
+
+def size_of(problem_type: ProblemType, numbers: tuple[int, ...]) -> SizeKey:
+    """From a row's numbers. Leading dimensions that are too small count as the least."""
+    full = numbers if problem_type.batched else (*numbers[:2], 1, *numbers[2:])
+    least = (each.leading for each in Size.of(problem_type, full[:4])[4:])
+    return Size.of(problem_type, (*full[:4], *map(max, full[4:], least))).key
+
+
+def _solution(item: Item, keys: Any) -> LogicSolution:
+    if not (isinstance(keys, dict) and all(isinstance(name, str) for name in keys)):
+        raise item.called("a solution").must_be("a mapping of parameters")
+    try:
+        ours = Provenance.model_validate(keys[OURS]) if OURS in keys else None
+        if ours:
+            Solution.from_json(ours.parameters)
+    except (ValueError, TypeError) as error:
+        cause = error.errors()[0]["loc"][:1] if isinstance(error, ValidationError) else ("Parameters",)
+        raise item.error(f"this solution's {' '.join(map(str, (OURS, *cause)))} is damaged. Export it again") from None
+    return LogicSolution(keys, ours)
+
+
+def _row(item: Item, problem_type: ProblemType, solutions: list[LogicSolution]) -> LogicRow:
+    lengths = (4, 8) if problem_type.batched else (3, 7)
+    match item.value:
+        case (tuple(numbers), (int(position), int() | float() | str() as speed)):
+            if not 0 <= position < len(solutions):
+                raise item.error(f"this row names solution {position}, and the file has {len(solutions)}")
+            if len(numbers) in lengths and all(type(each) is int and each >= 0 for each in numbers):
+                solution = solutions[position]
+                cold = solution.ours is not None and numbers in solution.ours.cold_sizes
+                return LogicRow(list(numbers), _speed(item, speed), size_of(problem_type, numbers), solution, cold)
+    size = "M, N, batch, K" if problem_type.batched else "M, N, K"
+    raise item.called("a row").must_be(f"[[{size}], [solution, speed]]")
+
+
+def _speed(item: Item, given: float | str) -> float:
+    """YAML 1.1 takes 1e3 for text."""
+    try:
+        if math.isfinite(speed := float(given)):
+            return speed if isinstance(given, str) else given
+    except ValueError:
+        pass
+    raise item.error("the speed of this row must be a number")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(value[key]) for key in sorted(value, key=str)}
+    return (
+        [_plain(each) for each in value]
+        if isinstance(value, list)
+        else int(value)
+        if isinstance(value, bool)
+        else value
+    )

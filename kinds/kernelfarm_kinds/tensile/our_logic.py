@@ -1,0 +1,78 @@
+"""What only our own rows of a logic file allow: to load their kernels, shrink them, and time them on other sizes."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import yaml
+
+from kernelfarm_kinds.gemm.timed_data import Fill
+from kernelfarm_kinds.tensile.logic import problem_type_keys, rounded_speed, row_size
+from kernelfarm_kinds.tensile.logic_reader import ARCHITECTURE, DEVICES, SCHEDULE, Logic, LogicSolution
+from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.errors import InputError, Mistake
+from kernelfarm_shared.spaces import SizeKey
+
+
+def own_times(logic: Logic) -> dict[int, dict[LogicSolution, int]]:
+    """For each of our rows, by its position: the nanoseconds of every solution that its environment measured there."""
+    others: defaultdict[tuple[str, SizeKey], dict[LogicSolution, int]] = defaultdict(dict)
+    for solution in logic.solutions:
+        for size, time in solution.ours.other_times_ns if solution.ours else ():
+            others[_environment_id(solution), size][solution] = time
+    times = {}
+    for at, row in enumerate(logic.rows):
+        if row.solution.ours and row.speed > 0:
+            own = max(round(logic.problem_type.operations(*row.size[:4]) / row.speed), 1)
+            rivals = others[_environment_id(row.solution), row.size]
+            times[at] = {each: max(time, own) for each, time in rivals.items()} | {row.solution: own}
+    return times
+
+
+def shrunk_logic(logic: Logic, most_loss: float) -> Logic:
+    """Rows that Tensile timed stay as they are."""
+    from kernelfarm_kinds.releases.shrinking import fewest
+
+    times, rows = own_times(logic), list(logic.rows)
+    for at, solution in zip(times, fewest(list(times.values()), most_loss), strict=True):
+        if solution is not (row := rows[at]).solution:
+            speed = rounded_speed(row.speed * times[at][row.solution] / times[at][solution])
+            rows[at] = row._replace(speed=speed, solution=solution)
+    used = {row.solution for row in rows}
+    return replace(logic, rows=rows, solutions=[each for each in logic.solutions if each in used or not each.ours])
+
+
+def retiming_config(files: Sequence[Logic], sizes: Sequence[SizeKey] | None) -> bytes:
+    """A config whose only candidates are the files' kernels. Without `sizes`, it has the files' own."""
+    problems = [_problem(each, sizes) for each in files]
+    first = files[0]
+    names = {"ScheduleName": first.item(SCHEDULE), "ArchitectureName": first.item(ARCHITECTURE)}
+    config = {
+        "GlobalParameters": {"DataInitTypeAB": int(Fill.NORMAL), "DataInitTypeAlpha": 1, "DataInitTypeBeta": 0},
+        "BenchmarkProblems": problems,
+        "LibraryLogic": {key: each for key, each in names.items() if isinstance(each, str)}
+        | {"DeviceNames": first.item(DEVICES)},
+    }
+    return yaml.safe_dump(config, sort_keys=False, default_flow_style=None).encode()
+
+
+def _problem(logic: Logic, sizes: Sequence[SizeKey] | None) -> list[Json]:
+    kernels = {json.dumps(each.ours.parameters): each.ours.parameters for each in logic.solutions if each.ours}
+    if not kernels:
+        raise InputError(Mistake("it holds no kernel of kernelfarm's, and Tensile's own cannot run here", logic.file))
+    if not logic.problem_type.batched and any(size[2] > 1 for size in sizes or ()):
+        raise InputError(Mistake(f"{logic.problem_type.name} is not batched. Give sizes without a batch", logic.file))
+    wanted = dict.fromkeys(sizes or [row.size for row in logic.rows])
+    group = {
+        "ForkParameters": [{"Groups": [list(kernels.values())]}],
+        "BenchmarkFinalParameters": [
+            {"ProblemSizes": [{"Exact": row_size(logic.problem_type, each)} for each in wanted]}
+        ],
+    }
+    keys = problem_type_keys(logic.problem_type)
+    return [{name: value for name, value in keys.items() if "Ind" not in name}, group]
+
+
+def _environment_id(solution: LogicSolution) -> str:
+    return solution.ours.environment.id if solution.ours else ""

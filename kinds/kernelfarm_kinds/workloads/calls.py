@@ -1,0 +1,114 @@
+"""One GEMM call, from the fields that every log format has in some spelling."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.size import Size
+from kernelfarm_kinds.tensile.item import shortened
+from kernelfarm_kinds.tensile.limits import MAX_BATCH_STRIDE, MAX_DIMENSION
+from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.spaces import SizeKey
+
+Fields = Mapping[str, str]
+
+_SPELLINGS = {
+    "S": "s f32_r c_f32_r f32 fp32 float float32 single",
+    "D": "d f64_r c_f64_r f64 fp64 double float64",
+    "H": "h f16_r c_f16_r f16 fp16 half float16",
+    "B": "b bf16_r bf16 bfloat16",
+    "C": "c f32_c complex64 c10::complex<float>",
+    "Z": "z f64_c complex128 c10::complex<double>",
+    "I8": "i8_r i8 int8",
+    "I": "i32_r c_i32_r i32 int32",
+    "X": "xf32_r c_xf32_r tf32 xfloat32",
+    "F8": "f8_r f8_fnuz_r fp8 float8 float8_e4m3fn float8_e4m3fnuz",
+    "B8": "bf8_r bf8_fnuz_r bfloat8 float8_e5m2 float8_e5m2fnuz",
+}
+LETTERS = {name: letter for letter, names in _SPELLINGS.items() for name in names.split()}
+# The fields that `call_of` reads. In a size, the matrices go in the order d, c, a, b.
+SHAPE_FIELDS = "m", "n", "batch", "k", *(f"{step}{matrix}" for step in ("ld", "stride_") for matrix in "dcab")
+_ZERO = re.compile(r"[-+]?[0.,]*(e[-+]?[0-9]+)?|false|n|no|none|off", re.IGNORECASE)
+
+
+class Ignored(Exception):
+    """Its text names the kind of line, or the feature, by which such lines are counted."""
+
+
+class Call(NamedTuple):
+    problem_type: ProblemType
+    size: SizeKey
+    reads_c: bool
+
+
+def letter_of(name: str) -> str:
+    if (letter := LETTERS.get(name.lower())) is None:
+        raise Ignored(f"the type {shortened(name)}")
+    return letter
+
+
+def type_letters(a: str, b: str, dest: str, compute: str | None = None) -> str:
+    """As `--type` takes them. Unless `compute` says otherwise, narrow inputs are summed in 32 bits."""
+    if compute is None or compute == "B":
+        compute = "I" if a == "I8" else "S" if a in ("H", "B", "F8", "B8") else a
+    if "X" in (a, compute) and {a, b, dest, compute} <= {"S", "X"}:
+        return "X"
+    return f"{a}{b if a != b else ''}{dest}{compute}"
+
+
+@lru_cache(maxsize=1024)
+def problem_type_of(letters: str, transposes: str, strided: bool = True) -> ProblemType:
+    if not re.fullmatch("[NTC]{2}", transposes := transposes.upper()):
+        raise Ignored(f"the transposes {shortened(transposes)}")
+    try:
+        # On real numbers, BLAS takes a conjugate transpose as a plain one.
+        real = not letters.upper().startswith(("C", "Z"))
+        found = ProblemType.from_letters(letters, transposes.replace("C", "T") if real else transposes)
+    except InputError:
+        raise Ignored(f"the type {shortened(letters)}") from None
+    if found.bias and found.dest_type.bytes == 1:
+        raise Ignored("a bias with an 8-bit result")
+    return replace(found, strided_batched=strided, scaled=found.scaled and found.scalars.a.is_float8)
+
+
+def is_zero(text: str) -> bool:
+    return _ZERO.fullmatch(text) is not None
+
+
+def whole_number(name: str, text: str, largest: int = MAX_DIMENSION) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 19 and int(text) <= largest):
+        is_variable = "$" in text or "`" in text
+        raise Ignored(f"a shell variable for {name}" if is_variable else f"{name} is no whole number up to {largest:,}")
+    return int(text)
+
+
+def call_of(problem_type: ProblemType, fields: Fields) -> Call:
+    """D lies as C does unless it is given. A leading dimension that is too small is raised."""
+    if missing := [name for name in "mnk" if name not in fields]:
+        raise Ignored(f"a call without {missing[0]}")
+    m, n, batch, k = size = tuple([whole_number(name, fields.get(name, "1")) for name in SHAPE_FIELDS[:4]])
+    if 0 in size:
+        raise Ignored("an empty product")
+    least = [m, m, k if problem_type.transpose_a else m, n if problem_type.transpose_b else k]
+    given = zip(_steps(fields, SHAPE_FIELDS[4:8], MAX_DIMENSION), least, strict=True)
+    if (leading := [max(each or 0, rows) for each, rows in given]) != least:
+        size += tuple(leading)
+    if batch > 1 and problem_type.strided_batched:
+        packed = [each.batch_stride for each in Size.of(problem_type, size)[4:]]
+        d, c, a, b = _steps(fields, SHAPE_FIELDS[8:], MAX_BATCH_STRIDE)
+        # A stride of 0 shares an input among the batch. For an output it can only mean the default.
+        strides = (
+            own if each is None else each for each, own in zip((d or None, c or None, a, b), packed, strict=True)
+        )
+        size = Size.of(problem_type, (m, n, batch, k, *leading, *strides)).key
+    return Call(problem_type, size, not (is_zero(fields.get("beta", "")) and is_zero(fields.get("betai", ""))))
+
+
+def _steps(fields: Fields, names: Sequence[str], largest: int) -> list[int | None]:
+    """Of D, C, A and B."""
+    d, c, a, b = map(fields.get, names)
+    given = zip(names, (d or c, c or d, a, b), strict=True)
+    return [whole_number(name, text, largest) if text else None for name, text in given]

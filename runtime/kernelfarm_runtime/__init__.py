@@ -1,0 +1,1 @@
+"""What touches a device: the back ends, the binary cache and `Library`."""

@@ -1,0 +1,1 @@
+"""Reaches NVIDIA's cards through the CUDA driver."""

@@ -1,0 +1,115 @@
+"""Checks the arguments of `Library.gemm`, and describes them to a catalogue."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelfarm_kinds.releases.catalogue import Matrices, Request
+from kernelfarm_shared.errors import InputError
+
+
+class Operands(NamedTuple):
+    """Arrays of one kind, or what stands for tensors."""
+
+    a: Any
+    b: Any
+    c: Any
+    out: Any
+    bias: Any
+    scale_a: Any
+    scale_b: Any
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        return *np.broadcast_shapes(self.a.shape[:-2], self.b.shape[:-2]), self.a.shape[-2], self.b.shape[-1]
+
+    def as_numpy(self) -> "Operands":
+        arrays = (None if each is None else np.asarray(each) for each in self[:5])
+        return Operands(*arrays, *(None if each is None else np.asarray(each, np.float32) for each in self[5:]))
+
+    def request(self, alpha: complex, beta: complex, **options: Any) -> Request:
+        self.check_shapes()
+        if not isinstance(letters := options["letters"], str | None):
+            raise InputError(f"type is {letters!r}. Give letters as --type takes them, such as 'HHS'")
+        a, b, c, out = (None if each is None else _matrices(each) for each in self[:4])
+        assert a and b
+        if out and out.batch > 1 and not out.batch_step:
+            raise InputError("out is broadcast, so its matrices overlap. Give it memory of its own")
+        axis = None if self.bias is None else int(self.bias.shape == self.result_shape[-1:])
+        return Request(a, b, c, out, alpha, beta, bias_axis=axis, scaled=self.scale_a is not None, **options)
+
+    def check_shapes(self) -> None:
+        a, b = self.a.shape, self.b.shape
+        if not {len(a), len(b)} <= {2, 3} or a[-1] != b[-2] or len({*a[:-2], *b[:-2]} - {1}) > 1:
+            raise InputError(f"cannot multiply {a} by {b}. Give (M, K) and (K, N), with or without a batch before them")
+        *_, m, n = shape = self.result_shape
+        allowed = {"c": [shape, (m, n)], "out": [shape], "bias": [(n,), (m, 1)]}
+        for name, shapes in allowed.items():
+            if (array := getattr(self, name)) is not None and array.shape not in shapes:
+                raise InputError(f"{name} has the shape {array.shape}. Give {' or '.join(map(str, set(shapes)))}")
+        scales = [each for each in (self.scale_a, self.scale_b) if each is not None]
+        if len(scales) == 1 or any(each.size != 1 or each.dtype != np.float32 for each in scales):
+            raise InputError("give both scale_a and scale_b, each as one float32")
+
+    def refuse_overlap(self, buffer_of: Callable[[Any], Any], view_of: Callable[[Any], Any] = lambda x: x) -> None:
+        """Only a c that lies exactly as out does may share its memory. A view has a shape, strides and an offset."""
+        buffer = buffer_of(self.out)
+        for name, operand in zip(self._fields, self, strict=True):
+            is_out = operand is self.out and name in ("c", "out")
+            if operand is None or is_out or buffer_of(operand) != buffer:
+                continue
+            each, out = view_of(operand), view_of(self.out)
+            is_same = (each.shape, each.strides, each.offset) == (out.shape, out.strides, out.offset)
+            if not (name == "c" and is_same) and _overlap(out, each):
+                raise InputError(f"out overlaps {name}. Give it memory of its own")
+
+
+def host_orders(operands: Operands, request: Request) -> Iterator[tuple[int, Request]]:
+    """NumPy arrays are copied anyway, so each may go in either order. With each comes the count of those reordered."""
+    for a, b, c in itertools.product((False, True), repeat=3):
+        arrays = operands.a, operands.b, operands.c
+        moved = [
+            by_columns != _is_by_columns(x) for x, by_columns in zip(arrays, (a, b, c), strict=True) if x is not None
+        ]
+        # A result always arrives packed, so `out` says only which type it has.
+        out = request.out and _packed(request.out, c)
+        packed = {"a": _packed(request.a, a), "b": _packed(request.b, b), "c": request.c and _packed(request.c, c)}
+        yield sum(moved), request._replace(out=out, **packed)  # type: ignore[arg-type]
+
+
+def packed_like(array: Any, matrices: Matrices) -> Any:
+    """Its elements in the order that `matrices` describes."""
+    return np.ascontiguousarray(array if matrices.column_step == 1 else array.mT, dtype=array.dtype.newbyteorder("="))
+
+
+def _is_by_columns(array: Any) -> bool:
+    return bool(abs(array.strides[-2]) < abs(array.strides[-1]))
+
+
+def _packed(matrices: Matrices, by_columns: bool) -> Matrices:
+    dtype, batch, rows, columns, *_ = matrices
+    steps = (1, rows) if by_columns else (columns, 1)
+    return Matrices.of(dtype, (batch, rows, columns), (rows * columns, *steps))
+
+
+def _matrices(array: Any) -> Matrices:
+    size = array.dtype.itemsize
+    offset = getattr(array, "offset", 0)
+    if not isinstance(array, np.ndarray) and any(each % size for each in (*array.strides, offset)):
+        raise InputError("the strides and offset of a device array must be whole elements")
+    if not isinstance(array, np.ndarray) and not array.dtype.isnative:
+        raise InputError("a device array must have this machine's byte order")
+    return Matrices.of(array.dtype.name, array.shape, [each // size for each in array.strides], offset // size)
+
+
+def _overlap(first: Any, second: Any) -> bool:
+    """Of two arrays in one buffer. Blocks of a matrix that lie side by side do not overlap."""
+
+    def stand_in(array: Any) -> Any:
+        # Only its addresses are looked at.
+        interface = {"shape": array.shape, "strides": array.strides, "typestr": f"|V{array.dtype.itemsize}"}
+        return np.asarray(type("View", (), {"__array_interface__": interface | {"data": (array.offset + 64, True)}})())
+
+    return bool(first.size and second.size and np.shares_memory(stand_in(first), stand_in(second)))

@@ -1,0 +1,1 @@
+"""One bench for each kind: its buffers, its checks and its baseline."""

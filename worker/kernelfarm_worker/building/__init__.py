@@ -1,0 +1,1 @@
+"""Generates and compiles kernels ahead of the device."""

@@ -1,0 +1,1 @@
+"""The host's loop: it finds devices, claims batches and reports on them."""

@@ -1,0 +1,169 @@
+"""The devices of this host on which a kernel has been built, run and found correct."""
+
+import logging
+import platform
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from kernelfarm_runtime.opencl.listing import Listing, Runtimes, child_variables
+from kernelfarm_shared.architectures import Architecture
+from kernelfarm_shared.environment import Environment, slug
+from kernelfarm_worker.building.compilers import CompilePool, pool_size
+from kernelfarm_worker.host.proofs import ProofFailed, ProofKernel, prove
+from kernelfarm_worker.processes import Child, ChildLost
+from kernelfarm_worker.sandbox.sandbox import Sandbox
+
+_LISTING_SECONDS = 120
+_TYPE_ORDER = ("gpu", "other", "cpu")
+_WHAT_TO_INSTALL = (
+    "For a GPU, install its maker's driver with OpenCL. For a CPU, install PoCL (Debian and Ubuntu: "
+    "'apt install pocl-opencl-icd'), or Intel's runtime, whose licence is proprietary: "
+    "'pip install kernelfarm[cpu]' or 'uv sync --extra cpu'"
+)
+
+log = logging.getLogger(__name__)
+
+
+class NoDeviceError(Exception):
+    """Its text says what was found, and what to install."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """Its processes start when they are first needed, and `run_worker` ends them."""
+
+    environment: Environment
+    slot: str
+    memory_bytes: int
+    listing: Listing = field(repr=False)
+    calibration_kernel: ProofKernel = field(repr=False, compare=False)
+    sandbox: Sandbox = field(repr=False, compare=False)
+    # Devices of one model share a pool.
+    pool: CompilePool = field(repr=False, compare=False)
+    # The same with CLBlast, or else why there is none.
+    clblast: Environment | str = field(repr=False, compare=False)
+
+    @property
+    def library_environment(self) -> Environment | None:
+        return None if isinstance(self.clblast, str) else self.clblast
+
+    def environment_for(self, kind: str) -> Environment:
+        for each in (self.environment, self.library_environment):
+            if each and each.kind == kind:
+                return each
+        raise NoDeviceError(self.clblast)
+
+    def close(self) -> None:
+        self.sandbox.close()
+        self.pool.close()
+
+
+def usable_devices(text: str | None = None) -> list[Device]:
+    """GPUs first. `text` picks devices by a part of their name, runtime or slot, or by `cpu` or `gpu`."""
+    failures: list[str] = []
+    devices = _probe(_matching(_listings(), text), failures, for_work=False)
+    for device in devices:
+        device.close()
+    return _unless_none(devices, failures)
+
+
+def devices_to_tune_on(text: str | None = None) -> list[Device]:
+    """Every card of the first usable model, with the probe's processes kept and the compilers already starting.
+
+    That saves seconds on a GPU. Hand them to `run_worker`, or close them.
+    """
+    listings = _matching(_listings(), text)
+    failures: list[str] = []
+    for model in dict.fromkeys(map(_model, listings)):
+        if devices := _probe([each for each in listings if _model(each) == model], failures, for_work=True):
+            return _unless_none(devices, failures)
+    return _unless_none([], failures)
+
+
+def _listings() -> list[Listing]:
+    child = Child(Runtimes, child_variables())
+    try:
+        listings = child.call(_LISTING_SECONDS, Runtimes.listings)
+    except ChildLost as loss:
+        raise NoDeviceError(f"OpenCL cannot list its devices: {loss}. {_WHAT_TO_INSTALL}") from None
+    finally:
+        child.stop()
+    if not listings:
+        raise NoDeviceError(f"no OpenCL device was found. {_WHAT_TO_INSTALL}")
+    return sorted(listings, key=lambda each: (_TYPE_ORDER.index(each.type), -each.compute_units))
+
+
+def _matching(listings: list[Listing], text: str | None) -> list[Listing]:
+    if not text:
+        return listings
+    if text.lower() in _TYPE_ORDER:
+        found = [each for each in listings if each.type == text.lower()]
+    else:
+        found = [each for each in listings if any(slug(text) in slug(name) for name in _names(each))]
+    if not found:
+        choices = ", ".join(dict.fromkeys(f"{each.name} ({each.slot})" for each in listings))
+        raise NoDeviceError(f"no device matches {text!r}. This host has: {choices}")
+    return found
+
+
+def _names(listing: Listing) -> Iterable[str]:
+    return listing.name, listing.slot, listing.platform, listing.platform_version
+
+
+def _model(listing: Listing) -> tuple[str, str, int]:
+    return listing.name, listing.platform_version, listing.compute_units
+
+
+def _probe(listings: Sequence[Listing], failures: list[str], *, for_work: bool) -> list[Device]:
+    """A device that several runtimes list counts once, under the first that passes."""
+    cards = {_model(each): each for each in reversed(listings) if each.type != "cpu"}
+    pools: dict[tuple[str, str, int], CompilePool] = {}
+    for each in listings:
+        size = pool_size(each) if each.type == "cpu" else max(1, pool_size(each) // len(cards))
+        pools.setdefault(_model(each), CompilePool(each, size))
+
+    def first_usable(slot: str) -> Device | None:
+        for listing in (each for each in listings if each.slot == slot):
+            sandbox, pool = Sandbox(listing), pools[_model(listing)]
+            sandbox.start()
+            if for_work and listing.type != "cpu":
+                pool.start_all()
+            try:
+                proved = prove(listing, sandbox, pool)
+            except (ProofFailed, ChildLost) as failure:
+                sandbox.close()
+                failures.append(f"{listing.name} ({listing.platform}) fails the probe: {failure}")
+            else:
+                environment = _environment(listing, proved.architecture)
+                found = sandbox.clblast_architecture()
+                clblast = found if isinstance(found, str) else _environment(listing, found)
+                return Device(environment, slot, listing.memory_bytes, listing, proved.kernel, sandbox, pool, clblast)
+        return None
+
+    slots = dict.fromkeys(each.slot for each in listings)
+    with ThreadPoolExecutor(len(slots)) as threads:
+        devices = [device for device in threads.map(first_usable, slots) if device]
+    for pool in set(pools.values()) - {device.pool for device in devices}:
+        pool.close()
+    return devices
+
+
+def _unless_none(devices: list[Device], failures: list[str]) -> list[Device]:
+    if not devices:
+        raise NoDeviceError("\n".join(["no OpenCL device is usable.", *failures, _WHAT_TO_INSTALL]))
+    for failure in failures:
+        log.warning("%s; it is left out", failure)
+    return devices
+
+
+def _environment(listing: Listing, architecture: Architecture) -> Environment:
+    return Environment(
+        device_model=listing.name[:200],
+        device_type=listing.type,
+        compute_units=listing.compute_units,
+        os=f"{platform.system()} {platform.machine()}",
+        driver=listing.driver[:200],
+        compiler=f"{listing.platform_version}; {listing.language}"[:400],
+        architecture=architecture,
+    )

@@ -1,6 +1,0 @@
-"""Builds a stored kernel and executes its launch plan through OpenCL."""
-
-from kernelfarm_worker.launching.bound_kernel import BoundKernel
-from kernelfarm_worker.launching.programs import Binary, BuildError, build, load
-
-__all__ = ["Binary", "BoundKernel", "BuildError", "build", "load"]

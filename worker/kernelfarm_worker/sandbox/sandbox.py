@@ -1,0 +1,117 @@
+"""Runs candidates in a child process, so that a hang or a crash costs one of them."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from kernelfarm_runtime.opencl.listing import Listing, child_variables
+from kernelfarm_shared.architectures import Architecture
+from kernelfarm_shared.protocol import Outcome
+from kernelfarm_worker.benches.bench import Candidate
+from kernelfarm_worker.benches.gemm.baselines.choice import baselines_are_wanted
+from kernelfarm_worker.processes import CalledOff, Child, ChildLost
+from kernelfarm_worker.sandbox.runner import REFERENCE, Rig, Trial, Verdict
+from kernelfarm_worker.timing.baseline_turns import BASELINE
+
+log = logging.getLogger(__name__)
+
+# A CPU runtime finishes compiling at the first launch.
+_BASE_SECONDS = {"cpu": 30.0}
+_OTHER_BASE_SECONDS = 10.0
+# Far below the speed of the worst kernel worth timing.
+_SLOWEST_OPERATIONS_PER_SECOND_AND_UNIT = {"cpu": 5e7}
+_OTHER_SLOWEST = 2e8
+
+
+class Sandbox:
+    """If the child cannot even start, no candidate is to blame, and ChildLost escapes."""
+
+    def __init__(self, listing: Listing) -> None:
+        self._listing = listing
+        self._child = Child(partial(Rig, listing), child_variables())
+        self._escorted = baselines_are_wanted()
+
+    def start(self) -> None:
+        self._child.start()
+
+    def close(self) -> None:
+        self._child.stop()
+
+    @contextmanager
+    def only_while(self, is_wanted: Callable[[], bool]) -> Iterator[None]:
+        """Leaves the block as soon as the work is not wanted, even from the middle of a long race."""
+        self._child.is_wanted, before = is_wanted, self._child.is_wanted
+        try:
+            with suppress(CalledOff):
+                yield
+        finally:
+            self._child.is_wanted = before
+
+    def deadline_seconds(self, operations: int) -> float:
+        """For one run of one kernel."""
+        kind = self._listing.type
+        slowest = _SLOWEST_OPERATIONS_PER_SECOND_AND_UNIT.get(kind, _OTHER_SLOWEST) * self._listing.compute_units
+        return _BASE_SECONDS.get(kind, _OTHER_BASE_SECONDS) + operations / slowest
+
+    def clblast_architecture(self) -> Architecture | str:
+        """Or else why there is none."""
+        try:
+            return self._child.call(_BASE_SECONDS["cpu"], Rig.clblast_architecture)
+        except ChildLost as loss:
+            return f"CLBlast cannot be used: {loss}"
+
+    def validate(self, trial: Trial, candidate: Candidate, *, gate: bool) -> Verdict:
+        return self._guarded(
+            lambda: self._child.call(trial.deadline_seconds, Rig.validate, trial, candidate, gate=gate)
+        )
+
+    def screen(self, trial: Trial, candidate: Candidate, reference: Candidate | None, best_ns: int | None) -> Verdict:
+        def attempt() -> Verdict:
+            try:
+                return self._child.call(trial.deadline_seconds, Rig.screen, trial, candidate, reference, best_ns)
+            except ChildLost as loss:
+                if loss.subject != REFERENCE:
+                    raise
+            return self.screen(trial, candidate, None, best_ns)
+
+        return self._guarded(attempt)
+
+    def race(self, trial: Trial, entrants: Mapping[int, Candidate], *, seconds_left: float) -> dict[int, Verdict]:
+        """Starts again without an entrant that hangs or crashes."""
+        running = dict(entrants)
+        verdicts: dict[int, Verdict] = {}
+        pipelined = self._listing.type != "cpu"
+        while running:
+            self._child.wait_until_ready()
+            try:
+                how: dict[str, Any] = {"seconds_left": seconds_left, "pipelined": pipelined, "escorted": self._escorted}
+                return verdicts | self._child.call(trial.deadline_seconds, Rig.race, trial, running, **how)
+            except ChildLost as loss:
+                if loss.subject == BASELINE:
+                    log.warning("races go on without a baseline, as the vendor's library failed: %s", loss)
+                    self._escorted = False
+                elif loss.subject is not None:
+                    verdicts[loss.subject] = _lost(loss)
+                    del running[loss.subject]
+                elif pipelined:
+                    pipelined = False
+                else:
+                    return verdicts | dict.fromkeys(running, _lost(loss))
+        return verdicts
+
+    def _guarded(self, attempt: Callable[[], Verdict]) -> Verdict:
+        self._child.wait_until_ready()
+        try:
+            verdict = attempt()
+        except ChildLost as loss:
+            return _lost(loss)
+        if verdict.outcome is Outcome.WRONG_RESULT and self._listing.type == "cpu":
+            # On a CPU, a kernel that strays may have damaged the process itself.
+            self._child.stop()
+        return verdict
+
+
+def _lost(loss: ChildLost) -> Verdict:
+    return Verdict(Outcome.TIMEOUT if loss.timed_out else Outcome.CRASH, str(loss))

@@ -1,0 +1,155 @@
+"""Times finalists interleaved, in random order, until each is known to be behind the leader or its equal."""
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from kernelfarm_shared.protocol import MAX_SAMPLES
+from kernelfarm_worker.timing.standings import gaps, is_behind, is_equal
+from kernelfarm_worker.timing.stopwatch import Lap, NoUsableTime
+
+# Nobody is dropped before this round, unless time runs out.
+_FIRST_VERDICT_ROUND = 8
+_FEWEST_ROUNDS = 3
+_ENOUGH_ROUNDS = 1000
+# A lap holds several rounds of short kernels, so that a GPU seldom waits for the host.
+_LAP_NS = 10_000_000
+_MOST_RUNS_IN_LAP = 64
+_MOST_LAPS_LOST_IN_A_ROW = 20
+# Shorter kernels leave a card idle between launches, and never slow its clock.
+_HEATING_NS = 40_000
+# Nor do kernels that mostly wait for memory: this is a tenth of what a unit's plain arithmetic can do.
+_HEATING_OPERATIONS_PER_NS_AND_UNIT = 40
+_STEADY_PARTS, _STEADY_SPREAD = 10, 1.02
+
+
+@dataclass(frozen=True)
+class Pace:
+    """In seconds: the load before the first sample, and the least and most time spent on samples."""
+
+    warm_up: float
+    shortest: float
+    longest: float
+    # Makes the laps that many times as long.
+    stretch: int = 1
+
+
+# A card that reaches its power limit shows it within a second. From then on its clock swings, on an H100 by a tenth
+# and once a second, so only a whole second of samples gives a speed that repeats. The power that it saves in the
+# pause after a lap raises its clock, so pauses are few.
+HEATING = Pace(warm_up=0, shortest=1.0, longest=1.0, stretch=10)
+COOL = Pace(warm_up=0.03, shortest=0.05, longest=0.3)
+BRIEF = Pace(warm_up=0.01, shortest=0.02, longest=0.2)
+HURRIED = Pace(warm_up=0, shortest=0, longest=0)
+
+
+@dataclass(frozen=True)
+class RaceResult:
+    samples: dict[int, list[int]]
+    throttled: bool
+
+
+def pace_for(times_ns: Sequence[int | None], operations_per_unit: float, *, gpu: bool) -> Pace:
+    shortest = min(filter(None, times_ns), default=0)
+    if shortest < _HEATING_NS:
+        return BRIEF
+    if not gpu:
+        return Pace(warm_up=0, shortest=0.02, longest=min(1.0, 0.2 + shortest * 1e-7))
+    return HEATING if operations_per_unit / shortest >= _HEATING_OPERATIONS_PER_NS_AND_UNIT else COOL
+
+
+def warm_up(lap: Callable[[Sequence[int]], Lap], first_times_ns: dict[int, int], seconds: float) -> None:
+    """Under the load of those who may win: a slow kernel draws less power, and would leave the clock high."""
+    best = min(first_times_ns.values())
+    order = [number for number, each in first_times_ns.items() if each <= 1.2 * best]
+    end, count = time.monotonic() + seconds, 1
+    while time.monotonic() < end:
+        count = _rounds_in_lap([best + lap(order * count).flush_ns] * len(order))
+
+
+def steady_race(run: Callable[[], RaceResult], pace: Pace) -> RaceResult:
+    """If the card's speed changed during a heating race, that race was only the warm-up for a second one."""
+    result = run()
+    times = max(result.samples.values(), key=len)
+    step = math.ceil(len(times) / _STEADY_PARTS)
+    parts = [statistics.median(times[start : start + step]) for start in range(0, len(times), step)]
+    return run() if pace is HEATING and max(parts) > _STEADY_SPREAD * min(parts) else result
+
+
+def kept_samples(times: Sequence[int], fewest: int) -> Sequence[int]:
+    """An even selection of a long race's samples, for the store."""
+    return times[:: max(1, len(times) // max(fewest, _ENOUGH_ROUNDS))][:MAX_SAMPLES]
+
+
+def race(
+    lap: Callable[[Sequence[int]], Lap],
+    entrants: Sequence[int],
+    pace: Pace,
+    fewest_rounds: int = 1,
+    seconds_left: float = math.inf,
+    *,
+    clock: Callable[[], float] = time.monotonic,
+    shuffle: Callable[[list[int]], None] = random.shuffle,
+) -> RaceResult:
+    samples: dict[int, list[int]] = {number: [] for number in entrants}
+    running = list(entrants)
+    fewest_rounds = min(max(fewest_rounds, _FEWEST_ROUNDS), MAX_SAMPLES - pace.stretch * _MOST_RUNS_IN_LAP)
+    next_verdict = max(fewest_rounds, _FIRST_VERDICT_ROUND)
+    started = clock()
+    rounds = laps_lost = flush_ns = 0
+    settled = keep_throttled = False
+    while True:
+        count = _rounds_in_lap([samples[each][-1] + flush_ns for each in running], pace.stretch) if rounds else 1
+        finished, flush_ns = _run_rounds(lap, running, count, shuffle, keep_throttled)
+        for times in finished:
+            for number, each in times.items():
+                samples[number].append(each)
+        rounds += len(finished)
+
+        laps_lost = 0 if finished else laps_lost + 1
+        if laps_lost == _MOST_LAPS_LOST_IN_A_ROW:
+            if keep_throttled:
+                raise NoUsableTime
+            # A card that is always throttled still treats everyone in a round alike.
+            keep_throttled, laps_lost = True, 0
+
+        # Judging leaves the card idle, so it is done ever more seldom.
+        if rounds >= next_verdict and next_verdict <= max(_ENOUGH_ROUNDS, fewest_rounds):
+            gap = gaps(samples)
+            running = [number for number in running if not is_behind(gap[number])]
+            settled = all(is_equal(gap[number]) for number in running)
+            next_verdict = math.ceil(1.5 * rounds)
+        elapsed = clock() - started
+        enough = elapsed >= (pace.shortest if settled or rounds >= _ENOUGH_ROUNDS else pace.longest)
+        # A budget comes before a config's count of samples.
+        if enough and rounds >= (fewest_rounds if elapsed < seconds_left else _FEWEST_ROUNDS):
+            return RaceResult(samples, keep_throttled)
+
+
+def _run_rounds(
+    lap: Callable[[Sequence[int]], Lap],
+    running: list[int],
+    count: int,
+    shuffle: Callable[[list[int]], None],
+    keep_throttled: bool,
+) -> tuple[list[dict[int, int]], int]:
+    """The rounds in which every sample can be trusted, and the time of a flush."""
+    order: list[int] = []
+    for _ in range(count):
+        shuffle(running)
+        order += running
+    result = lap(order)
+    if result.throttled and not keep_throttled:
+        return [], result.flush_ns
+    pairs = list(zip(order, result.times_ns, strict=True))
+    rounds = (pairs[start : start + len(running)] for start in range(0, len(pairs), len(running)))
+    usable = ({number: each for number, each in times if each} for times in rounds)
+    return [times for times in usable if len(times) == len(running)], result.flush_ns
+
+
+def _rounds_in_lap(times_ns: Sequence[int], stretch: int = 1) -> int:
+    runs = stretch * min(_MOST_RUNS_IN_LAP, _LAP_NS / statistics.fmean(times_ns))
+    return math.ceil(runs / len(times_ns))

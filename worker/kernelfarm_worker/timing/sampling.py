@@ -1,0 +1,77 @@
+"""Times one kernel alone: briefly, or exactly as a config says."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from kernelfarm_shared.protocol import MAX_SAMPLES
+from kernelfarm_shared.spaces import Timing
+from kernelfarm_worker.processes import announce
+from kernelfarm_worker.timing.stopwatch import Lap, NoUsableTime
+
+# Clocks differ by up to 15% between two screens. A kernel this far behind cannot be the best.
+_FAR_BEHIND = 1.3
+# Below this, more samples cost less than the validation before them, and a single one is noisy.
+_CHEAP_NS = 200_000
+_SCREEN_NS = 4_000_000
+_MOST_SCREEN_SAMPLES = 9
+_ATTEMPTS = 3
+_MOST_QUEUED = 1000
+
+
+@dataclass(frozen=True)
+class Timed:
+    samples_ns: Sequence[int]
+    time_ns: int
+    throttled: bool = False
+
+
+def screen(lap: Callable[[Sequence[int]], Lap], number: int, best_ns: int | None) -> Timed:
+    samples, last = _trusted(lap, [number])
+    first = samples[0]
+    if best_ns is None or first < _CHEAP_NS or first <= _FAR_BEHIND * best_ns:
+        more = min(max(1, _SCREEN_NS // (first + last.flush_ns)), _MOST_SCREEN_SAMPLES - 1)
+        later, last = _trusted(lap, [number] * more)
+        samples += later
+    return Timed(samples, statistics.median_low(samples), last.throttled)
+
+
+def as_configured(lap: Callable[[Sequence[int]], Lap], number: int, timing: Timing) -> Timed:
+    """Tensile's protocol: the mean of each repeat, and the best of those."""
+
+    def run(count: int) -> list[int]:
+        laps = (lap([number] * min(_MOST_QUEUED, count - done)) for done in range(0, count, _MOST_QUEUED))
+        return [each for result in laps for each in result.times_ns if each]
+
+    samples: list[int] = []
+    means = []
+    for _ in range(timing.repeats):
+        run(timing.warmups)
+        total = count = 0
+        for _ in range(timing.syncs):
+            times = run(timing.launches_per_sync)
+            total, count = total + sum(times), count + len(times)
+            samples += times[: MAX_SAMPLES - len(samples)]
+            rest_seconds = sum(times) * timing.sleep_percent / 100e9
+            announce(number, rest_seconds + 60)
+            time.sleep(rest_seconds)
+        if count:
+            means.append(total / count)
+    if not means:
+        raise NoUsableTime
+    return Timed(samples, round(min(means)))
+
+
+def _trusted(lap: Callable[[Sequence[int]], Lap], order: Sequence[int]) -> tuple[list[int], Lap]:
+    """Tries again after throttled or impossible times. Throttled ones are the last resort."""
+    found = None
+    for _ in range(_ATTEMPTS):
+        result = lap(order)
+        if times := [each for each in result.times_ns if each]:
+            found = times, result
+            if not result.throttled:
+                break
+    if not found:
+        raise NoUsableTime
+    return found
