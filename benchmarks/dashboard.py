@@ -88,7 +88,9 @@ def some_solutions(space: Space, count: int) -> dict[str, Json]:
 def fill(database: Database, size_count: int, kernel_count: int) -> None:
     """As a finished job leaves it: rounds of kernels on every size, one in 50 failing, and then the races."""
     farm, kind, options = Farm(database), kind_named("gemm"), JobOptions()
-    card = Enrolment(versions=dispatch.VERSIONS, host="host", slot="0", environment=_ENVIRONMENT, memory_bytes=1 << 30)
+    card = Enrolment(
+        versions=dispatch.VERSIONS, host="host", slot="0", environments=(_ENVIRONMENT,), memory_bytes=1 << 30
+    )
     device_id = dispatch.enrol(farm, "worker", card).id
     submission = config_submission("large.yaml", config(size_count), None)
     job_id = submitting.submit(farm, "benchmark", submission, options)

@@ -33,7 +33,6 @@ def __getattr__(name: str) -> Any:
     if name == "torch":
         return import_module("kernelfarm.torch")
     if name in __all__:
-        return getattr(
-            import_module("kernelfarm_runtime.library.library" if name == "Library" else "kernelfarm.client"), name
-        )
+        module = "kernelfarm_runtime.library.library" if name == "Library" else "kernelfarm.client"
+        return getattr(import_module(module), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

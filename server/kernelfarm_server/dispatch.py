@@ -49,7 +49,7 @@ def enrol(farm: Farm, owner: str, enrolment: Enrolment) -> DeviceStatus:
     _check_versions(enrolment.versions)
     with farm.database.write() as connection:
         status = _status(devices.get(connection, devices.enrol(connection, owner, enrolment)))
-    log.info("device enrolled", extra={"device": status.id, "environment": enrolment.environment.name})
+    log.info("device enrolled", extra={"device": status.id, "environment": enrolment.environments[0].name})
     farm.news.set()
     return status
 
@@ -187,7 +187,7 @@ def _tasks(connection: sa.Connection, batch: Row) -> tuple[list[Task], list[list
                 size=target.size,
                 solutions=() if repeats else tuple(solutions[each] for each in task.solution_ids),
                 best_ns=target.best_time_ns if screens else None,
-                reference=solutions.get(target.reference_solution_id) if screens else None,
+                yardstick=solutions.get(target.reference_solution_id) if screens else None,
                 timing=target.settings["timing"],
                 data=target.settings["data"] | _earlier_winners(connection, target),
             )
@@ -229,7 +229,7 @@ def _stored(batch: Row, reported: Sequence[Measurement]) -> Iterator[Json]:
         if each.outcome is Outcome.OK:
             if each.time_ns is None:
                 raise InputError(f"measurement {each.id} is ok, so it needs a time_ns")
-            scale = reference_score_ns / each.reference_ns if reference_score_ns and each.reference_ns else 1
+            scale = reference_score_ns / each.yardstick_ns if reference_score_ns and each.yardstick_ns else 1
             score_ns = each.time_ns * scale if screens else None
         yield common | {
             "uuid": each.id,
@@ -243,7 +243,7 @@ def _stored(batch: Row, reported: Sequence[Measurement]) -> Iterator[Json]:
             "outcome": each.outcome.value,
             "detail": each.detail,
             "time_ns": each.time_ns,
-            "reference_ns": each.reference_ns,
+            "reference_ns": each.yardstick_ns,
             "score_ns": score_ns,
             "clock_mhz": each.clock_mhz,
             "samples_ns": each.samples_ns,

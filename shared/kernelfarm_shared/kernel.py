@@ -95,7 +95,7 @@ class Retarget(Value):
     marker: str
 
 
-class LibraryCall(Value):
+class ClblastCall(Value):
     """Stands for a kernel that CLBlast makes itself."""
 
     # The hash of the library.
@@ -109,7 +109,7 @@ class Kernel(Value):
     source: str
     plan: LaunchPlan
     retarget: Retarget | None = None
-    call: LibraryCall | None = None
+    call: ClblastCall | None = None
 
     @property
     def hash(self) -> str:

@@ -10,7 +10,7 @@ from kernelfarm_shared.canonical import Json, Value
 from kernelfarm_shared.environment import Environment, slug
 from kernelfarm_shared.spaces import Problem, SizeKey, Timing
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 
 # A Celery message with no arguments. It only says that there is work for a device model.
 WAKE_TASK = "kernelfarm.wake"
@@ -50,9 +50,8 @@ class Enrolment(Value):
     host: str = Field(min_length=1, max_length=200)
     # Tells a host's devices apart across restarts: a PCI address, or "cpu".
     slot: str = Field(min_length=1, max_length=200)
-    environment: Environment
-    # The same device with CLBlast, if its host has that.
-    library_environment: Environment | None = None
+    # The first is the device's own. Any others add something of its host's, such as an installed CLBlast.
+    environments: tuple[Environment, ...] = Field(min_length=1, max_length=16)
     memory_bytes: int = Field(ge=0, lt=1 << 53)
 
 
@@ -89,7 +88,7 @@ class Claim(Value):
 class Task(Value):
     """Some solutions on one size.
 
-    A screen validates each and times it briefly. A race puts each through the winners' gate, and times those
+    A screen validates each and times it briefly. A race puts each through the finalists' checks, and times those
     that pass interleaved. Either way each solution gets one measurement.
     """
 
@@ -103,7 +102,7 @@ class Task(Value):
     # The best time on this size so far, so that a screen can stop early on those far behind.
     best_ns: int | None = None
     # A good solution to time beside a screen's own, so that screens on different cards and clocks compare.
-    reference: Json | None = None
+    yardstick: Json | None = None
 
 
 class Batch(Value):
@@ -151,8 +150,8 @@ class Measurement(Value):
     samples_ns: tuple[Nanoseconds, ...] = Field(default=(), max_length=MAX_SAMPLES)
     # The figure that counts, which every `ok` measurement has.
     time_ns: Nanoseconds | None = None
-    # The time of the task's reference, taken at about the same moment.
-    reference_ns: Nanoseconds | None = None
+    # The time of the task's yardstick, taken at about the same moment.
+    yardstick_ns: Nanoseconds | None = None
     clock_mhz: Count | None = None
     standing: Standing | None = None
     build_log: str = Field(default="", max_length=MAX_TEXT)

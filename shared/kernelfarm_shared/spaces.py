@@ -185,6 +185,9 @@ class Kind(Protocol):
     def wanted_device(self) -> str:
         """What a job waits for while no device can run it."""
 
+    def runs_in(self, environment: Environment) -> bool:
+        """Says whether jobs of this kind can be measured in the environment."""
+
     def spaces(self, submission: Submission, architecture: Architecture, *, sample: bool = False) -> Sequence[Space]:
         """A sample may leave out sizes. It only shows whether any candidate passes the rules."""
 

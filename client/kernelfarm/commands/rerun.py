@@ -42,7 +42,7 @@ def rerun(
     if before.kernel_hash and measured.kernel_hash not in ("", before.kernel_hash):
         notes.append("the same parameters give another source here than the one that the job timed")
     if as_json:
-        now = measured.model_dump(mode="json", exclude={"id", "task", "solution", "reference_ns"})
+        now = measured.model_dump(mode="json", exclude={"id", "task", "solution", "yardstick_ns"})
         context = {"kernel": record.name, "environment": environment.name, "gflops": gflops, "notes": notes}
         typer.echo(json.dumps(now | context | {"before": before.model_dump(mode="json")}))
     else:

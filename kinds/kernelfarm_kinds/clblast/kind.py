@@ -9,7 +9,8 @@ from kernelfarm_kinds.clblast.subject import Subject, idle_families
 from kernelfarm_kinds.clblast.submission import submitted
 from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.canonical import Json
-from kernelfarm_shared.kernel import Kernel, LaunchPlan, LibraryCall
+from kernelfarm_shared.environment import Environment
+from kernelfarm_shared.kernel import ClblastCall, Kernel, LaunchPlan
 from kernelfarm_shared.spaces import Export, Problem, SizeKey, Space, Submission, Winner
 
 
@@ -17,6 +18,9 @@ class ClblastKind:
     export_formats = tuple(EXPORTERS)
     exports_timings = True
     wanted_device = "a device whose worker has CLBlast (Debian and Ubuntu: 'apt install libclblast1')"
+
+    def runs_in(self, environment: Environment) -> bool:
+        return environment.architecture.clblast is not None
 
     def spaces(self, submission: Submission, architecture: Architecture, *, sample: bool = False) -> Sequence[Space]:
         return [
@@ -40,7 +44,7 @@ class ClblastKind:
 
     def kernel(self, problem: Problem, solution: Json, architecture: Architecture) -> Kernel:
         family, precision = Subject.from_problem(problem)
-        call = LibraryCall(
+        call = ClblastCall(
             library=architecture.clblast.digest if architecture.clblast else "",
             family=family.id,
             precision=precision.bits,

@@ -18,6 +18,7 @@ from kernelfarm_kinds.tensile.notes import config_notes
 from kernelfarm_kinds.workloads.submission import has_workload, workload_notes, workload_spaces
 from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.kernel import Kernel
 from kernelfarm_shared.spaces import Export, Problem, SizeKey, Space, Submission, Winner
@@ -31,6 +32,9 @@ class GemmKind:
     def __init__(self) -> None:
         # A name says everything about a problem type, and the scheduler asks for every kernel and size.
         self._problem_types: dict[str, ProblemType] = {}
+
+    def runs_in(self, environment: Environment) -> bool:
+        return environment.architecture.clblast is None
 
     def spaces(self, submission: Submission, architecture: Architecture, *, sample: bool = False) -> Sequence[Space]:
         # Choosing the families for a size takes some 20 ms, and each has a kernel if the type can run at all.

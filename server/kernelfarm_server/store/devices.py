@@ -40,7 +40,7 @@ def add_environment(connection: sa.Connection, environment: Environment) -> None
 
 
 def enrol(connection: sa.Connection, owner: str, enrolment: Enrolment) -> int:
-    environment, with_library = enrolment.environment, enrolment.library_environment
+    environment, with_library = (*enrolment.environments, None)[:2]
     for each in filter(None, (environment, with_library)):
         add_environment(connection, each)
     identity = {"owner": owner, "host": enrolment.host, "slot": enrolment.slot}

@@ -37,11 +37,10 @@ LARGE = config(
 def enrolment(slot="0", model="Card A", driver="1", device_type="gpu", library=None):
     facts = {"compute_units": 8, "os": "none", "compiler": "1", "architecture": GENERIC}
     environment = Environment(device_model=model, device_type=device_type, driver=driver, **facts)
-    environments = {
-        "environment": environment,
-        "library_environment": library and environment.model_copy(update={"architecture": library}),
-    }
-    return Enrolment(versions=dispatch.VERSIONS, host="host", slot=slot, memory_bytes=1 << 30, **environments)
+    environments = [environment, *([environment.model_copy(update={"architecture": library})] if library else [])]
+    return Enrolment(
+        versions=dispatch.VERSIONS, host="host", slot=slot, memory_bytes=1 << 30, environments=environments
+    )
 
 
 def usual_time(solution):
@@ -79,8 +78,8 @@ class Card:
                 found = {"outcome": verdict}
                 if isinstance(verdict, int):
                     found = {"outcome": "ok", "time_ns": verdict, "samples_ns": [verdict]}
-                    if task.reference:
-                        found["reference_ns"] = self.judge(task, task.reference)
+                    if task.yardstick:
+                        found["yardstick_ns"] = self.judge(task, task.yardstick)
                     if task.purpose == "race":
                         place, ends = order.index((verdict, at)) + 1, {"low_ns": verdict, "high_ns": verdict}
                         found["standing"] = Standing(place=place, tied_with_winner=place == 1, **ends)

@@ -51,11 +51,11 @@ class TestWithPlainKernels:
         screened, _, slow, fast = measure(
             cpu,
             binaries,
-            task("screen", "H", "NN", size, solutions, reference=solutions[1]),
+            task("screen", "H", "NN", size, solutions, yardstick=solutions[1]),
             task("race", "H", "NN", size, solutions, timing=Timing(syncs=20, cache="cold")),
             coordinator=coordinator,
         )
-        assert screened.reference_ns > 0
+        assert screened.yardstick_ns > 0
         assert (fast.standing.place, slow.standing.place) == (1, 2)
         assert min(len(fast.samples_ns), len(slow.samples_ns)) >= 20
         assert fast.standing.low_ns <= fast.time_ns <= fast.standing.high_ns

@@ -76,9 +76,9 @@ def test_a_crash_in_a_race_costs_one_entrant(cpu, binaries):
     assert (crashed.outcome, winner.standing.place) == ("crash", 1)
 
 
-def test_a_crash_of_the_reference_is_not_the_candidates(cpu, binaries):
-    [measurement] = measure(cpu, binaries, screen(SMALL, "none", reference=faulty("crash")[0]))
-    assert (measurement.outcome, measurement.reference_ns) == ("ok", None)
+def test_a_crash_of_the_yardstick_is_not_the_candidates(cpu, binaries):
+    [measurement] = measure(cpu, binaries, screen(SMALL, "none", yardstick=faulty("crash")[0]))
+    assert (measurement.outcome, measurement.yardstick_ns) == ("ok", None)
 
 
 def test_sizes_that_cannot_run_are_skipped(cpu, binaries):

@@ -48,7 +48,7 @@ class Builds:
     def start_all(self, tasks: Iterable[Task], head_start: "Builds | None" = None) -> None:
         """Takes over from `head_start` what these tasks need, and calls off the rest of it."""
         for task in tasks:
-            for solution in filter(None, (task.reference, *task.solutions)):
+            for solution in filter(None, (task.yardstick, *task.solutions)):
                 if head_start and (key := _key(task, solution)) in head_start._builds:
                     self._builds[key] = head_start._builds.pop(key)
                 self.start(task, solution)

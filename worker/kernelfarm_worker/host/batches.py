@@ -57,15 +57,15 @@ class BatchRun:
     def _screen(self, number: int, task: Task) -> None:
         trial = self._trial(task)
         best_ns = task.best_ns
-        reference = None
+        yardstick = None
         for position in self._as_they_are_built(task):
             if self._seconds_left <= 0 or not (build := self._built(task, task.solutions[position:])):
                 return
             verdict = build if isinstance(build, Verdict) else build.candidate()
             if isinstance(verdict, Candidate):
-                reference = reference or self._reference(task)
+                yardstick = yardstick or self._yardstick(task)
                 with self._spending("validating"):
-                    verdict = self._device.sandbox.screen(trial, verdict, reference, best_ns)
+                    verdict = self._device.sandbox.screen(trial, verdict, yardstick, best_ns)
                 self._seconds["validating"] -= verdict.timing_seconds
                 self._seconds["timing"] += verdict.timing_seconds
             if self._device_is_at_fault([verdict]):
@@ -138,8 +138,8 @@ class BatchRun:
                     return build
         return None
 
-    def _reference(self, task: Task) -> Candidate | None:
-        build = self._built(task, (task.reference,)) if task.reference else None
+    def _yardstick(self, task: Task) -> Candidate | None:
+        build = self._built(task, (task.yardstick,)) if task.yardstick else None
         candidate = build.candidate() if isinstance(build, Build) else None
         return candidate if isinstance(candidate, Candidate) else None
 
@@ -175,7 +175,7 @@ def _measurement(task: int, solution: int, build: Build | Verdict, verdict: Verd
         detail=_storable(verdict.detail),
         samples_ns=tuple(verdict.timed.samples_ns) if verdict.timed else (),
         time_ns=verdict.timed.time_ns if verdict.timed else None,
-        reference_ns=verdict.reference_ns,
+        yardstick_ns=verdict.yardstick_ns,
         clock_mhz=verdict.clock_mhz,
         standing=verdict.standing,
         build_log=_storable(build.log) if isinstance(build, Build) else "",

@@ -72,8 +72,7 @@ class DeviceLoop:
                 versions=VERSIONS,
                 host=socket.gethostname(),
                 slot=device.slot,
-                environment=device.environment,
-                library_environment=device.library_environment,
+                environments=device.environments,
                 memory_bytes=device.memory_bytes,
             )
         )

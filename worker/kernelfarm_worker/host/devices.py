@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from kernelfarm_kinds.registry import kind_named
 from kernelfarm_runtime.opencl.listing import Listing, Runtimes, child_variables
 from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.environment import Environment, slug
@@ -45,12 +46,12 @@ class Device:
     clblast: Environment | str = field(repr=False, compare=False)
 
     @property
-    def library_environment(self) -> Environment | None:
-        return None if isinstance(self.clblast, str) else self.clblast
+    def environments(self) -> tuple[Environment, ...]:
+        return (self.environment,) if isinstance(self.clblast, str) else (self.environment, self.clblast)
 
     def environment_for(self, kind: str) -> Environment:
-        for each in (self.environment, self.library_environment):
-            if each and each.kind == kind:
+        for each in self.environments:
+            if kind_named(kind).runs_in(each):
                 return each
         raise NoDeviceError(self.clblast)
 

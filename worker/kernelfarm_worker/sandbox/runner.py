@@ -32,9 +32,9 @@ from kernelfarm_worker.timing.stopwatch import CacheFlusher, NoUsableTime, Stopw
 
 _BENCHES: dict[str, Callable[[cl.CommandQueue], Benches]] = {GEMM: GemmBenches, CLBLAST: ClblastBenches}
 
-CANDIDATE, REFERENCE = 0, 1
-# A reference's time serves the candidates that are screened this soon after it.
-_REFERENCE_SECONDS = 0.1
+CANDIDATE, YARDSTICK = 0, 1
+# A yardstick's time serves the candidates that are screened this soon after it.
+_YARDSTICK_SECONDS = 0.1
 # CLBlast compiles its kernels at their first use.
 _LIBRARY_START_SECONDS = 120
 _THROTTLED = "the card was throttled in every attempt, so these samples were kept; check its cooling and power"
@@ -45,7 +45,7 @@ class Verdict:
     outcome: Outcome
     detail: str = ""
     timed: Timed | None = None
-    reference_ns: int | None = None
+    yardstick_ns: int | None = None
     clock_mhz: int | None = None
     standing: Standing | None = None
     # Of the time that the verdict took.
@@ -71,7 +71,7 @@ class Rig:
         self._flusher = CacheFlusher(self._queue)
         self._benches = {GEMM: _BENCHES[GEMM](self._queue)}
         self._current: tuple[Setup, Bench] | None = None
-        self._last_reference: tuple[tuple[Trial, str], float, int] | None = None
+        self._last_yardstick: tuple[tuple[Trial, str], float, int] | None = None
         # The modules never go away, and need not be searched whenever a bench does.
         gc.freeze()
 
@@ -86,19 +86,19 @@ class Rig:
         with device_lock(self._listing.slot):
             return self._judge(lambda: self._validate(trial, candidate, gate))
 
-    def screen(self, trial: Trial, candidate: Candidate, reference: Candidate | None, best_ns: int | None) -> Verdict:
+    def screen(self, trial: Trial, candidate: Candidate, yardstick: Candidate | None, best_ns: int | None) -> Verdict:
         def validate_and_time() -> Verdict:
             self._validate(trial, candidate, gate=False)
             started = time.monotonic()
-            candidates = {CANDIDATE: candidate, REFERENCE: reference} if reference else {CANDIDATE: candidate}
+            candidates = {CANDIDATE: candidate, YARDSTICK: yardstick} if yardstick else {CANDIDATE: candidate}
             with self._stopwatch(trial, candidates, pipelined=False) as stopwatch:
                 if trial.timing.protocol == "config":
                     timed = sampling.as_configured(stopwatch.lap, CANDIDATE, trial.timing)
                 else:
                     timed = sampling.screen(stopwatch.lap, CANDIDATE, best_ns)
-                reference_ns = self._reference_ns(stopwatch, (trial, reference.kernel_hash)) if reference else None
+                yardstick_ns = self._yardstick_ns(stopwatch, (trial, yardstick.kernel_hash)) if yardstick else None
             verdict = _timed_verdict(timed, stopwatch)
-            return replace(verdict, reference_ns=reference_ns, timing_seconds=time.monotonic() - started)
+            return replace(verdict, yardstick_ns=yardstick_ns, timing_seconds=time.monotonic() - started)
 
         with device_lock(self._listing.slot):
             return self._judge(validate_and_time)
@@ -181,14 +181,14 @@ class Rig:
             pipelined=pipelined,
         )
 
-    def _reference_ns(self, stopwatch: Stopwatch, key: tuple[Trial, str]) -> int:
-        last = self._last_reference
-        if last and last[0] == key and time.monotonic() - last[1] < _REFERENCE_SECONDS:
+    def _yardstick_ns(self, stopwatch: Stopwatch, key: tuple[Trial, str]) -> int:
+        last = self._last_yardstick
+        if last and last[0] == key and time.monotonic() - last[1] < _YARDSTICK_SECONDS:
             return last[2]
         if not (last and last[0] == key):
-            stopwatch.lap([REFERENCE])  # A first launch is slow.
-        time_ns = sampling.screen(stopwatch.lap, REFERENCE, None).time_ns
-        self._last_reference = key, time.monotonic(), time_ns
+            stopwatch.lap([YARDSTICK])  # A first launch is slow.
+        time_ns = sampling.screen(stopwatch.lap, YARDSTICK, None).time_ns
+        self._last_yardstick = key, time.monotonic(), time_ns
         return time_ns
 
 

@@ -12,7 +12,7 @@ from kernelfarm_shared.protocol import Outcome
 from kernelfarm_worker.benches.bench import Candidate
 from kernelfarm_worker.benches.gemm.baselines.choice import baselines_are_wanted
 from kernelfarm_worker.processes import CalledOff, Child, ChildLost
-from kernelfarm_worker.sandbox.runner import REFERENCE, Rig, Trial, Verdict
+from kernelfarm_worker.sandbox.runner import YARDSTICK, Rig, Trial, Verdict
 from kernelfarm_worker.timing.baseline_turns import BASELINE
 
 log = logging.getLogger(__name__)
@@ -67,12 +67,12 @@ class Sandbox:
             lambda: self._child.call(trial.deadline_seconds, Rig.validate, trial, candidate, gate=gate)
         )
 
-    def screen(self, trial: Trial, candidate: Candidate, reference: Candidate | None, best_ns: int | None) -> Verdict:
+    def screen(self, trial: Trial, candidate: Candidate, yardstick: Candidate | None, best_ns: int | None) -> Verdict:
         def attempt() -> Verdict:
             try:
-                return self._child.call(trial.deadline_seconds, Rig.screen, trial, candidate, reference, best_ns)
+                return self._child.call(trial.deadline_seconds, Rig.screen, trial, candidate, yardstick, best_ns)
             except ChildLost as loss:
-                if loss.subject != REFERENCE:
+                if loss.subject != YARDSTICK:
                     raise
             return self.screen(trial, candidate, None, best_ns)
 

@@ -15,7 +15,7 @@ from kernelfarm_kinds.clblast.precisions import Precision
 from kernelfarm_kinds.clblast.rules import Parameters
 from kernelfarm_kinds.clblast.subject import Subject
 from kernelfarm_runtime.opencl import BuildError
-from kernelfarm_shared.kernel import LibraryCall
+from kernelfarm_shared.kernel import ClblastCall
 from kernelfarm_worker.benches.bench import Candidate, LaunchFailed, Run, Setup, Unfit
 from kernelfarm_worker.benches.clblast import invert
 from kernelfarm_worker.benches.clblast.cases import Case
@@ -29,7 +29,7 @@ _MOST_PROGRAMS = 200
 _COPIES_ON_DEVICE = 10
 
 
-def compile_ahead(library: Library, call: LibraryCall) -> None:
+def compile_ahead(library: Library, call: ClblastCall) -> None:
     """Fills the driver's cache, for the kernels that do not depend on other winners."""
     family, precision = Subject.of(call.family, call.precision)
     if family.id not in ("invert", "gemm_routine", WHOLE_GEMM.id):
