@@ -20,10 +20,10 @@ def farm(request, tmp_path):
 @pytest.fixture
 def card(farm, monkeypatch):
     usual = simulation.enrolment()
-    stored = usual.model_validate(usual.model_dump() | {"environment": ANSWERS["/devices"]["items"][0]["details"]})
+    stored = usual.model_validate(usual.model_dump() | {"environments": [ANSWERS["/devices"]["items"][0]["details"]]})
     monkeypatch.setattr(simulation, "enrolment", lambda: stored)
     card = farm.card()
-    card.architectures["gemm"] = stored.environment.architecture
+    card.architectures["gemm"] = stored.environments[0].architecture
     return card
 
 
