@@ -218,13 +218,13 @@ def _warpgroups(wish: _Wish, tile: MatrixTile, own: OwnInstruction) -> Json:
     can_narrow = tile.wave_n * tile.waves_n == WARPGROUP_SIDE and wish.k_contiguous(matrix=True)[1]
     columns = int(asked["WarpgroupColumns"]) * can_narrow
     stores_parts = asked["GlobalSplitU"] > 1 and asked["GlobalSplitUAlgorithm"] != SplitAlgorithm.SINGLE_KERNEL
-    can_stage = problem_type.dest_type.bytes == 2 and tile.wave_m % 64 == 0 and not (stores_parts or columns)
+    can_store_with_tma = problem_type.dest_type.bytes == 2 and tile.wave_m % 64 == 0 and not (stores_parts or columns)
     return {
         "path": own.path,
         "matrix_instruction": own.numbers,
         "depth_u": round_up(max(asked["DepthU"], 1), own.depth_unit),
         "prefetch_global_read": max(int(asked["PrefetchGlobalRead"]), 1),
-        "store_remap_width": 8 if asked["StoreRemapVectorWidth"] and can_stage else 0,
+        "store_remap_width": 8 if asked["StoreRemapVectorWidth"] and can_store_with_tma else 0,
         "warpgroup_columns": columns,
         **_non_temporal(wish),
     }

@@ -12,7 +12,7 @@ from kernelfarm_shared.spaces import Rejection
 Subject = TypeVar("Subject")
 Test = Callable[[Subject, Architecture], str | None]
 
-MAX_SUMS_PER_THREAD = 256
+MAX_ACCUMULATORS_PER_THREAD = 256
 MAX_BOX_SIDE = 256
 # What a wgmma thread needs beside its sums, and what each quarter of a multiprocessor has for one lane.
 _SPARE_REGISTERS = 32
@@ -88,12 +88,14 @@ def depth_divides_evenly(tiling: Tiling, architecture: Architecture) -> str | No
 
 @solution_rules.rule("sums-fit-registers")
 def sums_fit_registers(tiling: Tiling, architecture: Architecture) -> str | None:
-    limit = MAX_SUMS_PER_THREAD
+    limit = MAX_ACCUMULATORS_PER_THREAD
     if tiling.solution.path is KernelPath.WGMMA:
         # These cannot spill. The producer warp shares a quarter with one warp of each warpgroup.
         limit = min(limit, _REGISTERS_PER_LANE // (tiling.computing_threads // 128 + 1)) - _SPARE_REGISTERS
-    if tiling.sums_per_thread > limit:
-        return f"{tiling.sums_per_thread} sums for each thread exceed {limit}; use a smaller tile or more threads"
+    if tiling.accumulators_per_thread > limit:
+        return (
+            f"{tiling.accumulators_per_thread} sums for each thread exceed {limit}; use a smaller tile or more threads"
+        )
     return None
 
 

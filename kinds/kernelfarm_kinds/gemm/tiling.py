@@ -11,16 +11,16 @@ from kernelfarm_shared.architectures import Architecture, KernelPath
 WIDEST_ACCESS_BYTES = 16
 # Every wgmma instruction consumes this much of K.
 INSTRUCTION_DEPTH_BYTES = 32
-# wgmma's fixed side. It lies along N, so that each thread's sums are neighbours in column-major D.
+# wgmma's fixed side. It lies along N, so that a thread's accumulators are neighbours in column-major D.
 WARPGROUP_SIDE = 64
-# The tensor memory accelerator moves boxes whose rows are one swizzle span long. The pattern repeats every 8 rows.
+# TMA moves boxes whose rows are one swizzle span long. The pattern repeats every 8 rows.
 SWIZZLE_BYTES = 128
 SWIZZLE_PERIOD_BYTES = 8 * SWIZZLE_BYTES
-# A warp's way out through local memory: two boxes of 16 columns, one filling while the other leaves.
-STAGING_BYTES_PER_WARP = 2 * 16 * SWIZZLE_BYTES
+# To store with TMA, a warp has two boxes of 16 columns in local memory. It fills one while TMA reads the other.
+STORE_BYTES_PER_WARP = 2 * 16 * SWIZZLE_BYTES
 # A group of the repacking kernel is 32 by 8 threads.
 REPACK_LANES, REPACK_WARPS = 32, 8
-# That of the widest vector, double16.
+# A slab is aligned for the widest vector, double16.
 _SLAB_ALIGNMENT = 128
 
 
@@ -33,14 +33,14 @@ def round_up(amount: int, unit: int) -> int:
 
 
 def power_of_two_in(number: int) -> int:
-    """The largest one that divides it."""
+    """Returns the largest power of two that divides the number."""
     return number & -number
 
 
 def k_contiguous(
     problem_type: ProblemType, repacked: tuple[bool, bool], *, matrix: bool, bypass_lds: bool = False
 ) -> tuple[bool, bool]:
-    """How the product finds A and B. Repacking turns an operand the way round that its path reads best."""
+    """Returns whether the main loop finds A and B contiguous along K. Repacking may transpose them for its path."""
     a, b = problem_type.transpose_a, not problem_type.transpose_b
     if not matrix:
         return a and not repacked[0], b and (bypass_lds or not repacked[1])
@@ -49,7 +49,7 @@ def k_contiguous(
 
 
 def natural_run(problem_type: ProblemType, solution: Solution, architecture: Architecture) -> int:
-    """How many of a thread's sums are neighbours along M, and can be stored as one vector."""
+    """Returns how many of a thread's accumulators are neighbours along M, and can be stored as one vector."""
     scalars = problem_type.scalars
     if solution.path is KernelPath.VECTOR:
         run = power_of_two_in(gcd(solution.vector_width, solution.thread_tile[0]))
@@ -60,8 +60,8 @@ def natural_run(problem_type: ProblemType, solution: Solution, architecture: Arc
 
 
 @dataclass(slots=True)
-class Operand:
-    """A or B. A slab of it is `side` (along M or N) by `depth` (along K)."""
+class Input:
+    """A or B, as a kernel tiles it. A slab of it is `side` (along M or N) by `depth` (along K)."""
 
     name: str
     scalar: Scalar
@@ -73,8 +73,7 @@ class Operand:
     # Matrix instructions read a slab either way round, so it stays as it came. FMAs need the side contiguous.
     k_contiguous_in_lds: bool
     repacked: bool
-    # As the caller stores it.
-    k_contiguous_at_first: bool
+    k_contiguous_for_caller: bool
 
     @property
     def side_name(self) -> str:
@@ -103,16 +102,18 @@ class Operand:
 
     @property
     def turned(self) -> bool:
-        return self.k_contiguous != self.k_contiguous_at_first
+        return self.k_contiguous != self.k_contiguous_for_caller
 
     @property
     def repack_block(self) -> tuple[int, int]:
-        """What one group repacks: elements of a packed line, and lines. Threads read neighbours, and write vectors."""
+        """The block that one group repacks: the elements along a packed line, and the number of lines."""
         vector = WIDEST_ACCESS_BYTES // self.scalar.bytes
         return (REPACK_WARPS * 2 * vector, REPACK_LANES) if self.turned else (REPACK_LANES * 2 * vector, REPACK_WARPS)
 
 
 class Tiling:
+    """What follows from a solution for a problem type and an architecture."""
+
     def __init__(self, problem_type: ProblemType, solution: Solution, architecture: Architecture) -> None:
         self.problem_type = problem_type
         self.solution = solution
@@ -120,8 +121,8 @@ class Tiling:
         self.tile_m, self.tile_n = solution.macro_tile
         self.local_split = solution.local_split
         matrix, repacked = solution.path is not KernelPath.VECTOR, (solution.repack_a, solution.repack_b)
-        self.operands = self.a, self.b = tuple(
-            Operand(name, scalar, side, solution.depth_u, along_k, width, pad, along_k and matrix, *rest)
+        self.inputs = self.a, self.b = tuple(
+            Input(name, scalar, side, solution.depth_u, along_k, width, pad, along_k and matrix, *rest)
             for name, scalar, side, along_k, width, pad, *rest in zip(
                 "ab",
                 problem_type.scalars,
@@ -136,8 +137,19 @@ class Tiling:
         )
 
     @property
+    def repacked(self) -> list[Input]:
+        return [each for each in self.inputs if each.repacked]
+
+    @property
+    def mapped(self) -> tuple[str, ...]:
+        """The matrices that TMA reads or writes, each through a tensor map."""
+        if self.solution.path is not KernelPath.WGMMA:
+            return ()
+        return ("a", "b", "d") if self.solution.store_remap_width else ("a", "b")
+
+    @property
     def stages(self) -> int:
-        """Slabs in local memory at once. Without AsyncCopy the vector path holds a second one in registers."""
+        """The number of slabs in local memory at once. Without AsyncCopy, the vector path holds more in registers."""
         stages = self.solution.prefetch_global_read + 1
         if self.solution.path is not KernelPath.VECTOR or self.solution.async_copy:
             return stages
@@ -145,7 +157,7 @@ class Tiling:
 
     @property
     def real_bytes(self) -> int:
-        """Of partial sums, alpha and beta. Those of half are floats."""
+        """The size of a partial result, of alpha and of beta. They are floats where the compute type is half."""
         return max(self.problem_type.compute_type.bytes, 4)
 
     @property
@@ -153,24 +165,34 @@ class Tiling:
         return self.solution.threads - 32 * (self.solution.path is KernelPath.WGMMA)
 
     @property
-    def sums_per_thread(self) -> int:
+    def accumulators_per_thread(self) -> int:
         columns = WARPGROUP_SIDE if self.solution.warpgroup_columns else self.tile_n
         return self.tile_m * columns * self.local_split // self.computing_threads
 
     @property
     def merges(self) -> bool:
-        """Groups that share a tile add up their parts within the launch."""
+        """Whether groups that share a tile add up their parts within the launch."""
         return bool(self.solution.stream_k) or self.solution.split_algorithm is SplitAlgorithm.SINGLE_KERNEL
+
+    @property
+    def adds_parts_later(self) -> bool:
+        """Whether groups that share a tile leave their parts for a second launch, which runs the epilogue."""
+        return self.solution.global_split_u > 1 and not self.merges
+
+    @property
+    def adds_atomically(self) -> bool:
+        """Whether those groups add their parts into one buffer, which an earlier launch clears."""
+        return self.adds_parts_later and self.solution.split_algorithm is SplitAlgorithm.SINGLE_BUFFER
 
     @property
     def merged_per_thread(self) -> int:
         if self.local_split > 1:
             return ceil_div(self.tile_m * self.tile_n, self.computing_threads)
-        return self.sums_per_thread
+        return self.accumulators_per_thread
 
     @property
     def k_fastest(self) -> bool:
-        """Without local memory, neighbouring threads must read neighbours of the larger operand."""
+        """Whether neighbouring threads lie along K, so that their direct reads of the larger input coalesce."""
         larger = self.a if self.tile_m >= self.tile_n else self.b
         return self.solution.bypass_lds and self.local_split > 1 and larger.k_contiguous
 
@@ -186,17 +208,17 @@ class Tiling:
 
     @property
     def shares(self) -> int:
-        """The parts of each sum that meet in local memory."""
+        """The number of partial results of each output that are added through local memory."""
         return self.local_split >> len(self.shuffles)
 
     @property
     def lds_bytes(self) -> int:
         slabs = self.stages * (self.a.slab_bytes + self.b.slab_bytes)
         if self.solution.path is KernelPath.WGMMA:
-            staging = bool(self.solution.store_remap_width) * self.computing_threads // 32 * STAGING_BYTES_PER_WARP
+            store_boxes = bool(self.solution.store_remap_width) * self.computing_threads // 32 * STORE_BYTES_PER_WARP
             # The instruction reads all 64 columns of B, even if the last slab has fewer.
             overhang = max(WARPGROUP_SIDE - self.tile_n, 0) * SWIZZLE_BYTES
-            slabs += SWIZZLE_PERIOD_BYTES + staging + overhang + 2 * 8 * self.stages
+            slabs += SWIZZLE_PERIOD_BYTES + store_boxes + overhang + 2 * 8 * self.stages
         elif self.local_split > 1:
             slabs = max(slabs, self.shares * self.tile_m * self.tile_n * self.real_bytes)
         return slabs + 4 * self.merges

@@ -56,7 +56,7 @@ def estimated_cycles(tiling: Tiling, size: Size, compute_units: int) -> float:
         cycles += _MERGE + moves * tile_bytes * tiling.real_bytes / _CACHE_BYTES_PER_CYCLE
     elif split > 1:
         cycles += _FURTHER_LAUNCH + 2 * split * outputs * tiling.real_bytes / bandwidth
-    if repacked := sum(each for each, operand in zip(inputs, tiling.operands, strict=True) if operand.repacked):
+    if repacked := sum(each for each, operand in zip(inputs, tiling.inputs, strict=True) if operand.repacked):
         cycles += _FURTHER_LAUNCH + 2 * repacked / bandwidth
     return cycles
 
@@ -68,7 +68,7 @@ def _arithmetic_per_k(tiling: Tiling) -> float:
         # An instruction with a short side still waits for its 64 columns to be read.
         columns, wave_m = max(tiling.tile_n, WARPGROUP_SIDE), solution.matrix_instruction[0]
         return tiling.tile_m * columns * element_bytes / 4096 * max(1.0, (64 + wave_m) / (2 * wave_m))
-    loads = sum(each.side / each.load_width for each in tiling.operands) / 16
+    loads = sum(each.side / each.load_width for each in tiling.inputs) / 16
     if solution.path is not KernelPath.VECTOR:
         m, n, _, _, _, repeat_m, repeat_n, _, _ = solution.matrix_instruction
         reads = outputs * (1 / (m * repeat_m) + 1 / (n * repeat_n)) * element_bytes / 128
@@ -83,6 +83,6 @@ def _arithmetic_per_k(tiling: Tiling) -> float:
 def _resident_groups(tiling: Tiling) -> int:
     if tiling.architecture.cpu:
         return 1
-    registers = tiling.solution.threads * min(tiling.sums_per_thread * tiling.real_bytes // 4 + 56, 255)
+    registers = tiling.solution.threads * min(tiling.accumulators_per_thread * tiling.real_bytes // 4 + 56, 255)
     room = max(tiling.architecture.local_memory_bytes, 64 << 10) // (tiling.lds_bytes + 1024)
     return max(min(65536 // registers, room, tiling.solution.persistent_kernel or 16), 1)

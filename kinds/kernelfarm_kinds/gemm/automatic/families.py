@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from kernelfarm_kinds.gemm.automatic.traits import Traits
 from kernelfarm_kinds.gemm.matrix_tile import MatrixTile, warpgroup_instruction, wave_instruction
 from kernelfarm_kinds.gemm.problem_type import ProblemType
-from kernelfarm_kinds.gemm.tiling import STAGING_BYTES_PER_WARP, SWIZZLE_BYTES, WIDEST_ACCESS_BYTES
+from kernelfarm_kinds.gemm.tiling import STORE_BYTES_PER_WARP, SWIZZLE_BYTES, WIDEST_ACCESS_BYTES
 from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.spaces import Axis
@@ -87,7 +87,7 @@ class _Gpu:
         for m, repeat_n, groups_m, groups_n, columns in shapes:
             slab = SWIZZLE_BYTES * (m * groups_m + (columns * self.k_contiguous[1] or 64 * repeat_n * groups_n))
             spans = 1 if traits.short_k else 4 if slab <= 7 << 10 else 2 if slab <= 14 << 10 else 1
-            room = self.architecture.local_memory_bytes - 4 * groups_m * groups_n * STAGING_BYTES_PER_WARP - 2048
+            room = self.architecture.local_memory_bytes - 4 * groups_m * groups_n * STORE_BYTES_PER_WARP - 2048
             stages = min(room // (spans * slab), 3 if traits.short_k else 8)
             tiles.append(
                 {

@@ -10,7 +10,9 @@ import jinja2
 from kernelfarm_kinds.gemm import tiling as layout
 from kernelfarm_kinds.gemm.amd_instructions import amd_instruction
 from kernelfarm_kinds.gemm.datatypes import Scalar
-from kernelfarm_kinds.gemm.solution import SplitAlgorithm
+from kernelfarm_kinds.gemm.generator.c_types import ARITHMETIC, STORAGE
+from kernelfarm_kinds.gemm.generator.signature import pointee, signature
+from kernelfarm_kinds.gemm.operands import Role, operands_of
 from kernelfarm_kinds.gemm.tiling import Tiling
 from kernelfarm_shared.architectures import Float8Encoding, KernelPath
 from kernelfarm_shared.canonical import Json
@@ -18,18 +20,6 @@ from kernelfarm_shared.kernel import Retarget
 
 SM_90A = Retarget(target="sm_90a", marker="//sm_90a ")
 
-# Narrow floats travel as their bits, which needs no extension. So do complex floats, to take one lane of a vector.
-_STORAGE = {
-    Scalar.COMPLEX_DOUBLE: "double2",
-    Scalar.COMPLEX_FLOAT: "ulong",
-    Scalar.DOUBLE: "double",
-    Scalar.FLOAT: "float",
-    Scalar.INT8: "char",
-    **dict.fromkeys((Scalar.INT32, Scalar.INT8X4), "int"),
-    **dict.fromkeys((Scalar.HALF, Scalar.BFLOAT16), "ushort"),
-    **dict.fromkeys((Scalar.FLOAT8, Scalar.BFLOAT8), "uchar"),
-}
-_ARITHMETIC = _STORAGE | {Scalar.COMPLEX_FLOAT: "float2", Scalar.HALF: "float"}
 _PTX_TYPES = {
     Scalar.DOUBLE: "f64",
     Scalar.FLOAT: "tf32",
@@ -39,17 +29,17 @@ _PTX_TYPES = {
     Scalar.BFLOAT8: "e5m2",
     **dict.fromkeys((Scalar.INT8, Scalar.INT8X4), "s8"),
 }
-# The type of a sum in PTX, and the constraint of its register.
-_PTX_SUMS = {"float": ("f32", "f"), "double": ("f64", "d"), "int": ("s32", "r")}
+# The type of an accumulator in PTX, and the constraint of its register.
+_PTX_ACCUMULATORS = {"float": ("f32", "f"), "double": ("f64", "d"), "int": ("s32", "r")}
 # Multiply-adds in one unrolled loop body. A GPU wants a whole slab; a CPU's compiler is slow on that.
 _UNROLL_BUDGET = {"nvidia": 2048, "amd": 2048, "generic": 64}
 
 
 class FloatFormat(NamedTuple):
-    """The last three are bit patterns."""
+    """The encoding of a narrow float. `largest`, `infinity` and `nan` are bit patterns."""
 
     fraction_bits: int
-    bias: int
+    exponent_offset: int
     largest: int
     infinity: int | None
     nan: int
@@ -67,13 +57,13 @@ def _vector(element: str, width: int) -> str:
 
 
 def _lanes(name: str, width: int, first: int = 0, step: int | None = None) -> str:
-    """One lane of a vector, or every `step`-th from it."""
+    """Returns the expression for lane `first` of a vector, or for every `step`-th lane from there."""
     chosen = range(first, width, step or width)
     return name if len(chosen) == width else f"{name}.s" + "".join(f"{lane:x}" for lane in chosen)
 
 
 def _gathered(element: str, width: int, lane: str) -> str:
-    """A vector whose lanes are that expression, with the lane's number in place of `#`."""
+    """Returns a vector literal. Each lane is the expression `lane`, with its number in place of `#`."""
     lanes = [lane.replace("#", str(number)).replace(" + 0]", "]").replace(" + 0)", ")") for number in range(width)]
     return lanes[0] if width == 1 else f"({element}{width})({', '.join(lanes)})"
 
@@ -93,8 +83,9 @@ _templates.globals.update(
     lanes=_lanes,
     gcd=math.gcd,
     hex="0x{:X}u".format,
-    storage=_STORAGE.__getitem__,
-    ptx_sums=_PTX_SUMS,
+    storage=STORAGE.__getitem__,
+    ptx_accumulators=_PTX_ACCUMULATORS,
+    pointee=pointee,
     gathered=_gathered,
     ptx_type=_PTX_TYPES.__getitem__,
     marker=SM_90A.marker,
@@ -105,8 +96,7 @@ def source(tiling: Tiling) -> str:
     solution, problem_type, architecture = tiling.solution, tiling.problem_type, tiling.architecture
     is_complex = problem_type.scalars.a.is_complex
     run = layout.natural_run(problem_type, solution, architecture)
-    in_launches = solution.global_split_u > 1 and not tiling.merges
-    template, choices = _part_for(tiling, run)
+    template, choices = _path_template(tiling, run)
     text = _templates.get_template(f"{template}.cl.j2").render(
         tiling=tiling,
         solution=solution,
@@ -115,12 +105,16 @@ def source(tiling: Tiling) -> str:
         nvidia=architecture.vendor == "nvidia",
         gpu=architecture.vendor != "generic",
         formats={Scalar.HALF: _HALF, **_FLOAT8_FORMATS[architecture.float8_encoding]},
-        real=_ARITHMETIC[problem_type.scalars.compute],
+        real=ARITHMETIC[problem_type.scalars.compute],
         complex=is_complex,
         times=("times({}, {})" if is_complex else "{} * {}").format,
         nonzero=("({0}.x != 0 || {0}.y != 0)" if is_complex else "({0} != 0)").format,
-        split=in_launches,
-        atomic=in_launches and solution.split_algorithm is SplitAlgorithm.SINGLE_BUFFER,
+        signature=signature(tiling),
+        matrices=operands_of(problem_type, Role.MATRIX),
+        row_addends=operands_of(problem_type, Role.ROW_ADDEND),
+        tensor_scales=operands_of(problem_type, Role.TENSOR_SCALE),
+        split=tiling.adds_parts_later,
+        atomic=tiling.adds_atomically,
         store_width=solution.store_width or run,
         heading=_heading(tiling),
         **{"native_half": False, "needs_half": False} | choices,
@@ -136,8 +130,8 @@ def _heading(tiling: Tiling) -> list[str]:
     ]
 
 
-def _part_for(tiling: Tiling, run: int) -> tuple[str, Json]:
-    """The template of the instruction set, and what only that needs to know."""
+def _path_template(tiling: Tiling, run: int) -> tuple[str, Json]:
+    """Returns the name of the path's template, and the variables that only that template uses."""
     solution = tiling.solution
     if solution.path is KernelPath.VECTOR:
         return "direct" if solution.bypass_lds else "vector", _vector_choices(tiling, run)
@@ -149,17 +143,17 @@ def _part_for(tiling: Tiling, run: int) -> tuple[str, Json]:
 
 def _vector_choices(tiling: Tiling, width: int) -> Json:
     solution, architecture, scalars = tiling.solution, tiling.architecture, tiling.problem_type.scalars
-    dot, staged = solution.local_dot_layout, not solution.bypass_lds
+    dot, uses_lds = solution.local_dot_layout, not solution.bypass_lds
     steps = solution.depth_u // (tiling.local_split * dot)
-    work = tiling.sums_per_thread * dot * (4 if scalars.a.is_complex or scalars.a is Scalar.INT8X4 else 1)
+    work = tiling.accumulators_per_thread * dot * (4 if scalars.a.is_complex or scalars.a is Scalar.INT8X4 else 1)
     affordable = _UNROLL_BUDGET[architecture.vendor] // work
-    half_sums = staged and scalars.compute is Scalar.HALF
-    dot2 = staged and architecture.has_dot2 and dot == 2 and scalars.a is Scalar.HALF and not half_sums
+    in_half = uses_lds and scalars.compute is Scalar.HALF
+    dot2 = uses_lds and architecture.has_dot2 and dot == 2 and scalars.a is Scalar.HALF and not in_half
     return {
         "width": width,
         "unroll": max(count for count in range(1, max(affordable, 1) + 1) if steps % count == 0),
-        "native_half": half_sums and architecture.native_half,
-        "emulated_half": half_sums and not architecture.native_half,
+        "native_half": in_half and architecture.native_half,
+        "emulated_half": in_half and not architecture.native_half,
         "dot2": dot2,
-        "needs_half": dot2 or (half_sums and architecture.native_half),
+        "needs_half": dot2 or (in_half and architecture.native_half),
     }
