@@ -11,7 +11,7 @@ from kernelfarm_kinds.releases.tables import Row, StoredKernel, Table, general_p
 from kernelfarm_kinds.tensile.logic_reader import Logic, Provenance, read_logic
 from kernelfarm_kinds.tensile.our_logic import own_times
 from kernelfarm_shared.errors import InputError, Mistake
-from kernelfarm_shared.kernel import Kernel
+from kernelfarm_shared.kernel import Kernel, unknown_feature_in
 
 MAX_FILE_BYTES = 256 << 20
 _LOGIC_SUFFIXES = ".yaml", ".yml"
@@ -87,27 +87,32 @@ def _tables(logic: Logic) -> Iterator[Table]:
     for key, environment in {each.environment.id: each.environment for each in own}.items():
         kernels = {each.kernel_hash: _stored(folder, each) for each in own if each.environment == environment}
         fastest_first = tuple(sorted(rows[key], key=lambda row: row.time_ns))
-        yield Table(
-            problem=logic.problem_type.to_problem(), environment=environment, rows=fastest_first, kernels=kernels
-        )
+        try:
+            yield Table(
+                problem=logic.problem_type.to_problem(), environment=environment, rows=fastest_first, kernels=kernels
+            )
+        except ValueError as error:
+            raise _unusable(Path(logic.file), error) from None
         for relative in relatives(logic.problem_type):
             path = folder / general_path(relative.name, environment)
             try:
                 yield Table.model_validate_json(limited_bytes(path))
-            except ValueError:
-                raise _incomplete(path) from None
+            except ValueError as error:
+                raise _unusable(path, error) from None
 
 
 def _stored(folder: Path, ours: Provenance) -> StoredKernel:
     path = folder / ours.source
     try:
         kernel = Kernel(source=path.read_text(encoding="utf-8"), **json.loads(path.with_suffix(".json").read_bytes()))
-    except (OSError, ValueError, TypeError):
-        raise _incomplete(path) from None
+    except (OSError, ValueError, TypeError) as error:
+        raise _unusable(path, error) from None
     if kernel.hash != ours.kernel_hash:
         raise InputError(Mistake("this is not the kernel that was timed. Export it again", str(path)))
     return StoredKernel(solution=ours.parameters, kernel=kernel)
 
 
-def _incomplete(path: Path) -> InputError:
+def _unusable(path: Path, error: Exception) -> InputError:
+    if unknown := unknown_feature_in(error):
+        return InputError(Mistake(str(unknown), str(path)))
     return InputError(Mistake("it is missing or damaged. Keep the folder 'kernels' beside its logic files", str(path)))

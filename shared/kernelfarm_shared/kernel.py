@@ -1,9 +1,10 @@
 """A generated kernel: its source, and the plan that launches it. The plan is data and names no OpenCL call."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Self, get_args, get_origin
 
+from pydantic import ValidationError, model_validator
 from typing_extensions import TypeAliasType
 
 from kernelfarm_shared.canonical import Value, digest
@@ -14,13 +15,34 @@ GENERATOR_VERSION = 1
 # A number, a variable's name, or an operator's name followed by its operands.
 Expression = TypeAliasType("Expression", "int | str | tuple[Expression, ...]")
 
-_OPERATORS: dict[Expression, Callable[[Sequence[int]], int]] = {
-    "add": sum,
-    "mul": math.prod,
-    "min": min,
-    "max": max,
-    "ceil_div": lambda operands: -(-operands[0] // operands[1]),
+
+class _Operator(NamedTuple):
+    apply: Callable[[Sequence[int]], int]
+    # None means one or more.
+    operand_count: int | None = None
+
+
+_OPERATORS: dict[Expression, _Operator] = {
+    "add": _Operator(sum),
+    "mul": _Operator(math.prod),
+    "min": _Operator(min),
+    "max": _Operator(max),
+    "ceil_div": _Operator(lambda operands: -(-operands[0] // operands[1]), operand_count=2),
 }
+
+
+class UnknownFeature(ValueError):
+    """A kernel uses something that this version does not know. To launch it without that could give a wrong result."""
+
+    def __init__(self, feature: str) -> None:
+        super().__init__(f"a kernel uses {feature}, which this version does not know. Upgrade kernelfarm")
+
+
+def unknown_feature_in(error: Exception) -> UnknownFeature | None:
+    """Returns the UnknownFeature that made pydantic raise this error, if one did."""
+    details = error.errors() if isinstance(error, ValidationError) else []
+    causes = (each.get("ctx", {}).get("error") for each in details)
+    return next((each for each in causes if isinstance(each, UnknownFeature)), None)
 
 
 def evaluate(expression: Expression, variables: Mapping[str, int]) -> int:
@@ -29,17 +51,46 @@ def evaluate(expression: Expression, variables: Mapping[str, int]) -> int:
     if isinstance(expression, str):
         return variables[expression]
     operator, *operands = expression
-    return _OPERATORS[operator]([evaluate(each, variables) for each in operands])
+    return _OPERATORS[operator].apply([evaluate(each, variables) for each in operands])
 
 
-class Argument(Value):
+def _names_in(expression: Expression) -> Iterator[str]:
+    """Yields the variables that an expression reads. Raises UnknownFeature if `evaluate` could not apply it."""
+    if isinstance(expression, str):
+        yield expression
+    elif isinstance(expression, tuple):
+        operator, *operands = expression or ("",)
+        if operator not in _OPERATORS:
+            raise UnknownFeature(f"the operator {operator!r:.60}")
+        if not operands or _OPERATORS[operator].operand_count not in (None, len(operands)):
+            raise UnknownFeature(f"the operator {operator!r} with an operand count of {len(operands)}")
+        for each in operands:
+            yield from _names_in(each)
+
+
+class _KernelPart(Value):
+    """A record that refuses the fields, and the values of a Literal, that it does not know."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown(cls, given: Any) -> Any:
+        fields = cls.model_fields
+        for name, value in given.items() if isinstance(given, dict) else ():
+            if name not in fields:
+                raise UnknownFeature(f"the field {name!r:.60} in its {cls.__name__}")
+            if get_origin(allowed := fields[name].annotation) is Literal and value not in get_args(allowed):
+                raise UnknownFeature(f"the {name} {value!r:.60} in its {cls.__name__}")
+        return given
+
+
+class Argument(_KernelPart):
     """A buffer, tensor map, size variable or scalar of the caller, by its name."""
 
     name: str
     type: Literal["buffer", "int32", "int64", "float32", "float64", "complex64", "complex128"]
 
 
-class Launch(Value):
+class Launch(_KernelPart):
     """One launch of a one-dimensional grid. With no groups it is left out."""
 
     function: str
@@ -48,7 +99,7 @@ class Launch(Value):
     arguments: tuple[Argument, ...]
 
 
-class Scratch(Value):
+class Scratch(_KernelPart):
     """Working memory, for one product at a time."""
 
     name: str
@@ -57,8 +108,8 @@ class Scratch(Value):
     zeroed: bool = False
 
 
-class TensorMap(Value):
-    """Describes a buffer to NVIDIA's tensor memory accelerator, with 128-byte swizzle and zeros past the edges."""
+class TensorMap(_KernelPart):
+    """Describes a buffer to NVIDIA's TMA, with 128-byte swizzle and zeros past the edges."""
 
     name: str
     buffer: str
@@ -70,13 +121,42 @@ class TensorMap(Value):
     box: tuple[int, ...]
 
 
-class LaunchPlan(Value):
+class LaunchPlan(_KernelPart):
     version: Literal[1] = 1
     # Further variables, each of which may use those before it.
     variables: tuple[tuple[str, Expression], ...] = ()
     launches: tuple[Launch, ...]
     scratch: tuple[Scratch, ...] = ()
     tensor_maps: tuple[TensorMap, ...] = ()
+
+    @model_validator(mode="after")
+    def _uses_its_own_names_rightly(self) -> Self:
+        own = [name for name, _ in self.variables]
+        own += [each.name for each in self.scratch] + [each.name for each in self.tensor_maps]
+        if repeated := [name for name in own if own.count(name) > 1]:
+            raise UnknownFeature(f"a second definition of {repeated[0]!r:.60}")
+        if misused := (self.given_numbers() | self.given_buffers()).intersection(own):
+            raise UnknownFeature(f"{min(misused)!r:.60} before its definition, or as another kind of value")
+        return self
+
+    def given_numbers(self) -> set[str]:
+        """Returns the names of the size variables and scalars that the caller must give."""
+        defined, needed = {"compute_units"}, set()
+        for name, expression in self.variables:
+            needed |= set(_names_in(expression)) - defined
+            defined.add(name)
+        expressions = [each.bytes for each in self.scratch]
+        for each in self.tensor_maps:
+            expressions += [*each.extents, each.offset, *each.strides]
+        for launch in self.launches:
+            expressions += [launch.groups, *(each.name for each in launch.arguments if each.type != "buffer")]
+        return needed | ({name for each in expressions for name in _names_in(each)} - defined)
+
+    def given_buffers(self) -> set[str]:
+        """Returns the names of the buffers that the caller must give."""
+        passed = {each.name for launch in self.launches for each in launch.arguments if each.type == "buffer"}
+        passed -= {each.name for each in self.tensor_maps}
+        return (passed | {each.buffer for each in self.tensor_maps}) - {each.name for each in self.scratch}
 
     def all_variables(self, given: Mapping[str, int], compute_units: int) -> dict[str, int]:
         variables = {"compute_units": compute_units, **given}
@@ -85,8 +165,8 @@ class LaunchPlan(Value):
         return variables
 
 
-class Retarget(Value):
-    """NVIDIA's OpenCL compiler cannot aim at `target`, so it is set in the PTX afterwards.
+class Retarget(_KernelPart):
+    """An edit that sets the PTX's `target` after compiling, because NVIDIA's OpenCL compiler cannot aim at it.
 
     Instructions that need it stand behind `marker`, a comment sign that is removed at the same time.
     """
@@ -95,17 +175,17 @@ class Retarget(Value):
     marker: str
 
 
-class ClblastCall(Value):
+class ClblastCall(_KernelPart):
     """Stands for a kernel that CLBlast makes itself."""
 
-    # The hash of the library.
+    # The hash of CLBlast's shared object. The field's name is part of every stored kernel's hash.
     library: str
     family: str
     precision: int
     parameters: dict[str, int]
 
 
-class Kernel(Value):
+class Kernel(_KernelPart):
     source: str
     plan: LaunchPlan
     retarget: Retarget | None = None

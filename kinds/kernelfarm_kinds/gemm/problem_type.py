@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 from kernelfarm_kinds.gemm.datatypes import DataType, Scalar
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.kernel import UnknownFeature
 from kernelfarm_shared.spaces import Problem
 
 KIND = "gemm"
@@ -102,7 +103,7 @@ class ProblemType:
 
     @property
     def spelling(self) -> tuple[str, str]:
-        """For `--type` and `--trans`."""
+        """The values of `--type` and `--trans` that name this problem type."""
         sides = (self.transpose_a, self.conjugate_a), (self.transpose_b, self.conjugate_b)
         return (
             ("X" if self.xfloat32 else self.letters) + "+bias" * self.bias + "+scales" * self.scaled,
@@ -140,7 +141,7 @@ class ProblemType:
         return Scalars(*self.data_type.scalars, self.dest_type.scalars[0], self.compute_type.scalars[0])
 
     def operations(self, m: int, n: int, batch: int, k: int) -> int:
-        """As Tensile counts them: four times as many for 4xi8, and no more for complex numbers."""
+        """Counts operations as Tensile does: 2MNK for real and complex numbers, and four times that for 4xi8."""
         return 2 * m * n * batch * k * (4 if self.data_type is DataType.I8X4 else 1)
 
     def to_problem(self) -> Problem:
@@ -153,6 +154,11 @@ class ProblemType:
 
     @classmethod
     def from_problem(cls, problem: Problem) -> Self:
+        if unknown := problem.definition.keys() - cls.__dataclass_fields__.keys():
+            raise UnknownFeature(f"the option {min(unknown)!r:.60} in its problem type")
+        for name in _TYPE_FIELDS:
+            if (spelt := str(problem.definition.get(name))) not in DataType.__members__:
+                raise UnknownFeature(f"the {name} {spelt!r:.60}")
         fields: Json = dict.fromkeys(("transpose_a", "transpose_b", "use_beta", "batched", "strided_batched"), False)
         fields |= problem.definition
         fields |= {name: DataType[fields[name]] for name in _TYPE_FIELDS}

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from kernelfarm_kinds.releases.tables import Table, kernel_path
 from kernelfarm_shared.canonical import Json, Value
 from kernelfarm_shared.errors import InputError, Mistake
+from kernelfarm_shared.kernel import unknown_feature_in
 
 FORMAT_VERSION = 1
 MANIFEST, CHECKSUMS = "release.json", "SHA256SUMS"
@@ -85,6 +86,8 @@ def read_release(name: str, read: Callable[[str], bytes]) -> Release:
     except InputError:
         raise
     except ValidationError as error:
+        if unknown := unknown_feature_in(error):
+            raise InputError(Mistake(str(unknown), name)) from None
         raise _damaged(name, error.errors()[0]["msg"]) from None
     except (KeyError, TypeError, ValueError, OSError) as error:
         raise _damaged(name, f"{type(error).__name__}: {error}") from None

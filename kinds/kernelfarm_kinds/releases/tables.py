@@ -7,12 +7,14 @@ from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from kernelfarm_kinds.gemm.operands import operands_of
 from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.gemm.solution import Solution
 from kernelfarm_kinds.releases.general import general_kernel, relatives
 from kernelfarm_shared.canonical import Json, Value
 from kernelfarm_shared.environment import Environment
-from kernelfarm_shared.kernel import Kernel
+from kernelfarm_shared.kernel import Kernel, UnknownFeature
 from kernelfarm_shared.spaces import Problem, SizeKey, Winner, beats_baseline
 
 
@@ -67,6 +69,18 @@ class Table(Value):
         named = {each for row in self.rows for each in row.times_ns} | set(filter(None, [self.general]))
         if missing := named - self.kernels.keys():
             raise ValueError(f"{self.problem.name} lacks the kernel {min(missing)}")
+        return self
+
+    @model_validator(mode="after")
+    def _can_launch_its_kernels(self) -> Self:
+        buffers = {each.name for each in operands_of(self.problem_type)}
+        numbers = {"alpha", "beta", *Size.of(self.problem_type, (1, 1, 1, 1)).variables}
+        for key, stored in self.kernels.items():
+            plan = stored.kernel.plan
+            if undefined := (plan.given_buffers() - buffers) | (plan.given_numbers() - numbers):
+                raise UnknownFeature(f"the name {min(undefined)!r:.60}")
+            if stored.kernel.hash != key:
+                raise ValueError(f"the kernel {key:.60} of {self.problem.name} does not match its hash")
         return self
 
 
