@@ -10,7 +10,7 @@ from kernelfarm_shared.spaces import Export
 
 
 def export_c(tables: Sequence[Table]) -> Export:
-    """The tables must have their general kernels."""
+    """Writes a C project for each environment. The tables must have their general kernels."""
     by_environment: defaultdict[str, list[Table]] = defaultdict(list)
     notes = []
     for table in tables:

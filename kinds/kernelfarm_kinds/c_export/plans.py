@@ -60,7 +60,7 @@ def _expression(expression: Expression, own: Collection[str]) -> str:
 
 
 def conditions(problem_type: ProblemType, solution: Solution) -> Iterator[str]:
-    """What `Selector.can_run` demands."""
+    """Yields the C conditions under which a kernel takes a call. They repeat those of `Selector.can_run`."""
     (tile_m, tile_n), depth = solution.macro_tile, solution.depth_u
     yield from ["x->batch == 1"] * (not problem_type.batched) + ["x->beta == 0"] * (not problem_type.use_beta)
     factors = {"alpha": solution.alpha_value, "beta": solution.beta_value, "in_place": int(solution.c_equals_d)}

@@ -15,7 +15,7 @@ from kernelfarm_kinds.releases.tables import Table
 from kernelfarm_shared.errors import InputError
 
 _MOST_LAUNCHES, _MOST_SCRATCH = 4, 8
-# prove.c's largest sum is 80.
+# The largest result in prove.c is 80.
 _NUMBERS = 81
 _EXTENSIONS = {"generic": "", "nvidia": "cl_nv_device_attribute_query", "amd": "cl_amd_device_attribute_query"}
 
@@ -119,7 +119,7 @@ def _table(table: Table, number: int, first_kernel: int, places: dict[str, int])
 
 
 def _numbers(table: Table, count: int) -> list[str]:
-    """As bytes. A and B need only the first three."""
+    """Returns the integers from 0 as bytes of A, B and D: `count` of them for D, and three for A and B."""
     names = (each.dtype_name(table.environment.architecture.float8_encoding) for each in table.problem_type.scalars)
     counts = zip(names, (3, 3, count), strict=False)
     return [braced(np.arange(own, dtype=np.float32).astype(name).tobytes()) for name, own in counts]
@@ -131,5 +131,5 @@ def _all_numbers(table: Table, key: Sequence[int]) -> list[int]:
 
 
 def _array(declaration: str, values: Sequence[str]) -> list[str]:
-    """C has no empty arrays."""
+    """Returns the lines of an array's definition, or none without values, as C has no empty arrays."""
     return ["", f"{declaration}[] = {{", *(f"  {each}," for each in values), "};"] if values else []

@@ -15,12 +15,12 @@ class AmdInstruction(NamedTuple):
     # A lane gives this many neighbours along K of one row, as this type.
     held: int
     operand_type: str
-    # A lane's sums come in runs of this many neighbours along M.
+    # A lane's accumulators come in runs of this many neighbours along M.
     run: int
 
 
 def amd_instruction(problem_type: ProblemType, architecture: Architecture, side: int) -> AmdInstruction:
-    """Only for a type and a side that the predicates allow."""
+    """Returns the instruction for a square block. The predicates must allow the type and the side."""
     if architecture.wave_size == 64:
         return _mfma(problem_type, architecture.family, side)
     return _wmma(problem_type, gfx12=architecture.family == "gfx12")

@@ -58,7 +58,7 @@ class Predicate(NamedTuple):
 
 
 def depth_unit(architecture: Architecture, input_type: str, side: int) -> int | None:
-    """None if there is no such block."""
+    """Returns the number that a square block's K must be a multiple of, or None if there is no such block."""
     units = _CORES.get(architecture.family, {}).get(input_type, {})
     return units.get(side, units.get(_ANY_SIDE))
 
@@ -68,7 +68,7 @@ def most_threads(architecture: Architecture) -> int:
 
 
 def run_predicates(architecture: Architecture, kernel: MatrixKernel) -> list[Predicate]:
-    """It can run on the architecture if all of these hold."""
+    """Returns the predicates that must all hold for the kernel to run on the architecture."""
     family, (m, n, k), (x, y) = architecture.family, kernel.block, kernel.threads
     cores = _CORES.get(family, {})
     sides = " or ".join(f"{side}x{side}" for side in cores.get(kernel.input_type, ()) if side != _ANY_SIDE)
@@ -107,7 +107,7 @@ def run_predicates(architecture: Architecture, kernel: MatrixKernel) -> list[Pre
 
 
 def build_predicates(architecture: Architecture, kernel: MatrixKernel, target: Architecture) -> list[Predicate]:
-    """What a compiler that aims at `target` demands besides."""
+    """Returns the further predicates that must hold to compile the kernel for `target`."""
     return [
         Predicate(
             "compiler-target",

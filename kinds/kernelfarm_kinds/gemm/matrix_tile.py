@@ -47,7 +47,7 @@ class OwnInstruction(NamedTuple):
 def matrix_tile(
     instruction: Sequence[int], work_group: Sequence[int], thread_tile: Sequence[int], wavefront: int
 ) -> MatrixTile:
-    """By Tensile's formulas for four and for nine numbers."""
+    """Returns the tile that a MatrixInstruction of four or nine numbers asks for, by Tensile's formulas."""
     m, n, _, blocks = instruction[:4]
     if len(instruction) == 4:
         across = max(work_group[0], m) // m
@@ -62,7 +62,7 @@ def matrix_tile(
 
 
 def input_type_of(scalar: Scalar, architecture: Architecture, *, xfloat32: bool) -> str | None:
-    """Its name among the matrix cores' predicates."""
+    """Returns the name that the matrix cores' predicates use for an element type."""
     if scalar is Scalar.FLOAT and xfloat32:
         return "xfloat32"
     fnuz = scalar.is_float8 and architecture.float8_encoding == "fnuz"
@@ -72,7 +72,7 @@ def input_type_of(scalar: Scalar, architecture: Architecture, *, xfloat32: bool)
 def warpgroup_instruction(
     tile: MatrixTile, problem_type: ProblemType, architecture: Architecture, k_contiguous: tuple[bool, bool]
 ) -> OwnInstruction | None:
-    """wgmma transposes only 16-bit operands, and then in whole swizzle spans."""
+    """Returns the wgmma instruction for a tile, if any. It transposes only 16-bit inputs, in whole swizzle spans."""
     scalar = problem_type.scalars.a
     if not (tile.warpgroups and KernelPath.WGMMA in architecture.paths and problem_type.strided_batched):
         return None
@@ -90,7 +90,7 @@ def warpgroup_instruction(
 def wave_instruction(
     tile: MatrixTile, problem_type: ProblemType, architecture: Architecture, local_split: int
 ) -> OwnInstruction | None:
-    """None where the predicates allow no block that divides the tile, or not so many threads."""
+    """Returns the mma, MFMA or WMMA instruction for a tile, or None if no block divides it or it has too many waves."""
     path = next((each for each in architecture.paths[1:] if each is not KernelPath.WGMMA), None)
     wave_m, wave_n, waves_m, waves_n, warpgroups, asked_side = tile
     if warpgroups:
@@ -110,7 +110,7 @@ def wave_instruction(
 
 
 def _depth_unit(problem_type: ProblemType, architecture: Architecture, side: int) -> int | None:
-    """Cores without xfloat32 may compute it in float."""
+    """Returns the unit of a block's K for the problem's inputs. Cores without xfloat32 may compute it in float."""
     wishes = (True, False) if problem_type.xfloat32 else (False,)
     names = (input_type_of(problem_type.scalars.a, architecture, xfloat32=each) for each in wishes)
     return next(filter(None, (depth_unit(architecture, name, side) for name in names if name)), None)

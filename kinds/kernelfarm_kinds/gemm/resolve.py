@@ -49,6 +49,8 @@ _WIDEST_VECTOR = 16
 
 
 class _Wish(NamedTuple):
+    """The parameters that a user asked for, with the defaults filled in, and what they are for."""
+
     problem_type: ProblemType
     architecture: Architecture
     asked: Json
@@ -59,7 +61,7 @@ class _Wish(NamedTuple):
 
     @property
     def widest(self) -> int:
-        """In elements."""
+        """The number of input elements in the widest load."""
         return WIDEST_ACCESS_BYTES // self.problem_type.data_type.bytes
 
     def load_widths(self, vector_width: int) -> tuple[int, int]:
@@ -71,7 +73,7 @@ class _Wish(NamedTuple):
 def resolve(
     problem_type: ProblemType, parameters: Mapping[str, Any], architecture: Architecture
 ) -> Solution | Rejection:
-    """Parameters go by Tensile's names. Those that are missing take Tensile's defaults."""
+    """Returns the solution that runs, or why none can. Parameters have Tensile's names and defaults."""
     if rejection := type_rules.first_failure(problem_type, architecture):
         return rejection
     wish = _Wish(problem_type, architecture, {**DEFAULTS, **parameters})
@@ -85,7 +87,7 @@ def resolve(
 
 def _on_every_path(wish: _Wish) -> Json:
     asked = wish.asked
-    # Groups can meet within a launch only through a fence that plain OpenCL C lacks.
+    # To add their parts within one launch, groups need a device-wide fence, which plain OpenCL C lacks.
     can_merge = wish.architecture.vendor != "generic"
     stream_k = int(asked["StreamK"]) * can_merge
     split = 1 if stream_k else int(asked["GlobalSplitU"])
@@ -148,7 +150,7 @@ def _vector(wish: _Wish, work_group: tuple[int, ...], thread_tile: tuple[int, ..
     pad_unit = power_of_two_in(width) if scalars.compute is Scalar.HALF and nvidia else 1
     widest = 1 if scalars.a.bytes == WIDEST_ACCESS_BYTES else _WIDEST_VECTOR
     if async_copy := bool(asked["AsyncCopy"] and nvidia and scalars.a.bytes >= 4 and dot == 1):
-        # Such a copy cannot turn a vector, and needs aligned rows.
+        # cp.async cannot transpose a vector, and needs aligned rows.
         wanted = 1 if along_k[0] else wanted[0], 1 if along_k[1] else wanted[1]
         pad_unit = widest = wish.widest
     lanes_m = int(asked["WarpLanesM"])
@@ -169,7 +171,7 @@ def _vector(wish: _Wish, work_group: tuple[int, ...], thread_tile: tuple[int, ..
 
 
 def _direct(wish: _Wish, work_group: tuple[int, ...], thread_tile: tuple[int, ...], width: int) -> Json:
-    """A thread loads vectors within its own runs along M or N, and within its own values of K."""
+    """Resolves BypassLds. A thread's vector loads stay within its own runs along M or N, or its own values of K."""
     asked = wish.asked
     dot, runs = int(asked["LocalDotLayout"]), (gcd(width, thread_tile[0]), gcd(width, thread_tile[1]))
     widest = _WIDEST_VECTOR if wish.architecture.cpu and not wish.problem_type.scalars.a.is_complex else wish.widest
@@ -204,7 +206,7 @@ def _waves(wish: _Wish, tile: MatrixTile, own: OwnInstruction, width: int) -> Js
         "work_group": (32 * own.numbers[7], own.numbers[8], local_split) if local_split > 1 else (),
         # Without asynchronous copies, a third stage gains nothing.
         "prefetch_global_read": min(int(asked["PrefetchGlobalRead"]), 7 if mma else 1),
-        # With one slab ahead, nothing would be on its way during the products.
+        # With one slab ahead, no copy would be in flight during the multiplication.
         "late_copy": bool(asked["LateCopy"] and mma and asked["PrefetchGlobalRead"] > 1),
         "prefetch_local_read": asked["PrefetchLocalRead"] % max(depth // (own.numbers[2] * local_split), 1),
         "lds_pad_a": pad_a,
@@ -238,7 +240,7 @@ def _non_temporal(wish: _Wish) -> Json:
 def _loads(
     asked: Json, along_k: tuple[bool, bool], sides: tuple[int, int], depth: int, wanted: tuple[int, int], widest: int
 ) -> Json:
-    """A load is as wide as asked, or the widest power of two that divides both that and the slab's row."""
+    """Resolves the loads. Each has the widest power of two that divides the width asked for and the slab's row."""
     return {
         "depth_u": depth,
         "load_width_a": min(power_of_two_in(gcd(wanted[0], depth if along_k[0] else sides[0])), widest),

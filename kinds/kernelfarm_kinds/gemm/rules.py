@@ -14,8 +14,9 @@ Test = Callable[[Subject, Architecture], str | None]
 
 MAX_ACCUMULATORS_PER_THREAD = 256
 MAX_BOX_SIDE = 256
-# What a wgmma thread needs beside its sums, and what each quarter of a multiprocessor has for one lane.
+# The registers that a wgmma thread needs beside its accumulators.
 _SPARE_REGISTERS = 32
+# The registers that each quarter of a multiprocessor has for one lane.
 _REGISTERS_PER_LANE = 512
 
 
@@ -90,7 +91,7 @@ def depth_divides_evenly(tiling: Tiling, architecture: Architecture) -> str | No
 def sums_fit_registers(tiling: Tiling, architecture: Architecture) -> str | None:
     limit = MAX_ACCUMULATORS_PER_THREAD
     if tiling.solution.path is KernelPath.WGMMA:
-        # These cannot spill. The producer warp shares a quarter with one warp of each warpgroup.
+        # wgmma's accumulators cannot spill. The producer warp shares a quarter with one warp of each warpgroup.
         limit = min(limit, _REGISTERS_PER_LANE // (tiling.computing_threads // 128 + 1)) - _SPARE_REGISTERS
     if tiling.accumulators_per_thread > limit:
         return (

@@ -19,13 +19,13 @@ class Layout(NamedTuple):
 
     @property
     def elements(self) -> int:
-        """From the first element to the last."""
+        """The number of elements from the first to the last, gaps included."""
         if 0 in (self.rows, self.columns, self.batch):
             return 0
         return self.rows + (self.columns - 1) * self.leading + (self.batch - 1) * self.batch_stride
 
     def overlap(self, *, may_broadcast: bool) -> str | None:
-        """Why two elements share an address, if they may. A broadcast matrix is the same one in every batch."""
+        """Returns why two elements could share an address, or None. A broadcast matrix is shared by every batch."""
         batch = 1 if may_broadcast and not self.batch_stride else self.batch
         reach = self.rows
         for stride, count in sorted([(self.leading, self.columns), (self.batch_stride, batch)]):
@@ -47,7 +47,7 @@ class Size(NamedTuple):
 
     @classmethod
     def of(cls, problem_type: ProblemType, numbers: Sequence[int]) -> Self:
-        """From M, N, batch and K; then, if given, ldd, ldc, lda and ldb; then, if given, their batch strides."""
+        """Reads M, N, batch and K; then, if given, ldd, ldc, lda and ldb; then, if given, their batch strides."""
         m, n, batch, k = numbers[:4]
         shapes = (
             (m, n),
@@ -79,7 +79,7 @@ class Size(NamedTuple):
 
     @property
     def variables(self) -> dict[str, int]:
-        """The names that a launch plan uses."""
+        """The size's numbers, under the names that a launch plan uses."""
         variables = {"m": self.m, "n": self.n, "batch": self.batch, "k": self.k}
         for name, layout in zip("dcab", (self.d, self.c, self.a, self.b), strict=True):
             variables |= {f"ld{name}": layout.leading, f"stride_{name}": layout.batch_stride}

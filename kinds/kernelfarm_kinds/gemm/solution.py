@@ -25,7 +25,7 @@ ByPosition = tuple[tuple[int, int], ...]
 
 
 def by_position(given: Any) -> ByPosition:
-    """From a mapping, or from pairs. A number of -1 promises nothing."""
+    """Returns sorted pairs, from a mapping or from pairs. A number of -1 promises nothing, and is left out."""
     return tuple(sorted((int(position), int(number)) for position, number in dict(given).items() if number != -1))
 
 
@@ -38,13 +38,13 @@ def _parameter(name: str, default: Any, read: Any = None) -> Any:
 
 
 def _option(name: str, default: Any, read: Any = None) -> Any:
-    """It stays out of the JSON while it is off, so that one added later does not rename stored solutions."""
+    """Declares a parameter that the JSON omits while it is off, so that a new one does not rename stored solutions."""
     return field(default=default, metadata={"name": name, "read": read or type(default), "always": False})
 
 
 @dataclass(frozen=True, slots=True)
 class Solution:
-    """A parameter that the path does not use keeps the default given here."""
+    """The resolved parameters of a kernel. One that its path does not use keeps the default given here."""
 
     path: KernelPath = _parameter("Path", KernelPath.VECTOR)
     # Threads along M, along N and along K. A matrix path has it only where waves split K.
@@ -71,7 +71,7 @@ class Solution:
     m_multiple: int = _parameter("AssertFree0ElementMultiple", 1)
     n_multiple: int = _parameter("AssertFree1ElementMultiple", 1)
     k_multiple: int = _parameter("AssertSummationElementMultiple", 1)
-    # Only where it is narrower than the path's own runs.
+    # It is 0 unless the stores are narrower than the path's own runs.
     store_width: int = _option("StoreVectorWidth", 0)
     stream_k: int = _option("StreamK", 0)
     bypass_lds: bool = _option("BypassLds", False)
@@ -115,7 +115,7 @@ class Solution:
         return lanes_of(self.path) * (4 * waves + 1 if self.path is KernelPath.WGMMA else waves)
 
     def to_json(self) -> Json:
-        """Under Tensile's names, with `Path` and `MacroTile` for the reader."""
+        """Returns the parameters under Tensile's names, with `Path` and `MacroTile` added."""
         parameters: Json = {"MacroTile": list(self.macro_tile)}
         for attribute, name, read, always in _PARAMETERS:
             value = getattr(self, attribute)
@@ -127,7 +127,7 @@ class Solution:
 
     @classmethod
     def from_json(cls, given: Json) -> Self:
-        """Every value is converted to a number or an enum, so no text can reach a kernel's source."""
+        """Reads what `to_json` wrote. Every value becomes a number or an enum, so no text can reach a kernel."""
         return cls(**{attribute: read(given[name]) for attribute, name, read, _ in _PARAMETERS if name in given})
 
 

@@ -36,7 +36,7 @@ class Fill(IntEnum):
 
 
 class TimedData(Value):
-    """The defaults are those of a job with no config: real values, alpha = 1 and beta = 0."""
+    """The fills and offsets of a timed product. Without a config they are normal values, alpha = 1 and beta = 0."""
 
     a: Fill = Fill.NORMAL
     b: Fill = Fill.NORMAL

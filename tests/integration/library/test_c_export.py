@@ -40,10 +40,7 @@ def gives_the_known_answer(library, queue, problem_type, architecture):
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
     hosts = arrays | {"d": np.zeros_like(arrays["d"])}
     buffers = {name: cl.Buffer(queue.context, flags, hostbuf=each.view(np.uint8)) for name, each in hosts.items()}
-    fused = {
-        name: buffers[name].int_ptr
-        for name in ["bias"] * problem_type.bias + ["scale_a", "scale_b"] * problem_type.scaled
-    }
+    fused = {name: each.int_ptr for name, each in buffers.items() if name not in ("a", "b", "c", "d")}
     if failure := library.gemm(product_of(problem_type, size, buffers, alpha=1, beta=1, **fused)):
         return failure
     cl.enqueue_copy(queue, hosts["d"].view(np.uint8), buffers["d"])

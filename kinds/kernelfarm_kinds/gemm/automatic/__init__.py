@@ -29,7 +29,7 @@ _STARTS_WITH_NEIGHBOURS = 2
 
 @dataclass(frozen=True)
 class AutomaticSpace(GemmSpace):
-    """Its first axis is the tile and its second the split of K. Every other axis lists its likeliest value first."""
+    """One family's space. Its axes are the tile, the split of K, and others that list their likeliest value first."""
 
     def first_points(self, size: SizeKey, compute_units: int) -> Sequence[Point]:
         dimensions = Size.of(self.problem_type, size)
@@ -68,7 +68,7 @@ class AutomaticSpace(GemmSpace):
 def automatic_spaces(
     problem_type: ProblemType, sizes: Sequence[SizeKey], architecture: Architecture
 ) -> list[GemmSpace]:
-    """Sizes with the same traits share their spaces, one for each family of kernels that has a chance."""
+    """Returns a space for each family of kernels that could win. Sizes with the same traits share their spaces."""
     served: defaultdict[tuple[Traits, int], list[SizeKey]] = defaultdict(list)
     for key in sizes:
         size = Size.of(problem_type, key)
@@ -102,6 +102,6 @@ def _promising(problem_type: ProblemType, architecture: Architecture, traits: Tr
 
 
 def _roughly(side: int) -> int:
-    """Up to the next number with two leading bits, so that thousands of sizes need few estimates."""
+    """Rounds up to two significant bits, so that thousands of sizes need few estimates."""
     unit = 1 << max(side.bit_length() - 2, 0)
     return -(-side // unit) * unit

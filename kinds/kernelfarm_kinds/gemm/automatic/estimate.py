@@ -4,7 +4,7 @@ from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.gemm.tiling import WARPGROUP_SIDE, Tiling, ceil_div
 from kernelfarm_shared.architectures import KernelPath
 
-# All in cycles of one compute unit, and after an H100.
+# These costs are in cycles of one compute unit, and are modelled on an H100.
 _LAUNCH = 9000
 _FURTHER_LAUNCH = 11_000
 _MERGE = 3000
@@ -12,7 +12,7 @@ _TILE_LATENCY = 1500
 _MEMORY_BYTES_PER_CYCLE = 11
 _CACHE_BYTES_PER_CYCLE = 40
 _FMAS_PER_CYCLE = 128
-# A compute unit's share of the memory's speed needs this much on its way at all times.
+# To reach its share of the memory bandwidth, a compute unit needs this many bytes in flight.
 _BYTES_IN_FLIGHT = 24 << 10
 
 

@@ -43,7 +43,7 @@ def _repacking(*choices: tuple[bool, bool]) -> list[Json]:
 
 
 def _cpu(problem_type: ProblemType, traits: Traits) -> list[Axis]:
-    """A work-item is a block of registers, in vectors of 32 or 64 bytes."""
+    """Returns a CPU's axes. Each work-item computes a block in registers, with vectors of 32 or 64 bytes."""
     lanes = 1 if problem_type.scalars.a.is_complex else 32 // max(problem_type.compute_type.bytes, 4)
     blocks = [(lanes, 2, 6), (2 * lanes, 2, 8), (2 * lanes, 4, 4), (2 * lanes, 2, 12), (lanes, 2, 4), (lanes, 1, 4)]
     tiles: list[Json] = [
@@ -199,7 +199,7 @@ class _Gpu:
         )
 
     def _streaming_tiles(self) -> Iterator[Json]:
-        """The long operand is read once, in vectors, along whichever way it is contiguous."""
+        """Yields tiles that read the long operand once, in vectors, along whichever way it is contiguous."""
         traits = self.traits
         tall = bool(traits.skinny_n) and traits.skinny_n <= (traits.skinny_m or traits.skinny_n)
         short = min(traits.skinny_n if tall else traits.skinny_m, 16)
@@ -227,7 +227,7 @@ class _Gpu:
         return [*fixed, {"StreamK": 2}, {"StreamK": 2, "PersistentKernel": 2}]
 
     def _loads(self, worth_turning: tuple[bool, bool]) -> list[Json]:
-        """As they lie first. Repacking may pay for an operand that is unaligned, or the wrong way round."""
+        """Returns the ways to load A and B: as they are, and repacked where one is unaligned or worth transposing."""
         widths = self.traits.load_width_a, self.traits.load_width_b
         a, b = (turn or width < self.widest for turn, width in zip(worth_turning, widths, strict=True))
         choices = _repacking((False, False)) if self.skinny else _repacking((False, False), (a, b))
@@ -241,7 +241,7 @@ class _Gpu:
         ]
 
     def _read_once(self) -> list[Json]:
-        """Only one tile needs each element of a skinny product's long operand."""
+        """Returns the choices of non-temporal loads. A skinny product reads its long operand only once."""
         long_a = bool(self.traits.skinny_n) or not self.traits.skinny_m
         once: Json = {"NonTemporalA": int(long_a), "NonTemporalB": int(bool(self.traits.skinny_m))}
         return [{}] if not self.nvidia else [once, {}] if self.skinny else [{}, once]

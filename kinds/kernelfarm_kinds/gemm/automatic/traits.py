@@ -17,7 +17,7 @@ class Traits(NamedTuple):
     load_width_a: int
     load_width_b: int
     store_width: int
-    # Whether the tensor memory accelerator can address A, B and D.
+    # Whether TMA can address A, B and D.
     mappable: tuple[bool, bool, bool]
     # The next power of two if a side is skinny, else 0.
     skinny_m: int
