@@ -129,7 +129,7 @@ def fill(database: Database, size_count: int, kernel_count: int) -> None:
         measurements.add(connection, [measured(target, at, "race") for target in targets for at in range(_FINALISTS)])
         race = {"time_ns": 100_000, "low_ns": 99_000, "high_ns": 101_000, "fastest_ns": 100_000, "ties": 0}
         race |= {"incumbent": False, "reused": False}
-        crowned = [place(target, 0) | race | {"gflops": target.operations / 100_000} for target in targets]
+        crowned = [place(target, 0) | race for target in targets]
         winners.add(connection, {kernel_hash: kernel}, crowned)
         best = {"state": "won", "best_solution_id": ids[0], "best_time_ns": 100_000, "entrants": ids[:_FINALISTS]}
         runs.save_targets(connection, {target.id: best for target in targets})

@@ -41,9 +41,9 @@ FROM (SELECT * FROM targets ORDER BY id) t JOIN runs r ON r.id = t.run_id,
 """
 _WINNERS = f"""
 INSERT INTO winners (target_id, job_id, environment_id, problem_id, size, solution_id, kernel_hash, device_id,
-    time_ns, low_ns, high_ns, gflops, ties, fastest_ns, incumbent, reused, created_at)
+    time_ns, low_ns, high_ns, ties, fastest_ns, incumbent, reused, created_at)
 SELECT t.id, r.job_id, r.environment_id, t.problem_id, t.size, md5('1'), md5('1'), {_DEVICE},
-    100000, 99000, 101000, 10000, 0, 100000, false, false, :start + t.id * :step
+    100000, 99000, 101000, 0, 100000, false, false, :start + t.id * :step
 FROM targets t JOIN runs r ON r.id = t.run_id ORDER BY t.id
 """
 
@@ -93,6 +93,7 @@ def _add_fleet_and_jobs(connection: sa.Connection, count: int) -> None:
         device = {"owner": "past", "host": environment.name, "environment_id": environment.id, "memory_bytes": 0}
         device |= {"state": "offline", "reason": "", "seen_at": 0}
         connection.execute(schema.devices.insert(), [device | {"slot": str(n)} for n in range(_DEVICES_OF_MODEL)])
+    connection.exec_driver_sql("INSERT INTO device_environments SELECT id, environment_id FROM devices")
     for number in range(count):
         described = {"owner": f"user-{number % 5}", "name": "past.yaml", "kind": "gemm", "request_digest": ""}
         job_id = jobs.add(connection, **described, submission={}, options={}, priority=0)

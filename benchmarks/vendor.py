@@ -94,8 +94,8 @@ def _sides(row: Row) -> list[int]:
 def _roofline_share(row: Row) -> str:
     letters, transposes, text = row["case"].split("/")
     problem_type, (size,) = ProblemType.from_letters(letters, transposes), parse_sizes(text)
-    own = dot(problem_type, size, problem_type.operations(*size) / row["ours_ns"], {})
-    if row["device"] not in DATA_SHEETS:
+    own = dot(problem_type.to_problem(), size, problem_type.operations(*size) / row["ours_ns"], {})
+    if own is None or row["device"] not in DATA_SHEETS:
         return ""
     _, bandwidth, peaks = DATA_SHEETS[row["device"]]
     return f"{own.gflops / min(peaks[own.input_type], own.intensity * bandwidth):.0%}"

@@ -83,10 +83,12 @@ class Client:
         config: bytes,
         options: JobOptions | None = None,
         *,
+        kind: str | None = None,
         sizes: str | None = None,
         idempotency_key: str | None = None,
     ) -> JobView:
-        return self._submit({"name": name, "sizes": sizes}, config, options, idempotency_key)
+        """Submits the content of a Tensile config, or with `kind`, of that kind's own file."""
+        return self._submit({"name": name, "kind": kind, "sizes": sizes}, config, options, idempotency_key)
 
     def submit_type(
         self,

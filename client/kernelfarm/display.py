@@ -17,7 +17,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from kernelfarm.terminal import printable, say
-from kernelfarm_shared.phrases import counted, figure, size_text, solution_text
+from kernelfarm_shared.phrases import counted, figure, solution_text
 from kernelfarm_shared.spaces import BUILT_IN
 from kernelfarm_shared.views import JobProgress, JobSummary, JobView, Leader, MeasurementView, WinnerView
 
@@ -100,7 +100,7 @@ def _afterword(job: JobView, failures: Sequence[MeasurementView]) -> Iterator[st
         sizes = f"{count:,} of {counted(len(job.winners), 'size')}"
         yield f"Keep {baseline} on {sizes}: no kernel beat it there by more than the noise"
     for each in failures:
-        yield f"{each.outcome}, such as {solution_text(each.solution)} on {size_text(each.size)}: {_detail(each)}"
+        yield f"{each.outcome}, such as {solution_text(each.solution)} on {each.size_text}: {_detail(each)}"
     for note in (*job.notes, *(run.failure for run in job.runs if run.failure and not job.failure)):
         yield f"note: {note}"
 
@@ -120,14 +120,15 @@ def kernel_table(leaders: Sequence[Leader], title: str) -> Table:
     if len({each.environment for each in leaders}) > 1:
         columns["environment"] = [each.environment for each in leaders]
     columns["problem type"] = [each.problem_type for each in leaders]
-    columns["size"] = [size_text(each.size) for each in leaders]
+    columns["size"] = [each.size_text for each in leaders]
     if any(each.baseline == BUILT_IN for each in winners):
         columns["built-in us"] = [figure(each.baseline_ns / 1000) if each.baseline_ns else "" for each in winners]
         columns["tuned us"] = [figure(each.time_ns / 1000) for each in winners]
         columns["gain"] = [f"{each.baseline_ns / each.time_ns:.2f}x" if each.baseline_ns else "" for each in winners]
         columns["loss"] = [f"{each.time_ns / each.fastest_ns - 1:.1%}" for each in winners]
     else:
-        columns["GFLOPS"] = [figure(each.gflops) for each in leaders]
+        if not leaders or any(each.gflops is not None for each in leaders):
+            columns["GFLOPS"] = ["" if each.gflops is None else figure(each.gflops) for each in leaders]
         columns["us"] = [figure(each.time_ns / 1000) for each in leaders]
     if winners:
         columns["+/-"] = ["?" if each.uncertainty is None else f"{each.uncertainty:.1%}" for each in winners]
@@ -146,17 +147,24 @@ def job_table(jobs: Sequence[JobSummary]) -> Table:
 
 
 def measurement_table(measurements: Sequence[MeasurementView]) -> Table:
+    """Lays measurements out with their speeds, or with their times if some have only that."""
+    in_time = any(each.time_ns and each.gflops is None for each in measurements)
+    unit = "us" if in_time else "GFLOPS"
+    values = [(each.time_ns or 0) / 1000 if in_time else each.gflops for each in measurements]
     rows = (
         (
-            *(each.job, each.problem_type, size_text(each.size), each.purpose, each.outcome),
-            figure(each.gflops) if each.gflops else "",
+            *(each.job, each.problem_type, each.size_text, each.purpose, each.outcome),
+            figure(value) if value else "",
             solution_text(each.solution) + " (reused)" * bool(each.reused_from),
             _detail(each),
         )
-        for each in measurements
+        for each, value in zip(measurements, values, strict=True)
     )
-    headings = ("job", "problem type", "size", "purpose", "outcome", "GFLOPS", "kernel", "detail")
-    return table(headings, rows, right=("GFLOPS",))
+    return table(("job", "problem type", "size", "purpose", "outcome", unit, "kernel", "detail"), rows, right=(unit,))
+
+
+def _speed_or_time(leader: Leader) -> str:
+    return f"{figure(leader.time_ns / 1000)} us" if leader.gflops is None else f"{figure(leader.gflops)} GFLOPS"
 
 
 def _detail(measurement: MeasurementView) -> str:
@@ -202,5 +210,5 @@ class Watch:
         elif time.monotonic() >= self._next_line_at:
             self._next_line_at = time.monotonic() + _LOG_SECONDS
             for job in (job for job in jobs if not job.state.is_final):
-                best = (f"{figure(each.gflops)} GFLOPS on {size_text(each.size)}" for each in job.best_so_far[:1])
+                best = (f"{_speed_or_time(each)} on {each.size_text}" for each in job.best_so_far[:1])
                 say("; best so far ".join([headline(job), *best]))

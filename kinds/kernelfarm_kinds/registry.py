@@ -5,7 +5,8 @@ from kernelfarm_kinds.clblast.subject import KIND as CLBLAST
 from kernelfarm_kinds.gemm.problem_type import KIND as GEMM
 from kernelfarm_kinds.gemm_kind.kind import GemmKind
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.spaces import Kind
+from kernelfarm_shared.kind import Kind
+from kernelfarm_shared.spaces import SizeKey
 
 KINDS: dict[str, Kind] = {GEMM: GemmKind(), CLBLAST: ClblastKind()}
 
@@ -15,3 +16,8 @@ def kind_named(name: str) -> Kind:
         return KINDS[name]
     except KeyError:
         raise InputError(f"unknown kind {name!r}. Choose from {', '.join(KINDS)}") from None
+
+
+def size_text(kind: str, size: SizeKey) -> str:
+    """Spells a size as the kind of that name does."""
+    return kind_named(kind).size_text(size)

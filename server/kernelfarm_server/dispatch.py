@@ -86,7 +86,7 @@ def claim(farm: Farm, owner: str, device_id: int, versions: Versions) -> tuple[B
     with farm.database.write() as connection:
         device = _own_device(connection, owner, device_id)
         devices.mark_seen(connection, device_id, state="ready", reason="")
-        environment_ids = devices.environment_ids(device)
+        environment_ids = devices.environment_ids(connection, device_id)
         contenders = [] if device.quarantine else batches.contenders(connection, environment_ids, farm.only_job)
         batch = None
         for run in in_turn(contenders):
@@ -174,7 +174,7 @@ def _tasks(connection: sa.Connection, batch: Row) -> tuple[list[Task], list[list
     work = work_of(batch.work)
     screens = batch.purpose == "screen"
     targets = runs.targets_with_problems(connection, [task.target_id for task in work])
-    references = {target.reference_solution_id for target in targets.values() if screens} - {None}
+    references = {target.yardstick_solution_id for target in targets.values() if screens} - {None}
     solutions = runs.solution_definitions(connection, references.union(*(task.solution_ids for task in work)))
     tasks, context = [], []
     for before, task in zip([None, *work], work, strict=False):
@@ -187,12 +187,12 @@ def _tasks(connection: sa.Connection, batch: Row) -> tuple[list[Task], list[list
                 size=target.size,
                 solutions=() if repeats else tuple(solutions[each] for each in task.solution_ids),
                 best_ns=target.best_time_ns if screens else None,
-                yardstick=solutions.get(target.reference_solution_id) if screens else None,
+                yardstick=solutions.get(target.yardstick_solution_id) if screens else None,
                 timing=target.settings["timing"],
                 data=target.settings["data"] | _earlier_winners(connection, target),
             )
         )
-        context.append([target.problem_id, target.size, target.reference_score_ns])
+        context.append([target.problem_id, target.size, target.yardstick_score_ns])
     return tasks, context
 
 
@@ -224,12 +224,12 @@ def _stored(batch: Row, reported: Sequence[Measurement]) -> Iterator[Json]:
             solution_id = solution_ids[each.solution]
         except IndexError:
             raise InputError(f"batch {batch.id} has no solution {each.solution} in task {each.task}") from None
-        problem_id, size, reference_score_ns = context[each.task]
+        problem_id, size, yardstick_score_ns = context[each.task]
         score_ns = None
         if each.outcome is Outcome.OK:
             if each.time_ns is None:
                 raise InputError(f"measurement {each.id} is ok, so it needs a time_ns")
-            scale = reference_score_ns / each.yardstick_ns if reference_score_ns and each.yardstick_ns else 1
+            scale = yardstick_score_ns / each.yardstick_ns if yardstick_score_ns and each.yardstick_ns else 1
             score_ns = each.time_ns * scale if screens else None
         yield common | {
             "uuid": each.id,
@@ -243,7 +243,7 @@ def _stored(batch: Row, reported: Sequence[Measurement]) -> Iterator[Json]:
             "outcome": each.outcome.value,
             "detail": each.detail,
             "time_ns": each.time_ns,
-            "reference_ns": each.yardstick_ns,
+            "yardstick_ns": each.yardstick_ns,
             "score_ns": score_ns,
             "clock_mhz": each.clock_mhz,
             "samples_ns": each.samples_ns,

@@ -26,17 +26,18 @@ def export(database: Database, job_ids: Sequence[int], export_format: str) -> Ex
             raise InputError(f"jobs of different kinds ({', '.join(sorted(kinds))}) cannot share an export")
         kind = kind_named(kinds.pop())
         if export_format not in kind.export_formats:
-            raise NotFound(f"this job has no format {export_format!r}. Choose from {', '.join(kind.export_formats)}")
+            choices = f"Choose from {', '.join(kind.export_formats)}" if kind.export_formats else "It has no export"
+            raise NotFound(f"this job has no format {export_format!r}. {choices}")
         rows = winners.to_export(connection, job_ids)
-        won = {_place(row) for row in rows if row.gflops is not None}
-        chosen = [row for row in rows if row.gflops is not None or _place(row) not in won]
+        won = {_place(row) for row in rows if row.raced}
+        chosen = [row for row in rows if row.raced or _place(row) not in won]
         if not chosen:
             raise Conflict("there is nothing to export: no kernel has passed validation yet")
         revoked = releases.revoked(connection)
         exported = kind.export(export_format, list(map(WinnerReader(connection).winner, chosen)))
     doubts = {
         "hold the best kernel so far, which has not been through the final race and its full validation": sum(
-            row.gflops is None for row in chosen
+            not row.raced for row in chosen
         ),
         "were raced on a device that was quarantined afterwards; 'kernelfarm retime' races them again": sum(
             bool(row.distrusted) for row in chosen
@@ -84,8 +85,8 @@ class WinnerReader:
             environment=environment,
             solution=solution,
             kernel=self._kernels[kernel_hash],
-            gflops=row.operations / time_ns,
-            raced=row.gflops is not None,
+            time_ns=time_ns,
+            raced=row.raced,
             cold=row.settings["timing"]["cache"] == "cold",
             timings=measurements.timings(self._connection, row.id) if kind.exports_timings else (),
             high_ns=high_ns,

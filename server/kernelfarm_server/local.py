@@ -95,7 +95,7 @@ def local_job(
             devices.add_environment(connection, environment)
         job_id = interrupted or submitting.submit(Farm(database), OWNER, submission, options, local=environment)
         farm = Farm(database, only_job=job_id)
-        own = Presence(environment.kind, environment.device_model, ready=device_count, idle=device_count - 1)
+        own = Presence(environment, ready=device_count, idle=device_count - 1)
         with Scheduler(farm, own_devices={environment.id: own}).running():
             # One CPU may serve two commands through two runtimes at once, so each environment has its own devices.
             coordinator = DirectCoordinator(farm, devices.LOCAL_OWNER + environment.id[:8])

@@ -7,7 +7,6 @@ from prometheus_client import REGISTRY, CollectorRegistry, Counter, Histogram, g
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from kernelfarm_kinds.gemm.problem_type import KIND as GEMM
 from kernelfarm_server.store import batches, devices, jobs
 from kernelfarm_server.store.database import Database
 
@@ -31,7 +30,7 @@ class _Gauges(Collector):
         with self._database.read() as connection:
             for state, count in jobs.count_by_state(connection):
                 job_counts[(state,)] += count
-            for row in (each for each in devices.census(connection) if each.kind == GEMM):
+            for row in devices.count_by_model_and_state(connection):
                 device_counts[row.device_model, row.state] += row.devices
             for row in batches.count_open(connection):
                 batch_counts[(row.state,)] += row.batches

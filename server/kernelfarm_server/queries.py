@@ -105,10 +105,11 @@ def kernel_record(database: Database, name: str) -> KernelRecord:
         originals = [row.reused_from and speeds.original_of(connection, row, target.experiment) for row in rows]
     common = {"job": rows[0].job_id, "solution": solution}
     named = common | {"problem_type": target.name, "environment": environment.name, "settings": target.settings}
+    named |= {"kind": target.kind, "operations": target.operations}
 
     def view(row: Row, original: Row | None) -> MeasurementView:
-        own = {"id": row.uuid, "device": row.device_id, "gflops": row.time_ns and target.operations / row.time_ns}
-        return MeasurementView(**row._asdict() | named | own | (original._asdict() if original else {}))
+        own = row._asdict() | {"device": row.device_id}
+        return results.measurement_view(own | named | (original._asdict() if original else {}))
 
     return KernelRecord(
         name=name,
@@ -160,14 +161,15 @@ class _Summaries:
     def _waiting_for(self, job: Row, options: JobOptions, own: Sequence[Row]) -> str | None:
         if job.state == JobState.PAUSED:
             return "'kernelfarm resume'"
-        census = [row for row in self._census(job.local_environment_id is not None) if row.kind == job.kind]
-        present = [row.device_model for row in census if row.state in ("ready", "busy")]
+        kind = kind_named(job.kind)
+        census = [row for row in self._census(job.local_environment_id is not None) if kind.runs_in(row.environment)]
+        present = [row.environment.device_model for row in census if row.state in ("ready", "busy")]
         reasons = [
             f"a device whose model matches {pattern!r}"
             for pattern in options.unmatched([*present, *(run.device_model for run in own)])
         ]
         if not own and not options.on and not present:
-            reasons.append(kind_named(job.kind).wanted_device)
+            reasons.append(kind.wanted_device)
         for run in (run for run in own if run.state == "running" and (run.id, "leased") not in self._batches):
             found = {row.state: row for row in census if row.environment_id == run.environment_id}
             if "ready" not in found:

@@ -98,11 +98,12 @@ class Releases:
 
     def _drafted(self, asked: ReleaseRequest) -> tuple[list[Table], Comparison]:
         with self._database.read() as connection:
-            if others := [each for each in asked.jobs if jobs.get(connection, each).kind != KIND]:
-                raise InputError(f"job {others[0]} tuned CLBlast, whose results go into headers and not into releases")
+            for job in (jobs.get(connection, each) for each in asked.jobs):
+                if job.kind != KIND:
+                    raise InputError(f"job {job.id} tuned {job.kind}, and only GEMM goes into releases. Export it")
             last, revoked = releases.last_number(connection), releases.revoked(connection)
             rows = winners.to_export(connection, asked.jobs) if asked.jobs else winners.newest(connection, KIND)
-            trusted = [row for row in rows if row.gflops is not None and not row.distrusted]
+            trusted = [row for row in rows if row.raced and not row.distrusted]
             reader = WinnerReader(connection)
             replaced = [reader.runner_up(row, revoked) for row in trusted if row.best_kernel_hash in revoked]
             chosen = [reader.winner(row) for row in trusted if row.best_kernel_hash not in revoked]
@@ -110,7 +111,7 @@ class Releases:
         if not chosen:
             raise Conflict("there is nothing to release: no size has a winner that is trusted and not revoked")
         counts = {
-            "left out, as their races are not over": sum(row.gflops is None for row in rows),
+            "left out, as their races are not over": sum(not row.raced for row in rows),
             "left out, as their device was quarantined after the race": sum(bool(row.distrusted) for row in rows),
             "left out, as every kernel of their race is revoked": replaced.count(None),
             "given to the next in their race, as the winner is revoked": len(replaced) - replaced.count(None),

@@ -80,9 +80,8 @@ def _possible_architectures(farm: Farm, kind: str, options: JobOptions) -> list[
     """Those of the fleet first. Any of the others may yet join it."""
     with farm.database.read() as connection:
         enrolled = [each for each in devices.every_environment(connection) if options.targets(each.device_model)]
-    return list(
-        dict.fromkeys([*(each.architecture for each in enrolled if each.kind == kind), *ARCHITECTURES.values()])
-    )
+    suited = filter(kind_named(kind).runs_in, enrolled)
+    return list(dict.fromkeys([*(each.architecture for each in suited), *ARCHITECTURES.values()]))
 
 
 def _refuse_if_hopeless(submission: Submission, architectures: Sequence[Architecture]) -> None:

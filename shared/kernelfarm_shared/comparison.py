@@ -44,6 +44,11 @@ class Comparison(Value):
     only_in_b: list[WinnerView]
     notes: list[str]
 
+    @property
+    def has_speeds(self) -> bool:
+        """Says whether every winner has GFLOPS. If not, times are shown."""
+        return all(side.gflops is not None for each in self.sizes for side in (each.a, each.b))
+
 
 def compare(a: str, b: str, find: FindWinners) -> Comparison:
     """Each side is `JOB`, `JOB@ENVIRONMENT` or `ENVIRONMENT`. `find` gives winners newest first."""

@@ -25,11 +25,6 @@ class Environment(Value):
         return digest(self.model_dump(mode="json", exclude_defaults=True))
 
     @property
-    def kind(self) -> str:
-        """Of the jobs that run in it. A device with CLBlast has a second environment, which names the library."""
-        return "clblast" if self.architecture.clblast else "gemm"
-
-    @property
     def name(self) -> str:
         """Readable, unique and safe as a folder name: `nvidia-h100-80gb-hbm3-1a2b3c4d`."""
         return f"{slug(self.device_model)}-{self.id[:8]}"

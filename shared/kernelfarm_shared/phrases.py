@@ -12,6 +12,7 @@ _HEADLINE = {
     "PrefetchGlobalRead": "PGR",
     "GlobalSplitU": "GSU",
 }
+_MNK_NAMES = ("M", "N", "batch", "K", "ldd", "ldc", "lda", "ldb", "stride D", "stride C", "stride A", "stride B")
 
 
 def figure(value: float) -> str:
@@ -23,14 +24,19 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def size_text(numbers: Sequence[int]) -> str:
-    """As `--sizes` spells it. Any leading dimensions and batch strides follow, those of D, C, A and B in turn."""
+def mnk_text(numbers: Sequence[int]) -> str:
+    """Spells a matrix product's size as `--sizes` does. Leading dimensions and strides follow, for D, C, A and B."""
     if len(numbers) < 4:
         return "x".join(map(str, numbers))
     m, n, batch, k = numbers[:4]
     layout = {"ld": numbers[4:8], "strides": numbers[8:]}
     after = "".join(f" {name} {','.join(map(str, each))}" for name, each in layout.items() if each)
     return f"{m}x{n}x{k}" + f":{batch}" * (batch != 1) + after
+
+
+def mnk_names(numbers: Sequence[int]) -> Sequence[str]:
+    """Names each number of a matrix product's size."""
+    return _MNK_NAMES[: len(numbers)] if len(numbers) >= 4 else ("M", "N", "K")[: len(numbers)]
 
 
 def spelled(value: object) -> str:

@@ -6,7 +6,6 @@ from typing import Any, Literal, Protocol
 
 from pydantic import Field
 
-from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.canonical import Json, Value
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.kernel import Kernel
@@ -25,6 +24,11 @@ BUILT_IN = "built-in parameters"
 def beats_baseline(time_ns: int, high_ns: int, baseline_ns: int) -> bool:
     """`high_ns` is the upper end of the time's interval."""
     return baseline_ns >= GAIN_OVER_BASELINE * time_ns and baseline_ns > high_ns
+
+
+def gflops(operations: float | None, time_ns: float | None) -> float | None:
+    """Returns the speed that a time amounts to, or None if there is no time or no count of operations."""
+    return operations / time_ns if operations is not None and time_ns else None
 
 
 class Submission(Value):
@@ -149,7 +153,7 @@ class Winner(Value):
     environment: Environment
     solution: Json
     kernel: Kernel
-    gflops: float
+    time_ns: int
     # False for the best so far of an unfinished job.
     raced: bool = True
     # Timed with a cold cache. Such a time does not compare with a warm one.
@@ -170,35 +174,3 @@ class Export:
 
     files: Mapping[str, bytes]
     notes: Sequence[str]
-
-
-class Kind(Protocol):
-    """A family of things to tune. Reading a bad submission raises InputError."""
-
-    @property
-    def export_formats(self) -> Sequence[str]: ...
-
-    @property
-    def exports_timings(self) -> bool: ...
-
-    @property
-    def wanted_device(self) -> str:
-        """What a job waits for while no device can run it."""
-
-    def runs_in(self, environment: Environment) -> bool:
-        """Says whether jobs of this kind can be measured in the environment."""
-
-    def spaces(self, submission: Submission, architecture: Architecture, *, sample: bool = False) -> Sequence[Space]:
-        """A sample may leave out sizes. It only shows whether any candidate passes the rules."""
-
-    def notes(self, submission: Submission, architecture: Architecture) -> Sequence[str]: ...
-
-    def kernel(self, problem: Problem, solution: Json, architecture: Architecture) -> Kernel: ...
-
-    def operations(self, problem: Problem, size: SizeKey) -> int:
-        """Divided by nanoseconds, this gives the reported speed."""
-
-    def broken_promise(self, problem: Problem, solution: Json, size: SizeKey, data: Json | None = None) -> str | None:
-        """Why the solution must be skipped on this size, or with a space's data, if it must."""
-
-    def export(self, export_format: str, winners: Sequence[Winner]) -> Export: ...

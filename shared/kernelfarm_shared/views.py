@@ -81,8 +81,11 @@ class Leader(Value):
 
     problem_type: str
     size: SizeKey
+    # The size as its kind spells it.
+    size_text: str
     environment: str
-    gflops: float
+    # None for a kind that counts no operations.
+    gflops: float | None
     time_ns: int
     solution: Json
 
@@ -189,6 +192,7 @@ class MeasurementView(Value):
     job: int
     problem_type: str
     size: SizeKey
+    size_text: str
     environment: str
     # None where the server gave the verdict itself.
     device: int | None
@@ -200,6 +204,7 @@ class MeasurementView(Value):
     detail: str
     time_ns: int | None
     gflops: float | None
+    # The time of the yardstick: the kernel that was timed beside this screen.
     reference_ns: int | None
     clock_mhz: int | None
     samples_ns: list[int]

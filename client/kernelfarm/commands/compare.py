@@ -9,10 +9,11 @@ import typer
 from kernelfarm.commands import options as o
 from kernelfarm.terminal import say
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.phrases import counted, figure, size_text
+from kernelfarm_shared.phrases import counted, figure
 
 if TYPE_CHECKING:
     from kernelfarm_shared.comparison import Comparison, Ratio
+    from kernelfarm_shared.views import WinnerView
 
 _ROWS_SHOWN = 60
 
@@ -64,12 +65,18 @@ def _show(compared: "Comparison") -> None:
     from kernelfarm import display
 
     shown = compared.sizes[:_ROWS_SHOWN]
+    has_speeds = compared.has_speeds
+    unit = "GFLOPS" if has_speeds else "us"
+
+    def result(winner: "WinnerView") -> str:
+        return figure((winner.gflops or 0) if has_speeds else winner.time_ns / 1000)
+
     columns = {
         "environment": [each.b.environment for each in shown],
         "problem type": [each.problem_type for each in shown],
-        "size": [size_text(each.size) for each in shown],
-        "A GFLOPS": [figure(each.a.gflops) for each in shown],
-        "B GFLOPS": [figure(each.b.gflops) for each in shown],
+        "size": [each.a.size_text for each in shown],
+        f"A {unit}": [result(each.a) for each in shown],
+        f"B {unit}": [result(each.b) for each in shown],
         "B/A": [f"{each.ratio:.3f}" for each in shown],
         "interval": list(map(_interval, shown)),
         "verdict": ["slower" if each.high < 1 else "faster" if each.low > 1 else "within noise" for each in shown],
@@ -77,7 +84,7 @@ def _show(compared: "Comparison") -> None:
     if len({each.b.environment for each in compared.sizes}) == 1:
         del columns["environment"]
     rows = zip(*columns.values(), strict=True)
-    display.show(display.table(list(columns), rows, right=("A GFLOPS", "B GFLOPS", "B/A")))
+    display.show(display.table(list(columns), rows, right=(f"A {unit}", f"B {unit}", "B/A")))
     mean, count = compared.geometric_mean, len(compared.sizes)
     lines = [f"... and {count - len(shown):,} better ones, which --json lists"] * (count > len(shown))
     lines.append(f"geometric mean of B/A over {counted(count, 'size')}: {mean.ratio:.3f} ({_interval(mean)})")

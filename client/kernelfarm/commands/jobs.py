@@ -125,7 +125,7 @@ def export(
 
     with opened_records(local, data) as records:
         if export_format is None:
-            export_format = records.job(job_ids[0]).export_formats[0]
+            export_format = next(iter(records.job(job_ids[0]).export_formats), "logic")
         exported = records.export(job_ids, export_format)
     paths = write_export(exported, out)
     if as_json:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from kernelfarm.terminal import say
-from kernelfarm_shared.phrases import counted, size_text
+from kernelfarm_shared.phrases import counted, mnk_text
 
 _SIZES_SHOWN = 4
 
@@ -75,7 +75,7 @@ def _group_lines(group: dict[str, Any]) -> list[str]:
         counts += f" = {counted(group['kernels'], 'kernel')} + {counted(group['duplicates'], 'duplicate')}"
         counts += f" + {sum(group['rejected'].values()):,} rejected"
     sizes = group["sizes"]
-    shown = [size_text(size) for size in sizes[:_SIZES_SHOWN]]
+    shown = [mnk_text(size) for size in sizes[:_SIZES_SHOWN]]
     return [
         f"{counted(len(sizes), 'size')}: {', '.join(shown + ['...'] * (len(sizes) > _SIZES_SHOWN)) or 'none'}",
         counts,

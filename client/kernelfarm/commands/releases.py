@@ -10,7 +10,7 @@ import typer
 
 from kernelfarm.commands import options as o
 from kernelfarm.terminal import say
-from kernelfarm_shared.phrases import counted, figure, size_text
+from kernelfarm_shared.phrases import counted, figure, mnk_text
 
 if TYPE_CHECKING:
     from kernelfarm.remote_releases import RemoteReleases
@@ -174,7 +174,7 @@ def _flags(view: "ReleaseView") -> list[str]:
 
 def _setback(change: "Change") -> str:
     times = " to ".join(f"{figure(each / 1000)} us" for each in (change.old_ns, change.new_ns) if each)
-    return f"{change.verdict}: {change.problem_type} {size_text(change.size)} on {change.environment} ({times})"
+    return f"{change.verdict}: {change.problem_type} {mnk_text(change.size)} on {change.environment} ({times})"
 
 
 def _show_comparison(comparison: "Comparison", as_json: bool) -> None:
@@ -184,7 +184,7 @@ def _show_comparison(comparison: "Comparison", as_json: bool) -> None:
         return display.show_json(comparison)
     rows = [
         (
-            *(each.environment, each.problem_type, size_text(each.size), each.verdict),
+            *(each.environment, each.problem_type, mnk_text(each.size), each.verdict),
             *(figure(time / 1000) if time else "" for time in (each.old_ns, each.new_ns)),
             (each.new_kernel or "")[:12],
         )

@@ -9,7 +9,7 @@ import typer
 
 from kernelfarm.commands import options as o
 from kernelfarm.terminal import say
-from kernelfarm_shared.phrases import counted, figure, size_text
+from kernelfarm_shared.phrases import counted, figure
 
 if TYPE_CHECKING:
     from kernelfarm_shared.kernel_records import KernelRecord
@@ -30,12 +30,13 @@ def rerun(
     from kernelfarm import display
     from kernelfarm.rerunning import run_alone
     from kernelfarm_kinds.registry import kind_named
+    from kernelfarm_shared.spaces import gflops
 
     record = _record(kernel, local, data)
     environment, measured = run_alone(record, device)
     before = record.verdict
     operations = kind_named(record.problem.kind).operations(record.problem, record.size)
-    gflops = operations / measured.time_ns if measured.time_ns else None
+    speed_now = gflops(operations, measured.time_ns)
     notes = []
     if environment != record.environment:
         notes.append(f"job {record.job} ran it in {record.environment.name}, and this is {environment.name}")
@@ -43,7 +44,7 @@ def rerun(
         notes.append("the same parameters give another source here than the one that the job timed")
     if as_json:
         now = measured.model_dump(mode="json", exclude={"id", "task", "solution", "yardstick_ns"})
-        context = {"kernel": record.name, "environment": environment.name, "gflops": gflops, "notes": notes}
+        context = {"kernel": record.name, "environment": environment.name, "gflops": speed_now, "notes": notes}
         typer.echo(json.dumps(now | context | {"before": before.model_dump(mode="json")}))
     else:
         rows = [
@@ -53,13 +54,13 @@ def rerun(
                 *(figure(value) if value else "" for value in (speed, (each.time_ns or 0) / 1e3)),
                 counted(len(each.samples_ns), "sample"),
             )
-            for when, each, speed in ((f"job {record.job}", before, before.gflops), ("now", measured, gflops))
+            for when, each, speed in ((f"job {record.job}", before, before.gflops), ("now", measured, speed_now))
         ]
-        say(f"{record.problem.name} {size_text(record.size)} on {environment.device_model}", stderr=False)
+        say(f"{record.problem.name} {before.size_text} on {environment.device_model}", stderr=False)
         display.show(display.table(("", "outcome", "GFLOPS", "us", "from"), rows, right=("GFLOPS", "us")))
         for line in filter(None, (measured.detail, measured.build_log, *(f"note: {note}" for note in notes))):
             say(line, stderr=False)
-    if gflops is None:
+    if measured.time_ns is None:
         raise typer.Exit(1)
 
 

@@ -8,7 +8,7 @@ import typer
 
 from kernelfarm.commands import options as o
 from kernelfarm.terminal import say
-from kernelfarm_shared.phrases import counted, size_text
+from kernelfarm_shared.phrases import counted, mnk_text
 
 _ROWS_SHOWN = 40
 
@@ -36,7 +36,7 @@ def workload(
         operations = [each.calls * each.problem_type.operations(*each.size[:4]) for each in products]
         total = sum(operations)
         rows = [
-            (each.problem_type.name, size_text(each.size), f"{each.calls:,}", f"{own / total:.1%}")
+            (each.problem_type.name, mnk_text(each.size), f"{each.calls:,}", f"{own / total:.1%}")
             for each, own in zip(products[:_ROWS_SHOWN], operations, strict=False)
         ]
         if rows:

@@ -6,18 +6,23 @@ from kernelfarm_kinds.clblast.export import EXPORTERS
 from kernelfarm_kinds.clblast.families import WHOLE_GEMM
 from kernelfarm_kinds.clblast.space import ClblastSpace
 from kernelfarm_kinds.clblast.subject import Subject, idle_families
-from kernelfarm_kinds.clblast.submission import submitted
+from kernelfarm_kinds.clblast.submission import json_submission, submitted
 from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.kernel import ClblastCall, Kernel, LaunchPlan
+from kernelfarm_shared.kind import Kind
+from kernelfarm_shared.phrases import mnk_names, mnk_text
 from kernelfarm_shared.spaces import Export, Problem, SizeKey, Space, Submission, Winner
 
 
-class ClblastKind:
+class ClblastKind(Kind):
     export_formats = tuple(EXPORTERS)
     exports_timings = True
     wanted_device = "a device whose worker has CLBlast (Debian and Ubuntu: 'apt install libclblast1')"
+
+    def submission(self, name: str, content: bytes, sizes: str | None) -> Submission:
+        return json_submission(content, sizes)
 
     def runs_in(self, environment: Environment) -> bool:
         return environment.architecture.clblast is not None
@@ -52,11 +57,14 @@ class ClblastKind:
         )
         return Kernel(source="", plan=LaunchPlan(launches=()), call=call)
 
+    def size_text(self, size: SizeKey) -> str:
+        return mnk_text(size)
+
+    def size_names(self, size: SizeKey) -> Sequence[str]:
+        return mnk_names(size)
+
     def operations(self, problem: Problem, size: SizeKey) -> int:
         return Subject.from_problem(problem).work(size)
-
-    def broken_promise(self, problem: Problem, solution: Json, size: SizeKey, data: Json | None = None) -> str | None:
-        return None
 
     def export(self, export_format: str, winners: Sequence[Winner]) -> Export:
         return EXPORTERS[export_format](winners)

@@ -4,9 +4,12 @@ import math
 import re
 from collections.abc import Sequence
 
+from pydantic import Field, ValidationError
+
 from kernelfarm_kinds.clblast.families import FAMILIES, WHOLE_GEMM, Family, family_named
 from kernelfarm_kinds.clblast.precisions import PRECISIONS, precision_named
 from kernelfarm_kinds.clblast.subject import KIND, Subject
+from kernelfarm_shared.canonical import Value
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.spaces import SizeKey, Submission
 
@@ -14,6 +17,20 @@ MAX_SIZES = 32
 # CLBlast's kernels count in signed 32 bits.
 _MOST_ELEMENTS = (1 << 31) - 1
 _SIZE = re.compile(r"([0-9]{1,10}(?:x[0-9]{1,10}){0,3})(?::([0-9]{1,10}))?")
+
+
+class _Request(Value, extra="forbid"):
+    families: list[str] = Field(min_length=1, max_length=100)
+    precisions: list[str] = Field(default=[], max_length=100)
+
+
+def json_submission(content: bytes, sizes: str | None) -> Submission:
+    """Reads the families and precisions from a JSON document."""
+    try:
+        asked = _Request.model_validate_json(content.decode("utf-8-sig", errors="replace"))
+    except ValidationError:
+        raise InputError('a CLBlast job is JSON such as {"families": ["xgemm"], "precisions": ["s"]}') from None
+    return clblast_submission(asked.families, asked.precisions, sizes)
 
 
 def clblast_submission(families: Sequence[str], precisions: Sequence[str], sizes: str | None) -> Submission:

@@ -1,6 +1,6 @@
 """GEMM, as the scheduler and the store see it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from kernelfarm_kinds.gemm.automatic import automatic_spaces
 from kernelfarm_kinds.gemm.generator import generate
@@ -8,30 +8,41 @@ from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.promises import broken_by_call, broken_promise
 from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.gemm.solution import Solution
-from kernelfarm_kinds.gemm.timed_data import TimedData
-from kernelfarm_kinds.gemm_kind.submission import has_config, submitted_config, submitted_sizes, submitted_type
+from kernelfarm_kinds.gemm.tiling import Tiling
+from kernelfarm_kinds.gemm.timed_data import Fill, TimedData
+from kernelfarm_kinds.gemm_kind.submission import (
+    config_submission,
+    has_config,
+    submitted_config,
+    submitted_sizes,
+    submitted_type,
+)
 from kernelfarm_kinds.releases.tables import tuned_tables, with_general_kernels
 from kernelfarm_kinds.tensile.candidates import group_spaces
 from kernelfarm_kinds.tensile.export import export_logic
 from kernelfarm_kinds.tensile.library_names import LibraryNames
 from kernelfarm_kinds.tensile.notes import config_notes
+from kernelfarm_kinds.tensile.plan import plan_config
 from kernelfarm_kinds.workloads.submission import has_workload, workload_notes, workload_spaces
 from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.kernel import Kernel
+from kernelfarm_shared.kind import Intensity, Kind, Outline
+from kernelfarm_shared.phrases import mnk_names, mnk_text
 from kernelfarm_shared.spaces import Export, Problem, SizeKey, Space, Submission, Winner
 
 
-class GemmKind:
+class GemmKind(Kind):
     export_formats = ("logic", "c")
-    exports_timings = False
-    wanted_device = "a device: start 'kernelfarm worker' on a host that has one"
 
     def __init__(self) -> None:
         # A name says everything about a problem type, and the scheduler asks for every kernel and size.
         self._problem_types: dict[str, ProblemType] = {}
+
+    def submission(self, name: str, content: bytes, sizes: str | None) -> Submission:
+        return config_submission(name, content, sizes)
 
     def runs_in(self, environment: Environment) -> bool:
         return environment.architecture.clblast is None
@@ -54,6 +65,12 @@ class GemmKind:
     def kernel(self, problem: Problem, solution: Json, architecture: Architecture) -> Kernel:
         return generate(self._problem_type(problem), Solution.from_json(solution), architecture)
 
+    def size_text(self, size: SizeKey) -> str:
+        return mnk_text(size)
+
+    def size_names(self, size: SizeKey) -> Sequence[str]:
+        return mnk_names(size)
+
     def operations(self, problem: Problem, size: SizeKey) -> int:
         return self._problem_type(problem).operations(*size[:4])
 
@@ -61,6 +78,34 @@ class GemmKind:
         problem_type = self._problem_type(problem)
         subject = problem_type, Solution.from_json(solution), Size.of(problem_type, size)
         return broken_by_call(*subject, TimedData.model_validate(data)) if data else broken_promise(*subject)
+
+    def config(self, submission: Submission) -> str | None:
+        return submission.definition.get("config")
+
+    def outline(self, submission: Submission, architecture: Architecture, most_candidates: int) -> Outline | None:
+        if not has_config(submission):
+            return None
+        config = submitted_config(submission)
+        try:
+            planned, rules_applied = plan_config(config, architecture, most_candidates=most_candidates), True
+        except InputError:
+            planned, rules_applied = plan_config(config, architecture, rules=False), False
+        return Outline(planned["groups"], list(planned["notes"]), rules_applied)
+
+    def resources(self, problem: Problem, solution: Json, architecture: Architecture) -> Mapping[str, int]:
+        parameters = Solution.from_json(solution)
+        tiling = Tiling(self._problem_type(problem), parameters, architecture)
+        return {"threads": parameters.threads, "local_bytes": tiling.lds_bytes}
+
+    def intensity(self, problem: Problem, size: SizeKey, data: Json) -> Intensity:
+        """Counts each matrix as moved once."""
+        problem_type = self._problem_type(problem)
+        m, n, batch, k = size[:4]
+        reads_c = problem_type.use_beta and TimedData.model_validate(data).beta is not Fill.ZERO
+        a, b, dest, _ = (scalar.bytes for scalar in problem_type.scalars)
+        moved = batch * (m * k * a + n * k * b + m * n * dest * (1 + reads_c))
+        input_type = "X" if problem_type.xfloat32 else problem_type.data_type.letter
+        return Intensity(input_type, max(self.operations(problem, size), 1) / max(moved, 1))
 
     def export(self, export_format: str, winners: Sequence[Winner]) -> Export:
         if export_format not in self.export_formats:

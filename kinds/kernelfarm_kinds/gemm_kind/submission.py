@@ -10,7 +10,7 @@ from kernelfarm_kinds.tensile.document import config_text
 from kernelfarm_kinds.tensile.item import shortened
 from kernelfarm_kinds.tensile.limits import MAX_DIMENSION, MAX_SIZES_IN_GROUP
 from kernelfarm_shared.errors import InputError, Mistake
-from kernelfarm_shared.phrases import size_text
+from kernelfarm_shared.phrases import mnk_text
 from kernelfarm_shared.spaces import SizeKey, Submission
 
 _SIZE = re.compile(r"([0-9]{1,18}) *[x\u00d7] *([0-9]{1,18}) *[x\u00d7] *([0-9]{1,18})(?: *: *([0-9]{1,18}))?", re.I)
@@ -31,7 +31,7 @@ def type_submission(letters: str, transposes: str, sizes: str) -> Submission:
     letters, transposes = ProblemType.from_letters(letters.strip(), transposes.strip()).spelling
     first, *others = parsed = parse_sizes(sizes)
     definition = {"type": letters, "transposes": transposes, "sizes": [list(size) for size in parsed]}
-    name = f"{letters} {transposes} {size_text(first)}" + f" and {len(others):,} more" * bool(others)
+    name = f"{letters} {transposes} {mnk_text(first)}" + f" and {len(others):,} more" * bool(others)
     return Submission(kind=KIND, name=name, definition=definition)
 
 

@@ -87,7 +87,7 @@ class Table(Value):
 def tuned_tables(winners: Sequence[Winner]) -> list[Table]:
     """Of several winners of one size, the fastest stays."""
     grouped: defaultdict[tuple[str, str], dict[SizeKey, Winner]] = defaultdict(dict)
-    for winner in sorted(winners, key=lambda each: (each.gflops, each.job)):
+    for winner in sorted(winners, key=lambda each: (-each.time_ns, each.job)):
         grouped[winner.environment.name, winner.problem.name][winner.size] = winner
     return [_table([by_size[size] for size in sorted(by_size)]) for _, by_size in sorted(grouped.items())]
 
@@ -99,15 +99,13 @@ def _table(winners: Sequence[Winner]) -> Table:
         kernels.setdefault(key, StoredKernel(solution=winner.solution, kernel=winner.kernel))
     rows = []
     for key, winner in zip(hashes, winners, strict=True):
-        operations = ProblemType.from_problem(winner.problem).operations(*winner.size[:4])
-        time_ns = max(round(operations / winner.gflops), 1)
         rows.append(
             Row(
                 size=winner.size,
                 kernel=key,
                 job=winner.job,
-                time_ns=time_ns,
-                high_ns=max(winner.high_ns or 0, time_ns),
+                time_ns=winner.time_ns,
+                high_ns=max(winner.high_ns or 0, winner.time_ns),
                 cold=winner.cold,
                 baseline=winner.baseline,
                 baseline_ns=winner.baseline_ns,

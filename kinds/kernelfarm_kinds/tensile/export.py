@@ -62,7 +62,7 @@ def _by_logic_file(winners: Sequence[Winner]) -> list[list[Winner]]:
 def _fastest_of_each_size(winners: Sequence[Winner]) -> list[Winner]:
     # A row cannot tell apart sizes that differ only in their batch strides.
     fastest: dict[SizeKey, Winner] = {}
-    for winner in sorted(winners, key=lambda each: (each.gflops, each.job)):
+    for winner in sorted(winners, key=lambda each: (-each.time_ns, each.job)):
         fastest[winner.size[:8]] = winner
     return [fastest[size] for size in sorted(fastest)]
 

@@ -55,7 +55,8 @@ def logic_file(winners: Sequence[Winner], names: LibraryNames) -> LogicFile:
         solution = _solution(problem_type, winner, other_times[key])
         solution = solutions.setdefault(solution.identity, solution)
         numbers = row_size(problem_type, winner.size)
-        rows.append(LogicRow(numbers, rounded_speed(winner.gflops), winner.size, solution, winner.cold))
+        speed = rounded_speed(problem_type.operations(*winner.size[:4]) / winner.time_ns)
+        rows.append(LogicRow(numbers, speed, winner.size, solution, winner.cold))
     schedule = names.schedule or _DEFAULT_SCHEDULE
     items = [
         {"MinimumRequiredVersion": "4.33.0"},

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from kernelfarm_kinds.clblast.submission import clblast_submission
 from kernelfarm_kinds.gemm_kind.request import gemm_submission
+from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server import control, exports, queries, submitting
 from kernelfarm_server.api import releases
 from kernelfarm_server.api.gate import READER, Submitter, TheFarm
@@ -47,6 +48,7 @@ class OptionsRequest(Value, extra="forbid"):
 
 class JobRequest(OptionsRequest):
     name: str = Field(default="config.yaml", min_length=1, max_length=1000)
+    kind: str | None = Field(default=None, max_length=200, description="Which kind reads the body", examples=["gemm"])
     type: str | None = Field(default=None, description="In place of a config", examples=["HHS"])
     trans: str | None = Field(default=None, examples=["TN"])
     clblast: list[str] = Field(default=[], max_length=100, description="In place of a config", examples=[["xgemm"]])
@@ -54,6 +56,10 @@ class JobRequest(OptionsRequest):
     sizes: str | None = Field(default=None, examples=["64x64x64,64x100x64:16"])
 
     def submission(self, config: bytes) -> Submission:
+        if self.kind is not None:
+            if self.type or self.trans or self.clblast or self.precision:
+                raise InputError("with kind, the body says what to tune. Give no type, trans, clblast or precision")
+            return kind_named(self.kind).submission(self.name, config, self.sizes)
         if not (self.clblast or self.precision):
             given = config if config or self.type is None else None
             return gemm_submission(self.name, given, self.type, self.trans, self.sizes)
@@ -75,7 +81,7 @@ def submit_job(
     response: Response,
     idempotency_key: IdempotencyKey = None,
 ) -> JobView:
-    """The body is a Tensile config as it stands in its file."""
+    """The body is a Tensile config as it stands in its file, or with `kind`, that kind's own file."""
     job_id = submitting.submit(
         farm, caller.name, asked.submission(config), asked.options, idempotency_key=idempotency_key
     )

@@ -15,6 +15,8 @@ Wanted = TypeVar("Wanted", bound=Filter)
 TableFormat = Literal["csv", "jsonl"]
 
 _PAGE = 1000
+# It only repeats the size.
+_NOT_IN_CSV = {"size_text"}
 
 
 def stream(
@@ -31,7 +33,7 @@ def table_text(
     # The first page is read before the answer starts, so that an outage is still a proper error.
     pages = _pages(fetch, wanted, fetch(wanted))
     if table_format == "csv":
-        return _csv(pages, list(model.model_fields))
+        return _csv(pages, [name for name in model.model_fields if name not in _NOT_IN_CSV])
     return ("".join(f"{item.model_dump_json()}\n" for item in page.items) for page in pages)
 
 
@@ -42,14 +44,15 @@ def _pages(fetch: Callable[[Wanted], Page[Any]], wanted: Wanted, page: Page[Any]
 
 
 def _csv(pages: Iterable[Page[Any]], columns: list[str]) -> Iterator[str]:
-    yield _csv_text([columns])
+    yield csv_text([columns])
     for page in pages:
-        yield _csv_text(map(_cell, item.model_dump(mode="json").values()) for item in page.items)
+        yield csv_text(item.model_dump(mode="json", exclude=_NOT_IN_CSV).values() for item in page.items)
 
 
-def _csv_text(rows: Iterable[Iterable[object]]) -> str:
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """Writes rows as CSV, in which no text can be taken for a formula."""
     text = io.StringIO()
-    csv.writer(text).writerows(rows)
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
     return text.getvalue()
 
 

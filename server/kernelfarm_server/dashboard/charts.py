@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from html import escape
 
+from kernelfarm_server.store.database import Row
 from kernelfarm_shared.canonical import Json
 
 
@@ -19,6 +20,15 @@ def figure(traces: Sequence[Json], x: Json, y: Json, **layout: object) -> Json:
 
 def axis(title: str, **settings: object) -> Json:
     return {"title": {"text": label(title)}, **settings}
+
+
+def unit(targets: Sequence[Row]) -> str:
+    """Chooses how to draw these targets' times: as speeds, unless one of them has no count of operations."""
+    return "GFLOPS" if all(each.operations is not None for each in targets) else "µs"
+
+
+def in_unit(unit: str, target: Row, time_ns: float) -> float:
+    return float(target.operations) / time_ns if unit == "GFLOPS" else time_ns / 1000
 
 
 def throughput(start: float, step: float, counts: Sequence[int]) -> Json:

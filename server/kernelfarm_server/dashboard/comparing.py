@@ -9,7 +9,6 @@ from kernelfarm_server import queries
 from kernelfarm_server.dashboard import charts
 from kernelfarm_server.store import activity, speeds
 from kernelfarm_server.store.database import Database, Row
-from kernelfarm_shared import phrases
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.comparison import SizeRatio, compare
 from kernelfarm_shared.errors import InputError
@@ -71,7 +70,7 @@ def _chart(sizes: Sequence[SizeRatio]) -> Json:
         "text": [charts.label(each.problem_type) for each in sizes],
         "hoverinfo": "x+text",
     }
-    names = [phrases.size_text(each.size) for each in sizes]
+    names = [charts.label(each.a.size_text) for each in sizes]
     y = {"tickvals": trace["y"], "ticktext": names, "range": [len(sizes) - 0.5, -0.5]}
     level = {
         "type": "line",

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 from pydantic import Field
 
+from kernelfarm_kinds.registry import size_text
 from kernelfarm_server.dashboard import effects
 from kernelfarm_server.dashboard.heat_map import heat_map
 from kernelfarm_server.store import activity, jobs, runs, speeds
@@ -80,7 +81,7 @@ def choose(targets: Sequence[Row], wanted: Selection) -> tuple[list[Row], list[R
     here = [each for each in targets if each.environment == wanted.environment] or targets
     first = next((each for each in here if each.problem_type == wanted.problem_type), here[0])
     group = [each for each in here if (each.run_id, each.problem_id) == (first.run_id, first.problem_id)]
-    return group, [each for each in group if phrases.size_text(each.size) == wanted.size] or group
+    return group, [each for each in group if size_text(each.kind, each.size) == wanted.size] or group
 
 
 def meets(solution: Json, conditions: dict[str, str]) -> bool:
@@ -107,10 +108,10 @@ def _found(connection: sa.Connection, job_id: int, wanted: Selection) -> Json | 
         "environments": list(dict.fromkeys(each.environment for each in targets)),
         "problem_type": group[0].problem_type,
         "problem_types": list(dict.fromkeys(each.problem_type for each in targets if each.run_id == group[0].run_id)),
-        "size": phrases.size_text(chosen[0].size) if len(chosen) == 1 else "",
-        "sizes": [phrases.size_text(each.size) for each in group],
+        "size": size_text(chosen[0].kind, chosen[0].size) if len(chosen) == 1 else "",
+        "sizes": [size_text(each.kind, each.size) for each in group],
         "sizes_read": sizes_read,
-        "unit": "GFLOPS" if len(chosen) == 1 else "% of the size's best",
+        "unit": "GFLOPS" if _in_gflops(chosen) else "% of the size's best",
         "choices": {name: effects.in_order(list(values)) for name, values in choices.items()},
         "conditions": conditions,
         "kernel_count": len(by_solution),
@@ -133,6 +134,11 @@ def _fastest(connection: sa.Connection, by_solution: dict[str, float], condition
     return found[:_FASTEST_SHOWN]
 
 
+def _in_gflops(targets: Sequence[Row]) -> bool:
+    """Says whether speeds are in GFLOPS. If not, each is a share of the best on its size."""
+    return len(targets) == 1 and targets[0].operations is not None
+
+
 def _speeds(connection: sa.Connection, targets: Sequence[Row]) -> tuple[dict[str, float], dict[str, int], int]:
     """Each correct kernel's mean speed in its screens, a size that it ran on, and how many sizes were read."""
     found, target_of = defaultdict(list), {}
@@ -143,7 +149,7 @@ def _speeds(connection: sa.Connection, targets: Sequence[Row]) -> tuple[dict[str
         rows = speeds.scores(connection, target.id)
         failed = {key for key, score in rows if score is None}
         scores = {key: score for key, score in rows if key not in failed}
-        scale = target.operations if len(targets) == 1 else 100 * min(scores.values(), default=0)
+        scale = target.operations if _in_gflops(targets) else 100 * min(scores.values(), default=0)
         for key, score in scores.items():
             found[key].append(scale / score)
             target_of[key] = target.id

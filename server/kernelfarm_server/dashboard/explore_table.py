@@ -1,15 +1,17 @@
 """The Explore page's selection as CSV."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
-from kernelfarm_server.api.tables import _cell, _csv_text
+from kernelfarm_kinds.registry import size_text
+from kernelfarm_server.api.tables import csv_text
 from kernelfarm_server.dashboard.explore import Selection, choose, meets
 from kernelfarm_server.errors import NotFound
 from kernelfarm_server.store import jobs, speeds
 from kernelfarm_server.store.database import Database, Row
 from kernelfarm_shared import phrases
 from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.spaces import gflops
 
 _COLUMNS = ("job", "environment", "problem_type", "size", "device", "purpose", "outcome", "time_ns", "gflops", "detail")
 
@@ -28,7 +30,7 @@ def table(database: Database, wanted: Selection) -> Iterator[str]:
         found = {
             "environment": first.environment,
             "problem_type": first.problem_type,
-            "size": phrases.size_text(first.size),
+            "size": size_text(first.kind, first.size),
         }
         for name, value in found.items():
             if getattr(wanted, name) not in ("", value):
@@ -38,11 +40,11 @@ def table(database: Database, wanted: Selection) -> Iterator[str]:
     def rows_of(target: Row) -> str:
         with database.read() as connection:
             rows = speeds.table_rows(connection, target.id)
-        place = wanted.job, target.environment, target.problem_type, phrases.size_text(target.size)
-        return _text(
+        place = wanted.job, target.environment, target.problem_type, size_text(target.kind, target.size)
+        return csv_text(
             (
                 *(*place, row.device_id, row.purpose, row.outcome, row.time_ns),
-                *(row.time_ns and target.operations / row.time_ns, row.detail),
+                *(gflops(target.operations, row.time_ns), row.detail),
                 *(
                     phrases.spelled(value) if isinstance(value, list) else value
                     for value in map(row.definition.get, names)
@@ -52,8 +54,4 @@ def table(database: Database, wanted: Selection) -> Iterator[str]:
             if meets(row.definition, conditions)
         )
 
-    return chain([_text([(*_COLUMNS, *names)])], map(rows_of, chosen))
-
-
-def _text(rows: Iterable[Iterable[object]]) -> str:
-    return _csv_text(map(_cell, row) for row in rows)
+    return chain([csv_text([(*_COLUMNS, *names)])], map(rows_of, chosen))

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from kernelfarm_kinds.registry import kind_named, size_text
 from kernelfarm_server.dashboard import charts
 from kernelfarm_server.store.database import Row
-from kernelfarm_shared import phrases
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.kernel_records import record_name
 
@@ -14,9 +14,6 @@ _MOST_ALONG_A_SIDE = 64
 _MOST_LABELLED_COLUMNS = 16
 _LEAST_FILLED = 0.125
 _MOST_SCATTERED = 2000
-_COLOURS = {"colorscale": "Viridis", "colorbar": {"title": {"text": "GFLOPS"}, "thickness": 12}}
-_HOVER = "%{hovertext}<br>%{SPEED:,.4r} GFLOPS, kernel %{text}<extra></extra>"
-_NAMES = ("M", "N", "batch", "K", "ldd", "ldc", "lda", "ldb", "stride D", "stride C", "stride A", "stride B")
 
 
 @dataclass(frozen=True)
@@ -29,8 +26,8 @@ class HeatMap:
 
 def heat_map(targets: Sequence[Row], solutions: Mapping[str, Json]) -> HeatMap:
     """The dimension with the most values runs across, and the others that vary run down."""
-    width = max(len(each.size) for each in targets)
-    names = _NAMES if width >= 4 else ("M", "N", "K")
+    names = kind_named(targets[0].kind).size_names(max((each.size for each in targets), key=len))
+    width, unit = len(names), charts.unit(targets)
     sizes = [(*each.size, *[0] * (width - len(each.size))) for each in targets]
     counts = [len({size[at] for size in sizes}) for at in range(width)]
     across = counts.index(max(counts))
@@ -47,45 +44,55 @@ def heat_map(targets: Sequence[Row], solutions: Mapping[str, Json]) -> HeatMap:
     if drawn < _LEAST_FILLED * len(columns) * len(rows):
         varied = sorted(sorted(range(width), key=lambda at: -counts[at])[:2])
         drawn = min(len(targets), _MOST_SCATTERED)
-        chart = _scattered(targets[:drawn], {names[at]: [size[at] for size in sizes[:drawn]] for at in varied}, numbers)
+        chart = _scattered(
+            targets[:drawn], {names[at]: [size[at] for size in sizes[:drawn]] for at in varied}, numbers, unit
+        )
     else:
-        lines = [_described(row, numbers) for row in grid]
+        lines = [_described(row, numbers, unit) for row in grid]
         trace = {
             "type": "heatmap",
             "x": list(map(str, columns)),
             "y": [", ".join(map(str, each)) or "all" for each in rows],
             **{name: [line[name] for line in lines] for name in lines[0]},
             "texttemplate": "%{text}" if len(columns) <= _MOST_LABELLED_COLUMNS else "",
-            "hovertemplate": _HOVER.replace("SPEED", "z"),
+            "hovertemplate": _hover("z", unit),
             "hoverongaps": False,
             "xgap": 2,
             "ygap": 2,
         }
         x = charts.axis(names[across], type="category", showgrid=False)
         y = charts.axis(", ".join(names[at] for at in down), type="category", showgrid=False)
-        chart = charts.figure([trace | _COLOURS], x, y, height=min(170 + 30 * len(rows), 800))
+        chart = charts.figure([trace | _colours(unit)], x, y, height=min(170 + 30 * len(rows), 800))
     examples = {each.best_solution_id: each for each in targets}
     return HeatMap(chart, len(targets) - drawn, [(solutions[key], examples[key], count) for key, count in wins])
 
 
-def _scattered(targets: Sequence[Row], axes: Mapping[str, list[int]], numbers: Mapping[str, int]) -> Json:
+def _scattered(targets: Sequence[Row], axes: Mapping[str, list[int]], numbers: Mapping[str, int], unit: str) -> Json:
     """For sizes that lie on no grid, as an application's do."""
-    described = _described(targets, numbers)
-    marker = {"symbol": "square", "size": 14, "color": described.pop("z"), **_COLOURS}
+    described = _described(targets, numbers, unit)
+    marker = {"symbol": "square", "size": 14, "color": described.pop("z"), **_colours(unit)}
     trace = {
         "mode": "markers+text" if len(targets) <= _MOST_ALONG_A_SIDE else "markers",
         **dict(zip("xy", axes.values(), strict=True)),
         "textposition": "top center",
         "marker": marker,
-        "hovertemplate": _HOVER.replace("SPEED", "marker.color"),
+        "hovertemplate": _hover("marker.color", unit),
     }
     return charts.figure([trace | described], *(charts.axis(name, type="log", dtick="D2") for name in axes), height=480)
 
 
-def _described(cells: Sequence[Row | None], numbers: Mapping[str, int]) -> Json:
+def _colours(unit: str) -> Json:
+    return {"colorscale": "Viridis", "colorbar": {"title": {"text": unit}, "thickness": 12}}
+
+
+def _hover(value: str, unit: str) -> str:
+    return f"%{{hovertext}}<br>%{{{value}:,.4r}} {unit}, kernel %{{text}}<extra></extra>"
+
+
+def _described(cells: Sequence[Row | None], numbers: Mapping[str, int], unit: str) -> Json:
     return {
-        "z": [cell and round(cell.operations / cell.best_time_ns, 3) for cell in cells],
+        "z": [cell and round(charts.in_unit(unit, cell, cell.best_time_ns), 3) for cell in cells],
         "text": [f"#{numbers[cell.best_solution_id]}" if cell else "" for cell in cells],
-        "hovertext": [phrases.size_text(cell.size) if cell else "" for cell in cells],
+        "hovertext": [charts.label(size_text(cell.kind, cell.size)) if cell else "" for cell in cells],
         "customdata": [cell and f"/kernels/{record_name(cell.id, cell.best_solution_id)}" for cell in cells],
     }

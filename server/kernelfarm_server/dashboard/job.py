@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from kernelfarm_kinds.registry import kind_named, size_text
 from kernelfarm_server import queries
 from kernelfarm_server.dashboard import charts
 from kernelfarm_server.errors import NotFound
 from kernelfarm_server.store import activity, jobs, measurements, runs, speeds
 from kernelfarm_server.store.database import Database, Row
-from kernelfarm_shared import phrases
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.kernel_records import record_name
 from kernelfarm_shared.protocol import Outcome
@@ -47,8 +47,9 @@ def findings(database: Database, job_id: int, page: int = 1, page_length: int = 
         return {
             "job": job,
             "is_local": jobs.get(connection, job_id).local_environment_id is not None,
-            "has_config": "config" in jobs.submission(connection, job_id).definition,
+            "has_config": _config(connection, job_id) is not None,
             "has_kernels": any(each.best_solution_id for each in targets),
+            "has_speeds": all(each.operations is not None for each in targets),
             "size_count": len(targets),
             "places": _places(connection, job, shown),
             "page": page,
@@ -72,10 +73,15 @@ def measurement_list(database: Database, job_id: int, outcome: Outcome | None, b
 def config(database: Database, job_id: int) -> str:
     with database.read() as connection:
         jobs.get(connection, job_id)
-        definition = jobs.submission(connection, job_id).definition
-    if "config" not in definition:
+        text = _config(connection, job_id)
+    if text is None:
         raise NotFound(f"job {job_id} was submitted without a config")
-    return str(definition["config"])
+    return text
+
+
+def _config(connection: sa.Connection, job_id: int) -> str | None:
+    submission = jobs.submission(connection, job_id)
+    return kind_named(submission.kind).config(submission)
 
 
 def _places(connection: sa.Connection, job: JobView, targets: Sequence[Row]) -> list[Place]:
@@ -99,6 +105,7 @@ def _runner_up(connection: sa.Connection, target: Row) -> Row | None:
 def _best_over_time(connection: sa.Connection, job: JobView, targets: Sequence[Row]) -> Json | None:
     start, read = job.created_at.timestamp(), 0
     curves: list[Json] = []
+    unit = charts.unit(targets)
     several_types = len({each.problem_type for each in targets}) > 1
     for target in [each for each in targets if each.best_solution_id][:_MOST_CURVES]:
         if not (screens := speeds.screen_times(connection, target.id)):
@@ -109,12 +116,12 @@ def _best_over_time(connection: sa.Connection, job: JobView, targets: Sequence[R
                 best_ns = time_ns
                 steps.append((created_at, time_ns, solution_id))
         steps.append((screens[-1].created_at, *steps[-1][1:]))
-        name = [phrases.size_text(target.size), *[target.problem_type] * several_types]
+        name = [size_text(target.kind, target.size), *[target.problem_type] * several_types]
         curves.append(
             {
                 "name": charts.label(" ".join(name + [target.environment] * (len(job.runs) > 1))),
                 "x": [round(at - start, 2) for at, _, _ in steps],
-                "y": [target.operations / time_ns for _, time_ns, _ in steps],
+                "y": [charts.in_unit(unit, target, time_ns) for _, time_ns, _ in steps],
                 "customdata": [f"/kernels/{record_name(target.id, each)}" for _, _, each in steps],
                 "mode": "lines+markers",
                 "line": {"shape": "hv"},
@@ -126,6 +133,4 @@ def _best_over_time(connection: sa.Connection, job: JobView, targets: Sequence[R
         return None
     tops = [each["y"][-1] for each in curves]
     scale: Json = {"type": "log"} if max(tops) > 20 * min(tops) else {"rangemode": "tozero"}
-    return charts.figure(
-        curves, charts.axis("seconds since submission"), charts.axis("GFLOPS", **scale), showlegend=True
-    )
+    return charts.figure(curves, charts.axis("seconds since submission"), charts.axis(unit, **scale), showlegend=True)

@@ -10,10 +10,6 @@ from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from kernelfarm_kinds.gemm.problem_type import KIND as GEMM
-from kernelfarm_kinds.gemm.problem_type import ProblemType
-from kernelfarm_kinds.gemm.solution import Solution
-from kernelfarm_kinds.gemm.tiling import Tiling
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server import queries
 from kernelfarm_server.dashboard import charts
@@ -47,7 +43,8 @@ def details(database: Database, name: str, farm_url: str) -> Json:
         others = activity.latest_winners(connection, record.environment.id, _WINNERS_FOR_ROOF)
     build_log = next((each.build_log for each in record.measurements if each.build_log), "")
     samples = {each.purpose: each.samples_ns[:_MOST_SAMPLES_SHOWN] for each in record.measurements if each.samples_ns}
-    is_gemm = record.problem.kind == GEMM
+    kind = kind_named(record.problem.kind)
+    planned = kind.resources(record.problem, record.solution, record.environment.architecture) if kernel else {}
     return {
         "record": record,
         "verdict": verdict,
@@ -58,10 +55,10 @@ def details(database: Database, name: str, farm_url: str) -> Json:
         "kernel": kernel,
         "source": _highlighted(kernel.source) if kernel and kernel.source else None,
         "build_log": build_log,
-        "resources": (_planned(record) if is_gemm and kernel else {}) | _reported(build_log),
+        "resources": {**planned, **_reported(build_log)},
         "samples": samples,
         "samples_chart": charts.samples({str(purpose): times for purpose, times in samples.items()}),
-        "roofline": roofline(record, verdict.gflops, others) if is_gemm and verdict.gflops else None,
+        "roofline": roofline(record, others),
         "command": _rerun_command(database, name, farm_url, is_local=job.local_environment_id is not None),
     }
 
@@ -88,12 +85,6 @@ def _kernel(connection: sa.Connection, record: KernelRecord) -> Kernel | None:
 def _highlighted(text: str) -> Markup:
     """Pygments escapes the text."""
     return Markup(highlight(text, get_lexer_by_name("c"), HtmlFormatter(linenos="inline", cssclass="source")))
-
-
-def _planned(record: KernelRecord) -> dict[str, int]:
-    solution = Solution.from_json(record.solution)
-    tiling = Tiling(ProblemType.from_problem(record.problem), solution, record.environment.architecture)
-    return {"threads": solution.threads, "local_bytes": tiling.lds_bytes}
 
 
 def _reported(build_log: str) -> dict[str, int]:

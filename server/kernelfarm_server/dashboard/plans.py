@@ -7,15 +7,12 @@ from functools import lru_cache
 
 import sqlalchemy as sa
 
-from kernelfarm_kinds.gemm_kind.submission import has_config, submitted_config
 from kernelfarm_kinds.registry import kind_named
-from kernelfarm_kinds.tensile.plan import plan_config
 from kernelfarm_server.store import activity, devices, jobs, runs
 from kernelfarm_server.store.database import Database
 from kernelfarm_server.store.runs import Tally
 from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.canonical import Json
-from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.spaces import Submission
 
 # Rules take about half a second for the first, and a quarter of a minute for the second.
@@ -58,18 +55,14 @@ def plan(submission: Submission, architecture: Architecture, *, patient: bool = 
 @lru_cache(maxsize=16)
 def _plan(submission_json: str, architecture: Architecture, most_candidates: int) -> Plan:
     submission = Submission.model_validate_json(submission_json)
-    if has_config(submission):
-        config = submitted_config(submission)
-        try:
-            planned, left_out = plan_config(config, architecture, most_candidates=most_candidates), None
-        except InputError:
-            planned = plan_config(config, architecture, rules=False)
-            left_out = (
-                f"There are over {most_candidates:,} candidates, so rejections are not counted here. "
-                f"'kernelfarm plan --arch {architecture.name}' counts them."
-            )
-        return Plan(architecture.name, planned["groups"], list(planned["notes"]), rules_left_out=left_out)
     kind = kind_named(submission.kind)
+    if outline := kind.outline(submission, architecture, most_candidates):
+        excuse = (
+            f"There are over {most_candidates:,} candidates, so rejections are not counted here. "
+            f"'kernelfarm plan --arch {architecture.name}' counts them."
+        )
+        left_out = None if outline.rules_applied else excuse
+        return Plan(architecture.name, outline.groups, outline.notes, rules_left_out=left_out)
     spaces = kind.spaces(submission, architecture)
     groups = [
         {

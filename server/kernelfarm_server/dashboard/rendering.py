@@ -5,6 +5,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic_core import to_json
 
+from kernelfarm_kinds.registry import size_text
 from kernelfarm_server.dashboard import assets, wording
 from kernelfarm_shared import phrases
 from kernelfarm_shared.kernel_records import record_name
@@ -23,7 +24,6 @@ _templates.filters |= {
     "microseconds": wording.microseconds,
     "duration": wording.duration,
     "moment": wording.moment,
-    "size": phrases.size_text,
     "spelled": phrases.spelled,
     "kernel": phrases.solution_text,
     "differences": wording.differences,
@@ -34,6 +34,7 @@ _templates.filters |= {
 }
 _templates.globals |= {
     "asset": assets.named,
+    "size_text": size_text,
     "record_name": record_name,
     "BUILT_IN": BUILT_IN,
     "beats_baseline": beats_baseline,

@@ -1,16 +1,14 @@
-"""A GEMM kernel's place under the limits of its device."""
+"""A kernel's place under the limits of its device."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernelfarm_kinds.gemm.problem_type import ProblemType
-from kernelfarm_kinds.gemm.timed_data import Fill, TimedData
+from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server.dashboard import charts
 from kernelfarm_server.store.database import Row
-from kernelfarm_shared import phrases
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.kernel_records import KernelRecord
-from kernelfarm_shared.spaces import Problem, SizeKey
+from kernelfarm_shared.spaces import Problem, SizeKey, gflops
 
 # Dense GFLOPS by the type of A and B, with tensor cores where they take it. X is TF32.
 _HOPPER_SXM = {"S": 66_900, "D": 66_900, "X": 494_700, "H": 989_400, "B": 989_400} | dict.fromkeys(
@@ -23,10 +21,10 @@ _MOST_DOTS = 300
 
 @dataclass(frozen=True)
 class Dot:
-    size: SizeKey
+    size_text: str
     input_type: str
     gflops: float
-    # Operations for each byte that the product must move.
+    # Operations for each byte that the problem must move.
     intensity: float
 
 
@@ -71,12 +69,18 @@ class Roofline:
         )
 
 
-def roofline(record: KernelRecord, gflops: float, winners: Sequence[Row]) -> Roofline:
-    """Without a data sheet, the roof is the most that this kernel and the environment's `winners` have reached."""
-    own = dot(ProblemType.from_problem(record.problem), record.size, gflops, record.data)
-    problems = {row.id: row for row in winners}
-    types = {key: ProblemType.from_problem(Problem(**row._asdict())) for key, row in problems.items()}
-    dots = [dot(types[row.id], row.size, row.gflops, row.settings["data"]) for row in winners]
+def roofline(record: KernelRecord, winners: Sequence[Row]) -> Roofline | None:
+    """Places the kernel under its device's roof, or returns None if it has no speed or no intensity.
+
+    Without a data sheet, the roof is the most that this kernel and the environment's `winners` have reached.
+    """
+    if not (own := dot(record.problem, record.size, record.verdict.gflops, record.data)):
+        return None
+    problems = {key: Problem(**row._asdict()) for key, row in {row.id: row for row in winners}.items()}
+    placed = (
+        dot(problems[row.id], row.size, gflops(row.operations, row.time_ns), row.settings["data"]) for row in winners
+    )
+    dots = list(filter(None, placed))
     alike = [each for each in dots if each.input_type == own.input_type]
     units, bandwidth, peaks = DATA_SHEETS.get(record.environment.device_model, (0, 0, {}))
     if units == record.environment.compute_units and own.input_type in peaks:
@@ -86,14 +90,12 @@ def roofline(record: KernelRecord, gflops: float, winners: Sequence[Row]) -> Roo
     return Roofline(own, alike[:_MOST_DOTS], peak, reached, from_data_sheet=False)
 
 
-def dot(problem_type: ProblemType, size: SizeKey, gflops: float, data: Json) -> Dot:
-    """Each matrix counts once."""
-    m, n, batch, k = size[:4]
-    reads_c = problem_type.use_beta and TimedData.model_validate(data).beta is not Fill.ZERO
-    a, b, dest, _ = (scalar.bytes for scalar in problem_type.scalars)
-    moved = batch * (m * k * a + n * k * b + m * n * dest * (1 + reads_c))
-    input_type = "X" if problem_type.xfloat32 else problem_type.data_type.letter
-    return Dot(size, input_type, gflops, max(problem_type.operations(m, n, batch, k), 1) / max(moved, 1))
+def dot(problem: Problem, size: SizeKey, speed: float | None, data: Json) -> Dot | None:
+    """Returns a result's place on the chart, if it has one. The speed is in GFLOPS."""
+    kind = kind_named(problem.kind)
+    if not speed or not (intensity := kind.intensity(problem, size, data)):
+        return None
+    return Dot(kind.size_text(size), intensity.input_type, speed, intensity.operations_per_byte)
 
 
 def _dots(name: str, dots: Sequence[Dot], marker: Json) -> Json:
@@ -102,5 +104,5 @@ def _dots(name: str, dots: Sequence[Dot], marker: Json) -> Json:
         "name": name,
         "mode": "markers",
         "marker": marker,
-        "text": [phrases.size_text(each.size) for each in dots],
+        "text": [charts.label(each.size_text) for each in dots],
     } | places

@@ -10,6 +10,7 @@ from typing import IO, Self
 from pydantic import ValidationError
 
 from kernelfarm_kinds.gemm.problem_type import EVERY_TRIPLE
+from kernelfarm_kinds.registry import kind_named
 from kernelfarm_kinds.tensile.document import config_text
 from kernelfarm_kinds.workloads.logs import read_log
 from kernelfarm_kinds.workloads.submission import workload_submission
@@ -160,10 +161,12 @@ def _refusal(draft: Draft, error: InputError) -> Json:
 
 
 def _forecasts(database: Database, draft: Draft, submission: Submission, options: JobOptions) -> list[Forecast]:
+    kind = kind_named(submission.kind)
     counts: dict[str, int] = {}
     with database.read() as connection:
         for row in devices.census(connection):
-            if row.kind == submission.kind and row.state in ("ready", "busy") and options.targets(row.device_model):
+            suited = kind.runs_in(row.environment) and options.targets(row.environment.device_model)
+            if suited and row.state in ("ready", "busy"):
                 counts[row.environment_id] = counts.get(row.environment_id, 0) + row.devices
         present = [(devices.environment(connection, key), plans.seconds_per_pair(connection, key)) for key in counts]
 

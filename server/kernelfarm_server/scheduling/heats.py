@@ -53,7 +53,9 @@ class Heats:
         best: dict[str, float] = {}
         with self._database.read() as connection:
             for target in heat.targets:
+                # With no count of operations, a speed is a share of the size's best.
+                work = (target.best_score_ns or 0) if target.operations is None else target.operations
                 for row in measurements.scores(connection, target.id):
                     if row.score_ns:
-                        best[row.solution_id] = max(best.get(row.solution_id, 0), target.operations / row.score_ns)
+                        best[row.solution_id] = max(best.get(row.solution_id, 0), work / row.score_ns)
         return {point: best.get(key, 0) if key else -1 for point, key in heat.roster.listed.items()}

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server.scheduling.ledger import LockLost
 from kernelfarm_server.scheduling.run import Run, Situation
 from kernelfarm_server.store import batches, jobs, runs
 from kernelfarm_server.store.database import Database, Row
+from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.jobs import JobOptions, JobState
 
 log = logging.getLogger(__name__)
@@ -23,8 +25,7 @@ _PATIENCE_SECONDS = 600
 class Presence:
     """The devices of an environment that are in touch and not in quarantine."""
 
-    kind: str
-    device_model: str
+    environment: Environment
     ready: int = 0
     idle: int = 0
 
@@ -55,8 +56,9 @@ class Job:
         running = [each for each in run_rows if each.state == "running"]
         self._runs = {each.id: self._runs.get(each.id) or self._start(each) for each in running}
         for each in running:
-            presence = fleet.get(each.environment_id, Presence(row.kind, each.device_model))
-            situation = Situation(state, open_batches.get(each.id, ()), presence.ready, presence.idle, clock)
+            presence = fleet.get(each.environment_id)
+            ready, idle = (presence.ready, presence.idle) if presence else (0, 0)
+            situation = Situation(state, open_batches.get(each.id, ()), ready, idle, clock)
             again |= self._runs[each.id].step(situation)
         if state is JobState.QUEUED and any(run.started for run in self._runs.values()):
             with self._write() as connection:
@@ -99,8 +101,9 @@ class Job:
         if row.local_environment_id:
             wanted = {row.local_environment_id}
         else:
-            suited = {key: presence for key, presence in fleet.items() if presence.kind == row.kind}
-            wanted = {key for key, presence in suited.items() if self._options.targets(presence.device_model)}
+            kind = kind_named(row.kind)
+            suited = {key: each.environment for key, each in fleet.items() if kind.runs_in(each.environment)}
+            wanted = {key for key, environment in suited.items() if self._options.targets(environment.device_model)}
         missing = wanted - {each.environment_id for each in run_rows}
         if missing:
             with self._write() as connection:

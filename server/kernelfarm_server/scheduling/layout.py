@@ -12,7 +12,8 @@ from kernelfarm_server.store.database import Database, Row
 from kernelfarm_shared.canonical import Json, digest
 from kernelfarm_shared.jobs import JobOptions
 from kernelfarm_shared.kernel import GENERATOR_VERSION
-from kernelfarm_shared.spaces import Kind, Problem, SizeKey, Space
+from kernelfarm_shared.kind import Kind
+from kernelfarm_shared.spaces import Problem, SizeKey, Space
 
 
 def problem_id(problem: Problem) -> str:
@@ -37,9 +38,10 @@ def lay_out(write: FencedWrite, run: Row, kind: Kind, spaces: Sequence[Space], o
         # Spaces that compete for a size must be timed alike, so the first one's settings hold.
         for size in space.sizes:
             if (key, size) not in new_targets:
+                operations = kind.operations(space.problem, size)
                 new_targets[key, size] = place | {
                     "size": size,
-                    "operations": float(kind.operations(space.problem, size)),
+                    "operations": None if operations is None else float(operations),
                     "settings": settings,
                     "experiment": digest([conditions, size]),
                     "state": TargetState.HEAT,

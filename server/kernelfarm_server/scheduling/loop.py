@@ -136,13 +136,13 @@ class Scheduler:
                 )
         return False
 
-    def _fleet(self, census: Sequence[Row]) -> dict[str, Presence]:
+    def _fleet(self, census: Sequence[devices.Headcount]) -> dict[str, Presence]:
         fleet: dict[str, Presence] = {}
         for row in census:
             if row.state in ("ready", "busy"):
-                presence = fleet.setdefault(row.environment_id, Presence(row.kind, row.device_model))
+                presence = fleet.setdefault(row.environment_id, Presence(row.environment))
                 if row.state == "ready":
-                    presence.ready, presence.idle = row.devices, int(row.idle)
+                    presence.ready, presence.idle = row.devices, row.idle
         return fleet
 
     def _announce(self, fleet: Mapping[str, Presence]) -> None:

@@ -16,8 +16,9 @@ from kernelfarm_shared.canonical import digest
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.jobs import JobOptions
 from kernelfarm_shared.kernel import Kernel
+from kernelfarm_shared.kind import Kind
 from kernelfarm_shared.protocol import Outcome
-from kernelfarm_shared.spaces import BUILT_IN, Kind, SizeKey
+from kernelfarm_shared.spaces import BUILT_IN, SizeKey
 
 FINALISTS = 6
 _FEWEST_FINALISTS = 2
@@ -179,7 +180,6 @@ class Racing:
             **{name: getattr(first, name) for name in ("solution_id", "kernel_hash", "device_id", "time_ns")},
             low_ns=standing["low_ns"],
             high_ns=standing["high_ns"],
-            gflops=target.operations / first.time_ns,
             ties=choice.ties(first, race),
             fastest_ns=min(row.time_ns for row in race.values()),
             baseline=BUILT_IN if baseline else standing.get("baseline"),

@@ -10,8 +10,8 @@ from kernelfarm_server.scheduling.verdicts import Verdicts
 from kernelfarm_server.store import measurements
 from kernelfarm_server.store.batches import Work
 from kernelfarm_server.store.database import Database, Row
+from kernelfarm_shared.kind import Kind
 from kernelfarm_shared.protocol import Outcome
-from kernelfarm_shared.spaces import Kind
 
 BANNED_DETAIL = "its worker was lost each time that it ran, so it is not handed out again"
 

@@ -12,7 +12,7 @@ from kernelfarm_shared.spaces import Contest, Problem, SizeKey
 _NEW_REFERENCE_GAIN = 1.25
 
 _SAVED = (
-    *("state", "entrants", "outsiders", "reference_solution_id", "reference_score_ns"),
+    *("state", "entrants", "outsiders", "yardstick_solution_id", "yardstick_score_ns"),
     *("best_solution_id", "best_kernel_hash", "best_time_ns", "best_score_ns"),
 )
 
@@ -32,15 +32,15 @@ class Target:
     problem: Problem
     problem_id: str
     size: SizeKey
-    operations: float
+    operations: float | None
     experiment: str
     state: TargetState
     best_solution_id: str | None
     best_kernel_hash: str | None
     best_time_ns: int | None
     best_score_ns: float | None
-    reference_solution_id: str | None
-    reference_score_ns: float | None
+    yardstick_solution_id: str | None
+    yardstick_score_ns: float | None
     # The solutions of its latest race, and those of them that this job never screened.
     entrants: list[str]
     outsiders: list[str]
@@ -73,10 +73,10 @@ class Target:
             return False
         self.best_solution_id, self.best_kernel_hash = solution_id, kernel_hash
         self.best_time_ns, self.best_score_ns = time_ns, score_ns
-        if self.reference_score_ns is None or score_ns * _NEW_REFERENCE_GAIN < self.reference_score_ns:
-            self.reference_solution_id, self.reference_score_ns = solution_id, score_ns
+        if self.yardstick_score_ns is None or score_ns * _NEW_REFERENCE_GAIN < self.yardstick_score_ns:
+            self.yardstick_solution_id, self.yardstick_score_ns = solution_id, score_ns
         return True
 
     def forget_best(self) -> None:
-        self.best_solution_id = self.best_kernel_hash = self.reference_solution_id = None
-        self.best_time_ns = self.best_score_ns = self.reference_score_ns = None
+        self.best_solution_id = self.best_kernel_hash = self.yardstick_solution_id = None
+        self.best_time_ns = self.best_score_ns = self.yardstick_score_ns = None

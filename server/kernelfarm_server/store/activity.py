@@ -36,7 +36,7 @@ def latest_measurements(connection: sa.Connection, wanted: MeasurementFilter) ->
         query = query.where(m.id < wanted.before)
     found = query.order_by(m.id.desc()).limit(wanted.limit).subquery()
     named = sa.select(found, problems.c.name.label("problem_type"), solutions.c.definition.label("solution"))
-    named = named.join_from(found, problems, problems.c.id == found.c.problem_id)
+    named = named.add_columns(problems.c.kind).join_from(found, problems, problems.c.id == found.c.problem_id)
     named = named.join(solutions, solutions.c.id == found.c.solution_id)
     return connection.execute(named.order_by(found.c.id.desc())).all()
 
@@ -54,7 +54,8 @@ def finished_tallies(connection: sa.Connection, environment_id: str, count: int)
 
 
 def latest_winners(connection: sa.Connection, environment_id: str, count: int) -> Sequence[Row]:
-    query = sa.select(winners.c.size, winners.c.gflops, targets.c.settings, problems).join_from(winners, targets)
+    query = sa.select(winners.c.size, winners.c.time_ns, targets.c.operations, targets.c.settings, problems)
+    query = query.join_from(winners, targets)
     query = query.join(problems, problems.c.id == winners.c.problem_id).where(
         winners.c.environment_id == environment_id
     )

@@ -45,7 +45,7 @@ _CONTENDERS = (
         sa.select(sa.func.max(batches.c.claimed_at)).where(_OWN).scalar_subquery().label("served_at"),
     )
     .join_from(runs, jobs)
-    .where(runs.c.environment_id.in_([sa.bindparam("first"), sa.bindparam("last")]), _CLAIMABLE)
+    .where(runs.c.environment_id.in_(sa.bindparam("environment_ids", expanding=True)), _CLAIMABLE)
 )
 
 
@@ -55,8 +55,7 @@ _contenders_within = cache(lambda only_job: _CONTENDERS.where(in_scope(only_job)
 
 def contenders(connection: sa.Connection, environment_ids: Sequence[str], only_job: int | None) -> Sequence[Row]:
     """The runs that may be served, and how well each is served already."""
-    own = {"first": environment_ids[0], "last": environment_ids[-1]}
-    return connection.execute(_contenders_within(only_job), own).all()
+    return connection.execute(_contenders_within(only_job), {"environment_ids": list(environment_ids)}).all()
 
 
 _OLDEST = (

@@ -1,6 +1,8 @@
 """Devices, their environments and their calibrations."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -8,7 +10,7 @@ import sqlalchemy as sa
 from kernelfarm_server.errors import NotFound
 from kernelfarm_server.store.database import Now, Row, insert_new
 from kernelfarm_server.store.paging import page_of, page_query
-from kernelfarm_server.store.schema import batches, calibrations, devices, environments
+from kernelfarm_server.store.schema import batches, calibrations, device_environments, devices, environments
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.protocol import Calibration, Enrolment
 from kernelfarm_shared.views import CalibrationView, DeviceFilter, DeviceView, Filter, Page
@@ -32,25 +34,45 @@ _DEVICES = sa.select(
 ).join(environments)
 _ONE = _DEVICES.where(devices.c.id == sa.bindparam("device_id"))
 _SEEN = devices.update().where(devices.c.id == sa.bindparam("device_id")).values(seen_at=Now())
+_IS_LOCAL = sa.func.substr(devices.c.owner, 1, len(LOCAL_OWNER)) == LOCAL_OWNER
+_ENVIRONMENT_IDS = sa.select(device_environments.c.environment_id).filter_by(device_id=sa.bindparam("device_id"))
+
+# The scheduler takes a census at every tick, and meets the same few environments each time.
+_parsed_environment = lru_cache(maxsize=256)(Environment.model_validate_json)
+
+
+@dataclass(frozen=True)
+class Headcount:
+    """How many devices of one environment are in one state, and how many of those hold no batch."""
+
+    environment_id: str
+    environment: Environment
+    state: str
+    devices: int
+    idle: int
 
 
 def add_environment(connection: sa.Connection, environment: Environment) -> None:
-    described = {name: getattr(environment, name) for name in ("id", "name", "kind", "device_model")}
+    described = {name: getattr(environment, name) for name in ("id", "name", "device_model")}
     insert_new(connection, environments, [described | {"definition": environment.model_dump(mode="json")}])
 
 
 def enrol(connection: sa.Connection, owner: str, enrolment: Enrolment) -> int:
-    environment, with_library = (*enrolment.environments, None)[:2]
-    for each in filter(None, (environment, with_library)):
-        add_environment(connection, each)
+    """Adds the device or updates it, and returns its id. Its environments replace those that it had."""
+    by_id = {each.id: each for each in enrolment.environments}
+    # Sorted, so that two enrolments that insert the same keys cannot deadlock.
+    for key in sorted(by_id):
+        add_environment(connection, by_id[key])
+    first_id = enrolment.environments[0].id
     identity = {"owner": owner, "host": enrolment.host, "slot": enrolment.slot}
-    facts = {"environment_id": environment.id, "memory_bytes": enrolment.memory_bytes, "state": "ready", "reason": ""}
-    facts["library_environment_id"] = with_library and with_library.id
+    facts = {"environment_id": first_id, "memory_bytes": enrolment.memory_bytes, "state": "ready", "reason": ""}
     insert_new(connection, devices, [identity | facts | {"seen_at": 0}])
     known = connection.execute(devices.select().filter_by(**identity)).one()
-    if known.environment_id != environment.id:
+    if known.environment_id != first_id:
         restart_record(connection, known.id)
     mark_seen(connection, known.id, **facts)
+    connection.execute(device_environments.delete().filter_by(device_id=known.id))
+    insert_new(connection, device_environments, [{"device_id": known.id, "environment_id": key} for key in by_id])
     return int(known.id)
 
 
@@ -74,20 +96,31 @@ def restart_record(connection: sa.Connection, device_id: int) -> None:
     update(connection, device_id, record_after=latest, calibration_ns=None)
 
 
-def census(connection: sa.Connection, *, local: bool = False) -> Sequence[Row]:
-    """How many devices each environment has in each state, and how many of them hold no batch."""
-    own = devices.c.environment_id, devices.c.library_environment_id
-    each = sa.select(*own, _STATE.label("state"), sa.case((_WORKING, 0), else_=1).label("idle"))
-    is_local = sa.func.substr(devices.c.owner, 1, len(LOCAL_OWNER)) == LOCAL_OWNER
-    listed = each.where(is_local if local else ~is_local).subquery()
-    groups = environments.c.id.label("environment_id"), environments.c.kind, environments.c.device_model, listed.c.state
-    query = sa.select(*groups, sa.func.count().label("devices"), sa.func.sum(listed.c.idle).label("idle"))
-    in_it = environments.c.id.in_([listed.c.environment_id, listed.c.library_environment_id])
-    return connection.execute(query.join_from(listed, environments, in_it).group_by(*groups)).all()
+def census(connection: sa.Connection, *, local: bool = False) -> list[Headcount]:
+    """Counts the farm's devices, or else those of `kernelfarm tune`. A device counts in each of its environments."""
+    each = sa.select(device_environments.c.environment_id, _STATE.label("state"))
+    each = each.add_columns(sa.case((_WORKING, 0), else_=1).label("idle")).join_from(devices, device_environments)
+    listed = each.where(_IS_LOCAL if local else ~_IS_LOCAL).subquery()
+    groups = listed.c.environment_id, listed.c.state
+    totals = sa.func.count().label("devices"), sa.func.sum(listed.c.idle).label("idle")
+    counted = sa.select(*groups, *totals).group_by(*groups).subquery()
+    query = sa.select(counted, sa.cast(environments.c.definition, sa.Text).label("definition"))
+    query = query.join_from(counted, environments, environments.c.id == counted.c.environment_id)
+    return [
+        Headcount(row.environment_id, _parsed_environment(row.definition), row.state, row.devices, int(row.idle))
+        for row in connection.execute(query.order_by(counted.c.environment_id))
+    ]
 
 
-def environment_ids(device: Row) -> tuple[str, ...]:
-    return tuple(filter(None, (device.environment_id, device.library_environment_id)))
+def count_by_model_and_state(connection: sa.Connection) -> Sequence[Row]:
+    """Counts each of the farm's devices once."""
+    each = sa.select(environments.c.device_model, _STATE.label("state")).join_from(devices, environments)
+    listed = each.where(~_IS_LOCAL).subquery()
+    return connection.execute(sa.select(listed, sa.func.count().label("devices")).group_by(*listed.c)).all()
+
+
+def environment_ids(connection: sa.Connection, device_id: int) -> Sequence[str]:
+    return connection.scalars(_ENVIRONMENT_IDS, {"device_id": device_id}).all()
 
 
 def environment(connection: sa.Connection, environment_id: str) -> Environment:

@@ -26,7 +26,7 @@ _BLANK = dict.fromkeys(column.name for column in m if column.nullable) | {
 }
 _REUSED_COLUMNS = (
     *("solution_id", "device_id", "kernel_hash", "outcome", "detail"),
-    *("time_ns", "reference_ns", "score_ns", "clock_mhz", "standing"),
+    *("time_ns", "yardstick_ns", "score_ns", "clock_mhz", "standing"),
 )
 
 

@@ -6,15 +6,18 @@ from functools import lru_cache
 
 import sqlalchemy as sa
 
+from kernelfarm_kinds.registry import size_text
 from kernelfarm_server.store.database import Row
 from kernelfarm_server.store.paging import Query, epoch_seconds, page_of, page_query
 from kernelfarm_server.store.schema import environments, measurements, problems, runs, solutions, targets, winners
-from kernelfarm_shared.spaces import Timing, beats_baseline
+from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.spaces import Timing, beats_baseline, gflops
 from kernelfarm_shared.views import Leader, MeasurementFilter, MeasurementView, Page, WinnerFilter, WinnerView
 
 # A row gets its id within this long of its time stamp, because a transaction that stalls for longer is ended.
 _LATE_SECONDS = 60
 _NAMES = (
+    problems.c.kind,
     problems.c.name.label("problem_type"),
     environments.c.name.label("environment"),
     solutions.c.definition.label("solution"),
@@ -28,7 +31,7 @@ def measurement_page(connection: sa.Connection, wanted: MeasurementFilter) -> Pa
     found = page_query(_within_ids(connection, query, wanted), measurements, wanted).subquery()
     query = _named(found).add_columns(targets.c.settings, targets.c.operations)
     query = query.join(targets, targets.c.id == found.c.target_id).order_by(found.c.id.desc())
-    return page_of(list(connection.execute(query)), wanted, _measurement_view)
+    return page_of(list(connection.execute(query)), wanted, lambda row: measurement_view(row._asdict()))
 
 
 def winner_page(connection: sa.Connection, wanted: WinnerFilter) -> Page[WinnerView]:
@@ -42,12 +45,23 @@ def winners_of_job(connection: sa.Connection, job_id: int) -> list[WinnerView]:
 
 
 def leaders(connection: sa.Connection, job_id: int, count: int) -> list[Leader]:
-    gflops = (targets.c.operations / targets.c.best_time_ns).label("gflops")
-    query = sa.select(*_NAMES, targets.c.size, targets.c.best_time_ns.label("time_ns"), gflops)
+    """Returns the best kernels so far of the job's fastest sizes, or of its first if they have no speed."""
+    query = sa.select(*_NAMES, targets.c.size, targets.c.best_time_ns.label("time_ns"), targets.c.operations)
     query = query.select_from(targets.join(runs).join(environments).join(problems))
     query = query.join(solutions, solutions.c.id == targets.c.best_solution_id)
     query = query.where(runs.c.job_id == job_id, targets.c.state != "heat")
-    return [Leader(**row) for row in connection.execute(query.order_by(gflops.desc()).limit(count)).mappings()]
+    query = query.order_by((targets.c.operations / targets.c.best_time_ns).desc().nulls_last(), targets.c.id)
+    return [Leader(**_for_people(row._asdict())) for row in connection.execute(query.limit(count))]
+
+
+def measurement_view(columns: Json) -> MeasurementView:
+    """Makes the view of a measurement from its columns, joined with the names, kind and operations of its target."""
+    return MeasurementView(**_for_people(columns) | {"id": columns["uuid"], "reference_ns": columns["yardstick_ns"]})
+
+
+def _for_people(columns: Json) -> Json:
+    speed = gflops(columns["operations"], columns["time_ns"])
+    return columns | {"size_text": size_text(columns["kind"], columns["size"]), "gflops": speed}
 
 
 def _filtered(connection: sa.Connection, table: sa.Table, wanted: WinnerFilter) -> Query:
@@ -99,7 +113,7 @@ def _named(rows: sa.FromClause) -> Query:
 def _with_settings(rows: sa.FromClause) -> Query:
     """As text: thousands of winners have the same, and it is read once."""
     settings = sa.cast(targets.c.settings, sa.Text).label("settings")
-    return _named(rows).add_columns(settings).join(targets, targets.c.id == rows.c.target_id)
+    return _named(rows).add_columns(settings, targets.c.operations).join(targets, targets.c.id == rows.c.target_id)
 
 
 @lru_cache(maxsize=64)
@@ -110,9 +124,5 @@ def _timing(settings: str) -> Timing:
 def _winner_view(row: Row) -> WinnerView:
     speedup = row.baseline_ns and row.baseline_ns / row.time_ns
     keep_baseline = bool(speedup) and not beats_baseline(row.time_ns, row.high_ns, row.baseline_ns)
-    return WinnerView(**row._asdict(), timing=_timing(row.settings), speedup=speedup, keep_baseline=keep_baseline)
-
-
-def _measurement_view(row: Row) -> MeasurementView:
-    gflops = row.operations / row.time_ns if row.time_ns else None
-    return MeasurementView(**row._asdict() | {"id": row.uuid, "gflops": gflops})
+    columns = _for_people(row._asdict())
+    return WinnerView(**columns, timing=_timing(row.settings), speedup=speedup, keep_baseline=keep_baseline)

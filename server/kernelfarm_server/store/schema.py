@@ -71,7 +71,6 @@ environments = sa.Table(
     metadata,
     sa.Column("id", Digest, primary_key=True),
     _required("name", Text),
-    _required("kind", Text),
     _required("device_model", Text),
     _required("definition", Json),
 )
@@ -83,21 +82,29 @@ devices = sa.Table(
     _required("owner", Text),
     _required("host", Text),
     _required("slot", Text),
+    # Its first environment, in which it is calibrated and listed.
     _required("environment_id", Digest, sa.ForeignKey("environments.id")),
-    sa.Column("library_environment_id", Digest),
     _required("memory_bytes", Whole),
     # What the worker last said. Quarantine and silence override it.
     _required("state", Word),
     _required("reason", Text),
     sa.Column("quarantine", Text),
-    # When it was last quarantined. Nothing that it measured before is reused, even after a release.
+    # When it was last quarantined. Nothing that it measured before is reused, even once that is cleared.
     sa.Column("distrusted_until", sa.Double),
-    # Calibrations up to this one are of another environment, or from before a release.
+    # Calibrations up to this one are of another environment, or from before its quarantine was cleared.
     _required("record_after", Whole, default=0),
-    # The median of its latest calibrations, which its siblings are held against.
+    # The median of its latest calibrations, which its siblings are compared with.
     sa.Column("calibration_ns", Whole),
     _required("seen_at", sa.Double),
     sa.UniqueConstraint("owner", "host", "slot"),
+)
+
+# Every environment that a device works in, its first among them.
+device_environments = sa.Table(
+    "device_environments",
+    metadata,
+    sa.Column("device_id", Whole, sa.ForeignKey("devices.id"), primary_key=True),
+    sa.Column("environment_id", Digest, sa.ForeignKey("environments.id"), primary_key=True),
 )
 
 calibrations = sa.Table(
@@ -206,7 +213,6 @@ targets = sa.Table(
     _required("run_id", Whole, sa.ForeignKey("runs.id")),
     _required("problem_id", Digest, sa.ForeignKey("problems.id")),
     _required("size", Size),
-    _required("operations", sa.Double),
     _required("settings", Json),
     # Equal for targets whose measurements can stand in for each other.
     _required("experiment", Digest, index=True),
@@ -215,10 +221,12 @@ targets = sa.Table(
     sa.Column("best_kernel_hash", Digest),
     sa.Column("best_time_ns", Whole),
     sa.Column("best_score_ns", sa.Double),
-    sa.Column("reference_solution_id", Digest),
-    sa.Column("reference_score_ns", sa.Double),
+    sa.Column("yardstick_solution_id", Digest),
+    sa.Column("yardstick_score_ns", sa.Double),
     _required("entrants", Json),
     _required("outsiders", Json),
+    # Null for a kind that counts none.
+    sa.Column("operations", sa.Double),
     sa.UniqueConstraint("run_id", "problem_id", "size"),
 )
 
@@ -277,7 +285,7 @@ measurements = sa.Table(
     _required("outcome", Word),
     _required("detail", Text),
     sa.Column("time_ns", Whole),
-    sa.Column("reference_ns", Whole),
+    sa.Column("yardstick_ns", Whole),
     # The time, scaled by the reference's, so that it compares across cards and clocks.
     sa.Column("score_ns", sa.Double),
     sa.Column("clock_mhz", Whole),
@@ -309,7 +317,6 @@ winners = sa.Table(
     _required("time_ns", Whole),
     _required("low_ns", Whole),
     _required("high_ns", Whole),
-    _required("gflops", sa.Double),
     _required("ties", Whole),
     _required("fastest_ns", Whole),
     sa.Column("baseline", Text),

@@ -32,9 +32,9 @@ _DESCRIBED = (
     solutions.c.definition.label("solution"),
 )
 _EXPORTED = (
-    sa.select(*_DESCRIBED, winners.c.gflops, targets.c.best_kernel_hash, targets.c.best_time_ns)
+    sa.select(*_DESCRIBED, winners.c.id.is_not(None).label("raced"), targets.c.best_kernel_hash, targets.c.best_time_ns)
     .add_columns(targets.c.settings, winners.c.high_ns, winners.c.baseline, winners.c.baseline_ns)
-    .add_columns(targets.c.operations, (winners.c.created_at <= devices.c.distrusted_until).label("distrusted"))
+    .add_columns((winners.c.created_at <= devices.c.distrusted_until).label("distrusted"))
     .select_from(targets.join(runs).join(problems))
     .join(solutions, solutions.c.id == targets.c.best_solution_id)
     .outerjoin(winners, winners.c.target_id == targets.c.id)
@@ -73,7 +73,7 @@ def solutions_of_run(connection: sa.Connection, run_id: int) -> dict[str, Any]:
 
 
 def to_export(connection: sa.Connection, job_ids: Collection[int]) -> Sequence[Row]:
-    """The fastest kernel of every target that has one. Only those that have won have `gflops`."""
+    """The fastest kernel of every target that has one. It is the winner if `raced` is true."""
     return connection.execute(_EXPORTED.where(runs.c.job_id.in_(job_ids), targets.c.state != "heat")).all()
 
 

@@ -34,10 +34,10 @@ LARGE = config(
 )
 
 
-def enrolment(slot="0", model="Card A", driver="1", device_type="gpu", library=None):
+def enrolment(slot="0", model="Card A", driver="1", device_type="gpu", clblast=None):
     facts = {"compute_units": 8, "os": "none", "compiler": "1", "architecture": GENERIC}
     environment = Environment(device_model=model, device_type=device_type, driver=driver, **facts)
-    environments = [environment, *([environment.model_copy(update={"architecture": library})] if library else [])]
+    environments = [environment, *([environment.model_copy(update={"architecture": clblast})] if clblast else [])]
     return Enrolment(
         versions=dispatch.VERSIONS, host="host", slot=slot, memory_bytes=1 << 30, environments=environments
     )
@@ -60,7 +60,7 @@ class Card:
     def __init__(self, farm, judge=lambda task, solution: usual_time(solution), **facts):
         self.farm, self.judge = farm, judge
         self.id = dispatch.enrol(farm, "worker", enrolment(**facts)).id
-        self.architectures = {"gemm": GENERIC, "clblast": facts.get("library")}
+        self.architectures = {"gemm": GENERIC, "clblast": facts.get("clblast")}
         self.batches = []
 
     def claim(self):

@@ -29,7 +29,7 @@ def winner(size=(64, 64, 1, 64), time_ns=1000, letters="S", trans="NN", where=No
         environment=where,
         solution=solution.to_json(),
         kernel=generate(problem_type, solution, where.architecture),
-        gflops=problem_type.operations(*size[:4]) / time_ns,
+        time_ns=time_ns,
     )
 
 

@@ -23,7 +23,7 @@ GEMM = kind_named("gemm")
 HHS_TN = "DataType: h, HighPrecisionAccumulate: 1, Batched: 1, TransposeA: 1, TransposeB: 0"
 
 
-def winner(*, job=1, size=(64, 64, 1, 64), gflops=10.0, architecture=GENERIC, model="Card", names=None, **parts):
+def winner(*, job=1, size=(64, 64, 1, 64), time_ns=65536, architecture=GENERIC, model="Card", names=None, **parts):
     text = config_with(**{"sizes": "Range: [[64]]", "fork": "DepthU: [16]", **parts})
     submission = config_submission("a.yaml", f"{text}LibraryLogic: {json.dumps(names)}".encode(), None)
     (space,) = GEMM.spaces(submission, architecture)
@@ -39,7 +39,7 @@ def winner(*, job=1, size=(64, 64, 1, 64), gflops=10.0, architecture=GENERIC, mo
         environment=environment,
         solution=solution,
         kernel=GEMM.kernel(space.problem, solution, architecture),
-        gflops=gflops,
+        time_ns=time_ns,
     )
 
 
@@ -63,7 +63,7 @@ def test_a_solution_that_tensile_can_express_is_written_as_it_ran():
 
     assert str(path) == f"{won.environment.name}/hip_Cijk_Ailk_Bjlk_SB.yaml"
     assert logic[:4] == [{"MinimumRequiredVersion": "4.33.0"}, "hip", "fallback", ["Card"]]
-    assert logic[6:] == [[2, 3, 0, 1], [[[64, 64, 1, 64], [0, 10.0]]], None, None, "DeviceEfficiency"]
+    assert logic[6:] == [[2, 3, 0, 1], [[[64, 64, 1, 64], [0, 8.0]]], None, None, "DeviceEfficiency"]
     (solution,) = logic[5]
     assert (solution["KernelLanguage"], solution["ProblemType"]) == ("Source", logic[4])
     assert all(solution[name] == won.solution[name] for name in solution.keys() & won.solution.keys())
@@ -110,16 +110,16 @@ def test_whatever_wins_is_valid_in_tensile_and_keeps_a_similar_tile(letters):
 
 def test_jobs_are_joined_with_the_faster_winner_of_each_size():
     export, path, logic = exported(
-        winner(job=1, gflops=20.0, names={"ScheduleName": "old"}),
-        winner(job=1, size=(8, 8, 1, 8, 9, 9, 9, 9), gflops=0.00001),
-        winner(job=2, gflops=15.0, fork="DepthU: [32]", names={"ScheduleName": "new"}),
+        winner(job=1, time_ns=16384, names={"ScheduleName": "old"}),
+        winner(job=1, size=(8, 8, 1, 8, 9, 9, 9, 9), time_ns=102_400_000),
+        winner(job=2, time_ns=20000, fork="DepthU: [32]", names={"ScheduleName": "new"}),
         winner(job=3, size=(128, 128, 1, 128), fork="DepthU: [8]"),
     )
     assert path.name == "new_Cijk_Ailk_Bjlk_SB.yaml"
     assert logic[7] == [
         [[8, 8, 1, 8, 9, 9, 9, 9], [0, 0.00001]],
-        [[64, 64, 1, 64], [0, 20.0]],
-        [[128, 128, 1, 128], [1, 10.0]],
+        [[64, 64, 1, 64], [0, 32.0]],
+        [[128, 128, 1, 128], [1, 64.0]],
     ]
     assert [(each["SolutionIndex"], each["DepthU"]) for each in logic[5]] == [(0, 16), (1, 8)]
     assert sum(name.endswith(".cl") for name in export.files) == 2
@@ -133,9 +133,9 @@ def test_environments_never_share_a_folder():
 
 
 def test_an_unbatched_table_has_no_batch():
-    _, _, logic = exported(winner(problem="DataType: s", size=(2, 3, 1, 4)))
+    _, _, logic = exported(winner(problem="DataType: s", size=(2, 3, 1, 4), time_ns=6))
     assert (logic[4]["IndexAssignmentsA"], logic[4]["IndexAssignmentsB"]) == ([0, 2], [1, 2])
-    assert logic[6:8] == [[2, 0, 1], [[[2, 3, 4], [0, 10.0]]]]
+    assert logic[6:8] == [[2, 0, 1], [[[2, 3, 4], [0, 8.0]]]]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,96 @@
+"""The interface between the farm and a family of things to tune. docs/architecture.md says how to add one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from kernelfarm_shared.architectures import Architecture
+from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.environment import Environment
+from kernelfarm_shared.kernel import Kernel
+from kernelfarm_shared.spaces import Export, Problem, SizeKey, Space, Submission, Winner
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What a submission would run, with its groups as `kernelfarm plan --json` gives them."""
+
+    groups: list[Json]
+    notes: list[str]
+    # False if there were too many candidates to count what the rules reject.
+    rules_applied: bool
+
+
+@dataclass(frozen=True)
+class Intensity:
+    """Where a problem lies on the roofline."""
+
+    # The type of the inputs, in Tensile's letters. It selects the device's peak speed.
+    input_type: str
+    operations_per_byte: float
+
+
+class Kind(ABC):
+    """A family of things to tune. Scheduling, search, storage and the dashboard know a job only through this."""
+
+    export_formats: Sequence[str] = ()
+    # Whether `export` needs each winner's `timings`, which are slow to read.
+    exports_timings = False
+    # What a job says that it waits for while no device can run it.
+    wanted_device = "a device: start 'kernelfarm worker' on a host that has one"
+
+    @abstractmethod
+    def submission(self, name: str, content: bytes, sizes: str | None) -> Submission:
+        """Reads the file that a user sent, and the sizes given beside it. Raises InputError if either is bad."""
+
+    @abstractmethod
+    def runs_in(self, environment: Environment) -> bool:
+        """Says whether jobs of this kind are measured in the environment. It must choose at most one of a device's."""
+
+    @abstractmethod
+    def spaces(self, submission: Submission, architecture: Architecture, *, sample: bool = False) -> Sequence[Space]:
+        """Returns the spaces to search. A sample may leave out sizes: it only shows whether any candidate passes."""
+
+    @abstractmethod
+    def kernel(self, problem: Problem, solution: Json, architecture: Architecture) -> Kernel:
+        """Generates a solution's kernel. The server and every worker must get the same one."""
+
+    def size_text(self, size: SizeKey) -> str:
+        """Spells a size for people."""
+        return "x".join(map(str, size))
+
+    def size_names(self, size: SizeKey) -> Sequence[str]:
+        """Names each number of a size, for the axes of charts."""
+        return [f"dimension {number}" for number in range(1, len(size) + 1)]
+
+    def operations(self, problem: Problem, size: SizeKey) -> int | None:
+        """Counts the operations of one launch. Without a count, results are shown as times and not as speeds."""
+        return None
+
+    def broken_promise(self, problem: Problem, solution: Json, size: SizeKey, data: Json | None = None) -> str | None:
+        """Returns why the solution must be skipped on this size, or with a space's data, if it must."""
+        return None
+
+    def notes(self, submission: Submission, architecture: Architecture) -> Sequence[str]:
+        """Returns what the user should know about how the submission was read."""
+        return ()
+
+    def config(self, submission: Submission) -> str | None:
+        """Returns the config that the user sent, if there was one, for the job's page to offer."""
+        return None
+
+    def outline(self, submission: Submission, architecture: Architecture, most_candidates: int) -> Outline | None:
+        """Accounts for every candidate of the submission. With None, the dashboard counts the points of its spaces."""
+        return None
+
+    def resources(self, problem: Problem, solution: Json, architecture: Architecture) -> Mapping[str, int]:
+        """Returns a kernel's `threads` and `local_bytes`, where they are known without compiling it."""
+        return {}
+
+    def intensity(self, problem: Problem, size: SizeKey, data: Json) -> Intensity | None:
+        """Places a problem on the roofline. With None, its kernels' pages have no roofline."""
+        return None
+
+    def export(self, export_format: str, winners: Sequence[Winner]) -> Export:
+        """Writes winners in one of `export_formats`. A kind that lists any must define this."""
+        raise NotImplementedError
