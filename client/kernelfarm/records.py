@@ -22,7 +22,7 @@ Records: TypeAlias = "Client | LocalRecords"
 @contextmanager
 def opened_records(local: bool, data: Path | None) -> Iterator[Records]:
     if local or data:
-        from kernelfarm.backend import opened_results
+        from kernelfarm.database import opened_results
         from kernelfarm.local_records import LocalRecords
 
         with opened_results(data) as database:

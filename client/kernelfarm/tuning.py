@@ -29,7 +29,7 @@ def tune_here(
     # The probe runs in a child process, so the server's imports can take their second meanwhile.
     with ThreadPoolExecutor(1) as pool:
         probing = pool.submit(devices_of_one_model, device_text, submission.kind)
-        from kernelfarm.backend import opened_database
+        from kernelfarm.database import opened_database
         from kernelfarm.local_records import LocalRecords
         from kernelfarm.records import failure_examples, save_results
         from kernelfarm_server.dashboard.report import REPORT_FILE, report

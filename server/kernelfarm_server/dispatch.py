@@ -71,7 +71,7 @@ def heartbeat(farm: Farm, owner: str, device_id: int, beat: Heartbeat) -> Device
     return status
 
 
-def release(farm: Farm, device_id: int) -> DeviceView:
+def clear_quarantine(farm: Farm, device_id: int) -> DeviceView:
     """Ends a quarantine. The device's record starts afresh."""
     with farm.database.write() as connection:
         if devices.get(connection, device_id).quarantine is not None:
@@ -152,7 +152,7 @@ def _status(device: Row) -> DeviceStatus:
 
 
 def _fill_in(connection: sa.Connection, batch: Row, run: Row, lease_seconds: float) -> Batch:
-    """A batch is made ahead of need, so its best times and references are looked up only now."""
+    """A batch is made ahead of need, so its best times and yardsticks are looked up only now."""
     tasks, context = _tasks(connection, batch)
     batches.update(connection, batch.id, context=context)
     limit = batch.time_limit_seconds
@@ -170,12 +170,12 @@ def _fill_in(connection: sa.Connection, batch: Row, run: Row, lease_seconds: flo
 
 
 def _tasks(connection: sa.Connection, batch: Row) -> tuple[list[Task], list[list[object]]]:
-    """Also what the reports on each will need: its problem, its size and the score of its reference."""
+    """Also what the reports on each will need: its problem, its size and the score of its yardstick."""
     work = work_of(batch.work)
     screens = batch.purpose == "screen"
     targets = runs.targets_with_problems(connection, [task.target_id for task in work])
-    references = {target.yardstick_solution_id for target in targets.values() if screens} - {None}
-    solutions = runs.solution_definitions(connection, references.union(*(task.solution_ids for task in work)))
+    yardsticks = {target.yardstick_solution_id for target in targets.values() if screens} - {None}
+    solutions = runs.solution_definitions(connection, yardsticks.union(*(task.solution_ids for task in work)))
     tasks, context = [], []
     for before, task in zip([None, *work], work, strict=False):
         target = targets[task.target_id]
@@ -197,7 +197,9 @@ def _tasks(connection: sa.Connection, batch: Row) -> tuple[list[Task], list[list
 
 
 def _earlier_winners(connection: sa.Connection, target: Row) -> Json:
-    return {"winners": winners.solutions_of_run(connection, target.run_id)} if target.settings.get("stage") else {}
+    if not target.settings.get(runs.TIER_SETTING):
+        return {}
+    return {"winners": winners.solutions_of_run(connection, target.run_id)}
 
 
 def _upcoming(farm: Farm, run_id: int) -> tuple[Task, ...]:

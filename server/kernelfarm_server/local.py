@@ -32,7 +32,7 @@ class DirectCoordinator:
         status = dispatch.enrol(self._farm, self._owner, enrolment)
         if status.state == "quarantined" and self._farm.only_job is not None:
             # There is no admin here, and the device has just passed its probe again.
-            dispatch.release(self._farm, status.id)
+            dispatch.clear_quarantine(self._farm, status.id)
             status = dispatch.enrol(self._farm, self._owner, enrolment)
         self._statuses[status.id] = status
         return status

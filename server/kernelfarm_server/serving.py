@@ -9,7 +9,7 @@ from types import FrameType
 import uvicorn
 from fastapi import FastAPI
 
-from kernelfarm_server.api.app import create_app
+from kernelfarm_server.app import create_app
 from kernelfarm_server.farm import Farm
 from kernelfarm_server.scheduling.process import SchedulerProcess
 

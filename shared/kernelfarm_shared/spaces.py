@@ -96,11 +96,11 @@ class Contest:
     entrants: Sequence[Json] = ()
     # One solution must serve all of the sizes.
     one_winner: bool = False
-    # It races once all earlier stages are decided, and its data then holds their `winners`, by problem type.
-    stage: int = 0
-    # A heat has no winner. It only finds the speeds of its points, for the space that follows it.
-    heat: bool = False
-    # Gives the only points to try, from the speeds in the heat before, if there is one. Notes call them by `name`.
+    # It races once all lower tiers are decided, and its data then holds their `winners`, by problem type.
+    tier: int = 0
+    # A qualifier has no winner. It only finds the speeds of its points, for the space that follows it.
+    is_qualifier: bool = False
+    # Gives the only points to try, from the speeds in the qualifier before, if there is one. Notes call them by `name`.
     qualify: Callable[[Mapping[Point, float]], Sequence[Point]] | None = None
     name: str = ""
     # By size. With it, the budget goes where the application spends its time.

@@ -96,7 +96,7 @@ def retime(
     if out is None:
         raise InputError("a job that is timed again on this machine needs --out DIR")
 
-    from kernelfarm.backend import opened_results
+    from kernelfarm.database import opened_results
     from kernelfarm.tuning import tune_here
     from kernelfarm_server.farm import Farm
     from kernelfarm_server.submitting import retiming_of

@@ -84,7 +84,7 @@ def _group_lines(group: dict[str, Any]) -> list[str]:
             f"  {count:,} fail {rule} ({group['rejection_examples'][rule]})"
             for rule, count in group.get("rejected", {}).items()
         ),
-        *(f"stage {stage['section']}: {', '.join(stage['parameters'])}" for stage in group.get("stages", ())),
+        *(f"stage {step['section']}: {', '.join(step['parameters'])}" for step in group.get("stages", ())),
     ]
 
 

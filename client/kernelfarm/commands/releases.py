@@ -135,7 +135,7 @@ def revoke(
 @contextmanager
 def _opened(local: bool, data: Path | None) -> "Iterator[Releases | RemoteReleases]":
     if local or data:
-        from kernelfarm.backend import opened_results
+        from kernelfarm.database import opened_results
         from kernelfarm_server.releasing import Releases
 
         with opened_results(data) as database:

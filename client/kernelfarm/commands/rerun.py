@@ -69,7 +69,7 @@ def _record(name: str, local: bool, data: Path | None) -> "KernelRecord":
 
     parse_record_name(name)
     if local or data:
-        from kernelfarm.backend import opened_results
+        from kernelfarm.database import opened_results
         from kernelfarm_server.queries import kernel_record
 
         with opened_results(data) as database:

@@ -21,7 +21,7 @@ def serve(
     as_json: o.AsJson = False,
 ) -> None:
     """Run the dashboard, the API and the scheduler. An empty database is set up first."""
-    from kernelfarm.backend import opened_database
+    from kernelfarm.database import opened_database
     from kernelfarm.settings import checked_broker_url, read_settings
     from kernelfarm_server.farm import Farm
     from kernelfarm_server.logs import log_as_json
@@ -49,7 +49,7 @@ def serve(
 
 def migrate(data: o.Data = None, as_json: o.AsJson = False) -> None:
     """Upgrade the database to this version's schema."""
-    from kernelfarm.backend import opened_database
+    from kernelfarm.database import opened_database
     from kernelfarm.settings import read_settings
     from kernelfarm_server.store import migration
 
@@ -67,7 +67,7 @@ def create(
     as_json: o.AsJson = False,
 ) -> None:
     """Print a new token. Only its hash is stored, so it cannot be shown again."""
-    from kernelfarm.backend import opened_database
+    from kernelfarm.database import opened_database
     from kernelfarm.settings import read_settings
     from kernelfarm_server.access import create_token
     from kernelfarm_shared.jobs import parse_duration
@@ -85,7 +85,7 @@ def create(
 def list_all(data: o.Data = None, as_json: o.AsJson = False) -> None:
     """List the tokens, without their secrets."""
     from kernelfarm import display
-    from kernelfarm.backend import opened_database
+    from kernelfarm.database import opened_database
     from kernelfarm.settings import read_settings
     from kernelfarm_server.access import list_tokens
 
@@ -116,7 +116,7 @@ def revoke(
     as_json: o.AsJson = False,
 ) -> None:
     """Revoke the tokens of a name: at once, or within 5 s for a worker."""
-    from kernelfarm.backend import opened_database
+    from kernelfarm.database import opened_database
     from kernelfarm.settings import read_settings
     from kernelfarm_server.access import revoke_tokens
 

@@ -28,7 +28,7 @@ class Family:
     work: Callable[..., int]
     moves_bytes: bool = False
     precisions: str = "HSCDZ"
-    # The numbers that a size's sides must be multiples of, or else the library uses another kernel.
+    # The numbers that a size's sides must be multiples of, or else CLBlast uses another kernel.
     tile: Callable[[Parameters], tuple[int, ...]] | None = None
 
     @property

@@ -14,7 +14,7 @@ from kernelfarm_shared.spaces import Axis, Contest, Point, Problem, Rejection, S
 
 _MOST_LISTED = 2000
 # The threshold between the two GEMM kernels depends on their winners, and the whole call on everything.
-_STAGES = {"gemm_routine": 1, WHOLE_GEMM.id: 2}
+_TIERS = {"gemm_routine": 1, WHOLE_GEMM.id: 2}
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class ClblastSpace:
 
     @cached_property
     def axes(self) -> Sequence[Axis]:
-        if self._stage:
+        if self._tier:
             return ()
         # One candidate is enough to say that the device lacks the precision.
         kept = 1 if self.subject.precision.lack_on(self.architecture) else None
@@ -50,9 +50,9 @@ class ClblastSpace:
 
     @cached_property
     def contest(self) -> Contest:
-        entrants = [{name: value} for name, values in self.variation.items() for value in values if self._stage]
+        entrants = [{name: value} for name, values in self.variation.items() for value in values if self._tier]
         built_in = self.subject.built_in(self.architecture)
-        return Contest(built_in, entrants, one_winner=self.subject.family is not WHOLE_GEMM, stage=self._stage)
+        return Contest(built_in, entrants, one_winner=self.subject.family is not WHOLE_GEMM, tier=self._tier)
 
     def solution(self, point: Point) -> Json | Rejection:
         chosen = zip(self.axes, point, strict=True)
@@ -65,8 +65,8 @@ class ClblastSpace:
         return [point for each in filter(None, starts) if (point := self._point_of(each))]
 
     @property
-    def _stage(self) -> int:
-        return _STAGES.get(self.subject.family.id, 0)
+    def _tier(self) -> int:
+        return _TIERS.get(self.subject.family.id, 0)
 
     def _point_of(self, parameters: Json) -> Point | None:
         values = [parameters[axis.name.partition("=")[0]] for axis in self.axes]

@@ -4,7 +4,7 @@ from kernelfarm_kinds.gemm.space import GemmSpace
 from kernelfarm_kinds.gemm.timed_data import Fill
 from kernelfarm_kinds.tensile.config import Config, SizeGroup
 from kernelfarm_kinds.tensile.effective import fork_axes
-from kernelfarm_kinds.tensile.stages import staged_spaces
+from kernelfarm_kinds.tensile.steps import staged_spaces
 from kernelfarm_shared.architectures import Architecture
 
 

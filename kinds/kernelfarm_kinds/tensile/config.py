@@ -28,7 +28,7 @@ class SizeGroup:
     problem_type: ProblemType
     forks: Forks
     sizes: tuple[SizeKey, ...]
-    # By --sizes. Its stages then use these too.
+    # By --sizes. Its steps then use these too.
     sizes_replaced: bool = False
 
 

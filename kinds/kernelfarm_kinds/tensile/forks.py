@@ -9,7 +9,7 @@ from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.solution import by_position
 from kernelfarm_kinds.tensile.findings import Findings, suggestion
 from kernelfarm_kinds.tensile.item import Item
-from kernelfarm_kinds.tensile.limits import MAX_CANDIDATES_IN_STAGE, MAX_PERMUTATIONS
+from kernelfarm_kinds.tensile.limits import MAX_CANDIDATES_IN_STEP, MAX_PERMUTATIONS
 from kernelfarm_kinds.tensile.parameters import FLAG, PARAMETERS, REMOVED_PARAMETERS
 from kernelfarm_kinds.tensile.sizes import SizeList, read_size_list
 from kernelfarm_shared.canonical import Json
@@ -79,8 +79,8 @@ def read_forks(group: Item, sections: dict[str, Item], problem_type: ProblemType
             raise group.error(
                 f"this size group is over the limit of {MAX_PERMUTATIONS:,} permutations. List fewer values"
             )
-    if count * widest_step > MAX_CANDIDATES_IN_STAGE:
-        raise group.error(f"a stage is over the limit of {MAX_CANDIDATES_IN_STAGE:,} candidates. List fewer values")
+    if count * widest_step > MAX_CANDIDATES_IN_STEP:
+        raise group.error(f"a step is over the limit of {MAX_CANDIDATES_IN_STEP:,} candidates. List fewer values")
     return forks
 
 

@@ -42,10 +42,10 @@ def _outline(group: SizeGroup) -> Json:
         "permutations": group.forks.permutations,
         "sizes": [list(size) for size in group.sizes],
     }
-    if stages := [step for step in group.forks.steps if step.section != FORK]:
+    if steps := [step for step in group.forks.steps if step.section != FORK]:
         outline["stages"] = [
-            {"section": stage.section, "parameters": list(stage.names), "permutations": permutations(stage.axes)}
-            for stage in stages
+            {"section": step.section, "parameters": list(step.names), "permutations": permutations(step.axes)}
+            for step in steps
         ]
     return outline
 

@@ -14,7 +14,7 @@ from kernelfarm_kinds.gemm_kind.request import gemm_submission
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server import control, exports, queries, submitting
 from kernelfarm_server.api import releases
-from kernelfarm_server.api.gate import READER, Submitter, TheFarm
+from kernelfarm_server.api.dependencies import READER, Submitter, TheFarm
 from kernelfarm_server.farm import Farm
 from kernelfarm_shared.canonical import Value
 from kernelfarm_shared.errors import InputError

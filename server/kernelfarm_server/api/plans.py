@@ -8,7 +8,7 @@ from kernelfarm_kinds.gemm_kind.explanation import Explanation, explain
 from kernelfarm_kinds.tensile.config import read_config
 from kernelfarm_kinds.tensile.document import config_text
 from kernelfarm_kinds.tensile.plan import plan_config
-from kernelfarm_server.api.gate import READER
+from kernelfarm_server.api.dependencies import READER
 from kernelfarm_server.api.jobs import CONFIG_BODY, raw_body
 from kernelfarm_shared.architectures import architecture_named
 from kernelfarm_shared.canonical import Json, Value

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from kernelfarm_kinds.releases.views import Comparison, ReleaseRequest, ReleaseView, Revocation, RevocationRequest
-from kernelfarm_server.api.gate import READER, Submitter, TheFarm
+from kernelfarm_server.api.dependencies import READER, Submitter, TheFarm
 from kernelfarm_server.releasing import Releases
 from kernelfarm_shared.views import Filter, Id, Page
 

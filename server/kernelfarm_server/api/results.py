@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 
 from kernelfarm_server import dispatch, queries
-from kernelfarm_server.api.gate import ADMIN, READER, TheFarm
+from kernelfarm_server.api.dependencies import ADMIN, READER, TheFarm
 from kernelfarm_server.api.tables import TableFormat, stream
 from kernelfarm_shared.kernel_records import KernelRecord
 from kernelfarm_shared.views import (
@@ -46,7 +46,7 @@ def list_calibrations(farm: TheFarm, device_id: Id, wanted: Annotated[Filter, Qu
 @router.post("/devices/{device_id}/release", dependencies=[ADMIN])
 def release_device(farm: TheFarm, device_id: Id) -> DeviceView:
     """Ends a quarantine."""
-    return dispatch.release(farm, device_id)
+    return dispatch.clear_quarantine(farm, device_id)
 
 
 @router.get("/measurements")

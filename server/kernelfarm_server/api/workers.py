@@ -9,7 +9,7 @@ from typing import TypeVar, TypeVarTuple
 from fastapi import APIRouter, Request, Response
 
 from kernelfarm_server import dispatch
-from kernelfarm_server.api.gate import TheFarm, Worker
+from kernelfarm_server.api.dependencies import TheFarm, Worker
 from kernelfarm_server.farm import Bell
 from kernelfarm_shared.protocol import Batch, Claim, DeviceStatus, Enrolment, Heartbeat, Receipt, Report
 from kernelfarm_shared.views import Id

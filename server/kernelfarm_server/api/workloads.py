@@ -11,7 +11,7 @@ from kernelfarm_kinds.workloads.logs import read_log
 from kernelfarm_kinds.workloads.submission import workload_submission
 from kernelfarm_kinds.workloads.workload import Workload
 from kernelfarm_server import queries, submitting
-from kernelfarm_server.api.gate import READER, Submitter, TheFarm
+from kernelfarm_server.api.dependencies import READER, Submitter, TheFarm
 from kernelfarm_server.api.jobs import IdempotencyKey, OptionsRequest
 from kernelfarm_shared.canonical import Json, Value
 from kernelfarm_shared.jobs import MAX_CONFIG_BYTES

@@ -10,7 +10,7 @@ from starlette.datastructures import FormData, UploadFile
 
 from kernelfarm_server import access, control, dispatch, queries, submitting
 from kernelfarm_server.api import jobs as api_jobs
-from kernelfarm_server.api.gate import TheFarm
+from kernelfarm_server.api.dependencies import TheFarm
 from kernelfarm_server.api.results import stream_measurements, stream_winners
 from kernelfarm_server.dashboard import assets, comparing, explore, job, kernel, overview, plans, report, submit
 from kernelfarm_server.dashboard.explore_table import table
@@ -107,7 +107,7 @@ def overview_page(request: Request, farm: TheFarm) -> Response:
 @actions.post("/devices/{device_id}/release")
 def release_device(farm: TheFarm, caller: Reader, device_id: Id) -> Response:
     caller.require(Role.ADMIN)
-    dispatch.release(farm, device_id)
+    dispatch.clear_quarantine(farm, device_id)
     return _see("/")
 
 

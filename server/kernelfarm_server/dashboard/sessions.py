@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from kernelfarm_kinds.workloads.logs import MAX_LOG_BYTES
 from kernelfarm_server import access
 from kernelfarm_server.access import Caller
-from kernelfarm_server.api.gate import TheFarm
+from kernelfarm_server.api.dependencies import TheFarm
 from kernelfarm_server.errors import Forbidden
 from kernelfarm_shared.jobs import MAX_CONFIG_BYTES
 from kernelfarm_shared.views import Role

@@ -28,7 +28,7 @@ def finalists(connection: sa.Connection, peers: Sequence[Target], count: int, ba
         # Each size's own fastest races too, so that the winner's loss on it is known.
         return [*sorted(slowness, key=slowness.__getitem__)[:count], *(next(iter(each)) for each in scores)]
     scaled = measurements.fastest_unraced(connection, peers[0].id, count, scaled=True)
-    # One bad timing of the reference must not keep a fast kernel out.
+    # One bad timing of the yardstick must not keep a fast kernel out.
     unscaled = measurements.fastest_unraced(connection, peers[0].id, count // 3, scaled=False)
     near = [row for at, row in enumerate(scaled) if at < 2 or row.score_ns <= _WITHIN_REACH * scaled[0].score_ns]
     near += [row for row in unscaled if row.time_ns <= _WITHIN_REACH * unscaled[0].time_ns]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from kernelfarm_kinds.registry import kind_named
-from kernelfarm_server.scheduling.ledger import LockLost
+from kernelfarm_server.scheduling.progress import LockLost
 from kernelfarm_server.scheduling.run import Run, Situation
 from kernelfarm_server.store import batches, jobs, runs
 from kernelfarm_server.store.database import Database, Row

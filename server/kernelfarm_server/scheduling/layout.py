@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from kernelfarm_server.scheduling.history import axis_names_digest, describe_axes
-from kernelfarm_server.scheduling.ledger import FencedWrite, Ledger
-from kernelfarm_server.scheduling.roster import Guidance, Roster
+from kernelfarm_server.scheduling.progress import FencedWrite, RunProgress
+from kernelfarm_server.scheduling.proposer import Guidance, Proposer
 from kernelfarm_server.scheduling.sweep import Sweep
 from kernelfarm_server.scheduling.target import Target, TargetState
 from kernelfarm_server.store import batches, runs
@@ -32,9 +32,9 @@ def lay_out(write: FencedWrite, run: Row, kind: Kind, spaces: Sequence[Space], o
         )
         settings: Json = {"timing": timing, "data": space.data}
         conditions = digest([run.environment_id, key, settings, GENERATOR_VERSION])
-        if stage := space.contest.stage:
+        if tier := space.contest.tier:
             # What it times depends on this run's winners, so no other run can stand in for it.
-            settings, conditions = settings | {"stage": stage}, digest([conditions, run.id])
+            settings, conditions = settings | {runs.TIER_SETTING: tier}, digest([conditions, run.id])
         # Spaces that compete for a size must be timed alike, so the first one's settings hold.
         for size in space.sizes:
             if (key, size) not in new_targets:
@@ -44,11 +44,11 @@ def lay_out(write: FencedWrite, run: Row, kind: Kind, spaces: Sequence[Space], o
                     "operations": None if operations is None else float(operations),
                     "settings": settings,
                     "experiment": digest([conditions, size]),
-                    "state": TargetState.HEAT,
+                    "state": TargetState.QUALIFIER,
                     "entrants": (),
                     "outsiders": (),
                 }
-            if not space.contest.heat:
+            if not space.contest.is_qualifier:
                 new_targets[key, size]["state"] = TargetState.SCREENING
     with write() as connection:
         runs.lay_out(connection, _problems(spaces), new_sweeps, list(new_targets.values()))
@@ -56,7 +56,7 @@ def lay_out(write: FencedWrite, run: Row, kind: Kind, spaces: Sequence[Space], o
 
 def restore(
     database: Database, write: FencedWrite, run: Row, spaces: Sequence[Space], guidance: Guidance
-) -> tuple[Ledger, dict[int, Sweep]]:
+) -> tuple[RunProgress, dict[int, Sweep]]:
     problems = _problems(spaces)
     sweeps: dict[int, Sweep] = {}
     with database.read() as connection:
@@ -70,17 +70,16 @@ def restore(
             for target in own:
                 target.sweep_ids.append(row.id)
                 target.contest, target.peers = space.contest, own if space.contest.one_winner else [target]
-            sweep = sweeps[row.id] = Sweep(row.id, own, Roster(space, own, guidance))
+            sweep = sweeps[row.id] = Sweep(row.id, own, Proposer(space, own, guidance))
             if row.cursor:
                 definitions = runs.solution_definitions(connection, row.cursor["round"])
                 sweep.round = {each: definitions[each] for each in row.cursor["round"]}
                 sweep.next_target, sweep.borrowed = row.cursor["next_target"], row.cursor["borrowed"]
-                sweep.planned_seconds, sweep.roster.used_up = row.cursor["planned_seconds"], row.cursor["used_up"]
+                sweep.planned_seconds, sweep.proposer.used_up = row.cursor["planned_seconds"], row.cursor["used_up"]
         for candidate in runs.candidates_of(connection, run.id):
-            sweeps[candidate.sweep_id].roster.points[candidate.solution_id] = tuple(candidate.point)
-        ledger = Ledger(write, run, targets.values(), batches.open_work(connection, run.id))
-    ledger.tally.sizes = sum(each.state is not TargetState.HEAT for each in targets.values())
-    return ledger, sweeps
+            sweeps[candidate.sweep_id].proposer.points[candidate.solution_id] = tuple(candidate.point)
+        progress = RunProgress(write, run, targets.values(), batches.open_work(connection, run.id))
+    return progress, sweeps
 
 
 def _problems(spaces: Sequence[Space]) -> dict[str, Problem]:

@@ -11,7 +11,7 @@ from uuid import uuid4
 from kernelfarm_server import metrics
 from kernelfarm_server.farm import Farm
 from kernelfarm_server.scheduling.job import Job, Presence
-from kernelfarm_server.scheduling.ledger import LockLost
+from kernelfarm_server.scheduling.progress import LockLost
 from kernelfarm_server.store import batches, devices, jobs, runs
 from kernelfarm_server.store.database import OUTAGES, Row
 from kernelfarm_shared.errors import InputError

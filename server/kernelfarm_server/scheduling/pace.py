@@ -42,7 +42,7 @@ class Pace:
         each = self.screen_seconds(sweep, 1, len(sweep.targets))
         # A round with many sizes is cut into batches by size. Inputs are made once for each, so it takes more kernels.
         count = max(BATCH_SECONDS / each, min(32, BATCH_SECONDS / 2 / self._kernel_seconds))
-        if sweep.roster.learns:
+        if sweep.proposer.learns:
             count = min(count, _MOST_KERNELS_FOR_MODEL, max(8, MODEL_ROUND_SECONDS / each))
         if share_seconds is not None:
             # The light sizes of a workload are many, and together would use up the budget in their first rounds.

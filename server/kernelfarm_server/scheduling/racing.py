@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from kernelfarm_server.scheduling import choice
-from kernelfarm_server.scheduling.ledger import Ledger, NewBatch
 from kernelfarm_server.scheduling.pace import BATCH_SECONDS, Pace
+from kernelfarm_server.scheduling.progress import NewBatch, RunProgress
 from kernelfarm_server.scheduling.screening import BANNED_DETAIL, ban_key
 from kernelfarm_server.scheduling.target import Target, TargetState
 from kernelfarm_server.scheduling.verdicts import Verdicts
@@ -32,7 +32,7 @@ class Racing:
         kind: Kind,
         environment: Environment,
         options: JobOptions,
-        ledger: Ledger,
+        progress: RunProgress,
         verdicts: Verdicts,
         pace: Pace,
     ) -> None:
@@ -40,15 +40,19 @@ class Racing:
         self._kind = kind
         self._environment = environment
         self._options = options
-        self._ledger = ledger
+        self._progress = progress
         self._verdicts = verdicts
         self._pace = pace
 
-    def plan_batch(self, ready: Iterable[Target], devices: int, haste: float | None) -> bool:
-        """`haste` is the share of their expected time that the budget leaves to the races."""
+    def plan_batch(self, ready: Iterable[Target], devices: int, affordable_share: float | None) -> bool:
+        """`affordable_share` is the share of their expected time that the budget leaves to the races."""
         work: list[Work] = []
         seconds, visited = 0.0, 0
-        finalists = FINALISTS if haste is None else max(_FEWEST_FINALISTS, min(FINALISTS, round(FINALISTS * haste)))
+        finalists = (
+            FINALISTS
+            if affordable_share is None
+            else max(_FEWEST_FINALISTS, min(FINALISTS, round(FINALISTS * affordable_share)))
+        )
         for visited, target in enumerate(ready, 1):
             runners = self._enter(target, finalists)
             if not target.entrants:
@@ -59,8 +63,8 @@ class Racing:
             if visited >= _TARGETS_PER_BATCH or seconds > BATCH_SECONDS / min(devices, 4):
                 break
         if work:
-            limit = None if haste is None else seconds * haste * FINALISTS / finalists
-            self._ledger.queue(NewBatch("race", work, limit))
+            limit = None if affordable_share is None else seconds * affordable_share * FINALISTS / finalists
+            self._progress.queue(NewBatch("race", work, limit))
         return visited > 0
 
     def decide(self, target: Target) -> None:
@@ -80,7 +84,8 @@ class Racing:
             }
             for peer in racing
         }
-        self._ledger.unsaved.targets.update(passed)
+        for peer in passed:
+            self._progress.save_target(peer)
         solution_id = choice.winner(list(passed.values()), _baseline_id(target))
         for peer, rows in passed.items():
             if solution_id in rows:
@@ -93,7 +98,7 @@ class Racing:
     def _crown_if_it_was_timed(self, target: Target, first: Row, race: Mapping[str, Row]) -> None:
         kernel = self._kernel(target, first.solution_id)
         if kernel.hash != first.kernel_hash:
-            self._ledger.fail(
+            self._progress.fail(
                 f"device {first.device_id} timed kernel {first.kernel_hash or 'nothing'}, but the server generates "
                 f"{kernel.hash} for that solution. Install the same kernelfarm on the server and on every worker"
             )
@@ -107,7 +112,7 @@ class Racing:
             nominees = self._nominate(target, finalists)
             for peer in (each for each in target.peers if each.state is TargetState.SCREENING):
                 peer.entrants = nominees
-                self._ledger.unsaved.targets.add(peer)
+                self._progress.save_target(peer)
         chosen = target.entrants
         with self._database.read() as connection:
             judged = measurements.of_solutions(connection, target.id, chosen)
@@ -116,20 +121,20 @@ class Racing:
         target.entrants = sorted(set(chosen) - spent)
         target.outsiders = sorted(set(chosen) - {row.solution_id for row in judged})
         target.state = TargetState.RACING
-        self._ledger.unsaved.targets.add(target)
-        banned = [each for each in target.entrants if ban_key(target, each) in self._ledger.tally.banned]
+        self._progress.save_target(target)
+        banned = [each for each in target.entrants if self._progress.totals.is_banned(ban_key(target, each))]
         for solution_id in banned:
             self._verdicts.give(target, "race", solution_id, Outcome.CRASH, BANNED_DETAIL)
         return [each for each in target.entrants if each not in banned]
 
     def _nominate(self, target: Target, finalists: int) -> list[str]:
         fixed = {digest(each): each for each in filter(None, (target.contest.baseline, *target.contest.entrants))}
-        self._ledger.unsaved.solutions |= fixed
+        self._progress.add_solutions(fixed)
         nominees = list(fixed)
         for peer in target.peers:
             nominees += self._earlier_finalists.get((peer.problem_id, peer.size), [])
         with self._database.read() as connection:
-            for peer in () if self._options.fresh or target.contest.stage else target.peers:
+            for peer in () if self._options.fresh or target.contest.tier else target.peers:
                 if incumbent := winners.latest(connection, self._environment.id, peer.problem_id, peer.size):
                     nominees.append(incumbent.solution_id)
             return nominees + choice.finalists(connection, target.peers, finalists, _baseline_id(target))
@@ -164,7 +169,7 @@ class Racing:
         if kernel.hash != earlier.kernel_hash or was_compromise:
             return False
         for row in passed.values():
-            self._ledger.record(target, "race", **measurements.reused_values(row))
+            self._progress.record(target, "race", **measurements.reused_values(row))
         self._crown(target, results[earlier.solution_id], kernel, passed, reused=True)
         return True
 
@@ -174,7 +179,7 @@ class Racing:
         baseline = race.get(_baseline_id(target))
         is_outsider = not target.contest.entrants and all(first.solution_id in each.outsiders for each in target.peers)
         standing = first.standing or {"low_ns": first.time_ns, "high_ns": first.time_ns}
-        self._ledger.crown(
+        self._progress.crown(
             target,
             kernel,
             **{name: getattr(first, name) for name in ("solution_id", "kernel_hash", "device_id", "time_ns")},
@@ -190,11 +195,9 @@ class Racing:
         target.forget_best()
         target.offer(first.solution_id, first.kernel_hash, first.time_ns, first.time_ns)
         target.state = TargetState.WON
-        self._ledger.tally.sizes_decided += 1
-        self._ledger.tally.sizes_won += 1
 
     def _fall_back(self, target: Target) -> None:
-        """Every finalist failed the gate, so the next best take their places."""
+        """Every finalist failed the finalist checks, so the next best take their places."""
         target.forget_best()
         target.state = TargetState.SCREENING
         with self._database.read() as connection:
@@ -206,10 +209,10 @@ class Racing:
         with self._database.read() as connection:
             example = measurements.a_failure(connection, target.id)
         cause = f"{example.outcome}: {example.detail[:300]}" if example else "it has no kernel to try"
-        self._ledger.note(f"{target.problem.name} has no winner at {list(target.size)} ({cause})")
+        self._progress.totals.note(f"{target.problem.name} has no winner at {list(target.size)} ({cause})")
         target.forget_best()
         target.state = TargetState.LOST
-        self._ledger.tally.sizes_decided += 1
+        self._progress.totals.count_decided_size(won=False)
 
     def _kernel(self, target: Target, solution_id: str) -> Kernel:
         with self._database.read() as connection:

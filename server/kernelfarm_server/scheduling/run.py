@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server.scheduling import layout
-from kernelfarm_server.scheduling.heats import Heats
 from kernelfarm_server.scheduling.history import earlier_experiments
-from kernelfarm_server.scheduling.ledger import FencedWrite
 from kernelfarm_server.scheduling.leftovers import requeue
 from kernelfarm_server.scheduling.pace import Pace
+from kernelfarm_server.scheduling.progress import FencedWrite
+from kernelfarm_server.scheduling.proposer import Guidance
+from kernelfarm_server.scheduling.qualifiers import Qualifiers
 from kernelfarm_server.scheduling.racing import FINALISTS, Racing
-from kernelfarm_server.scheduling.roster import Guidance
 from kernelfarm_server.scheduling.screening import Screening
 from kernelfarm_server.scheduling.target import Target, TargetState
 from kernelfarm_server.scheduling.verdicts import Verdicts
@@ -69,34 +69,33 @@ class Run:
         open_ended = not all(space.exhaustive for space in spaces)
         strategy = Strategy(options.search or ("model" if open_ended or options.budget_seconds else "exhaustive"))
         guidance = Guidance(strategy, options.seed, environment.compute_units, self._history, self._scores)
-        self._ledger, self._sweeps = ledger, sweeps = layout.restore(database, write, row, spaces, guidance)
+        self._progress, self._sweeps = progress, sweeps = layout.restore(database, write, row, spaces, guidance)
         screens = options.retime_of is None
-        if is_new or not ledger.tally.started:
-            ledger.tally.notes = list(kind.notes(submission, environment.architecture))
+        if is_new or not progress.totals.started:
+            progress.totals.replace_notes(kind.notes(submission, environment.architecture))
         if screens:
-            ledger.tally.budget_seconds = options.budget_seconds or (
-                default_budget(len(ledger.targets)) if open_ended else None
-            )
+            usual_budget = default_budget(len(progress.targets)) if open_ended else None
+            progress.totals.set_budget(options.budget_seconds or usual_budget)
         else:
             for sweep in sweeps.values():
-                sweep.roster.used_up = True
+                sweep.proposer.used_up = True
 
         self._pace = Pace(environment)
-        self._verdicts = Verdicts(ledger, sweeps, screens=screens)
-        self._screening = Screening(database, kind, ledger, sweeps, self._verdicts, self._pace, fresh=options.fresh)
-        self._racing = Racing(database, kind, environment, options, ledger, self._verdicts, self._pace)
-        self._heats = Heats(database, ledger, sweeps if screens else {}, self._screening)
-        self._undecided = [each for each in ledger.targets.values() if each.state is not TargetState.HEAT]
+        self._verdicts = Verdicts(progress, sweeps, screens=screens)
+        self._screening = Screening(database, kind, progress, sweeps, self._verdicts, self._pace, fresh=options.fresh)
+        self._racing = Racing(database, kind, environment, options, progress, self._verdicts, self._pace)
+        self._qualifiers = Qualifiers(database, progress, sweeps if screens else {}, self._screening)
+        self._undecided = [each for each in progress.targets if each.state is not TargetState.QUALIFIER]
         self._served_since: float | None = None
 
     @property
     def started(self) -> bool:
-        return self._ledger.tally.started
+        return self._progress.totals.started
 
     def step(self, situation: Situation) -> bool:
         """Returns whether another step should follow at once."""
-        ledger = self._ledger
-        stopping = situation.job_state is JobState.CANCELLED or ledger.failure is not None
+        progress = self._progress
+        stopping = situation.job_state is JobState.CANCELLED or progress.failure is not None
         working = situation.job_state in (JobState.QUEUED, JobState.RUNNING) and not stopping
         states = Counter(batch.state for batch in situation.batches)
         self._keep_time(situation, states, working)
@@ -106,82 +105,83 @@ class Run:
         races_seconds /= max(situation.ready_devices, 1)
         screening_left = self._screening_left(races_seconds)
         withdrawn = [batch.id for batch in situation.batches if self._is_unwanted(batch, stopping)]
-        ledger.unsaved.withdrawn += withdrawn
-        queued = states["queued"] - len(withdrawn) + len(ledger.unsaved.batches)
+        progress.withdraw(withdrawn)
+        queued = states["queued"] - len(withdrawn) + progress.unsaved_batch_count
         self._estimate(situation, races_seconds)
-        ledger.commit()
+        progress.commit()
 
-        again = bool(withdrawn) or (ledger.failure is not None and not stopping)
-        if working and ledger.failure is None:
-            self._heats.open_next()
+        again = bool(withdrawn) or (progress.failure is not None and not stopping)
+        if working and progress.failure is None:
+            self._qualifiers.open_next()
             again |= self._decide_races()
             if situation.ready_devices:
                 # One batch for each idle device, and enough to spare for those that are about to finish theirs.
                 wanted = 1 + situation.idle_devices + states["leased"] // 2 - queued
                 again |= self._queue(wanted, situation.ready_devices, screening_left, races_seconds)
-        if not ledger.open_work and (stopping or not self._undecided):
-            ledger.unsaved.run_changes["state"] = self._final_state(situation.job_state)
-            ledger.commit()
+        if not progress.open_batch_count and (stopping or not self._undecided):
+            progress.end(self._final_state(situation.job_state))
+            progress.commit()
             return True
         return again
 
     def _keep_time(self, situation: Situation, states: Counter[str], working: bool) -> None:
         """The budget runs while the run is served, and stands still while it waits for a device."""
-        tally = self._ledger.tally
+        totals = self._progress.totals
         claimed = any(batch.claimed_at for batch in situation.batches)
         served = working and (claimed or (not states["queued"] and situation.ready_devices > 0))
         if served and self._served_since is not None:
-            tally.used_seconds += situation.clock - self._served_since
+            totals.use_budget(situation.clock - self._served_since)
         self._served_since = situation.clock if working else None
-        tally.started |= claimed
+        if claimed:
+            totals.start()
 
     def _read(self, batch: Row, stopping: bool) -> None:
-        ledger = self._ledger
+        progress = self._progress
         if batch.reports > batch.reports_read:
             with self._database.read() as connection:
                 reported = measurements.reported(connection, batch.id, batch.reports_read, batch.reports)
             for measurement in reported:
-                self._verdicts.take(ledger.targets[measurement["target_id"]], measurement)
-            ledger.change_batch(batch.id, reports_read=batch.reports)
+                self._verdicts.take(progress.target(measurement["target_id"]), measurement)
+            progress.mark_read(batch.id, batch.reports)
         if batch.state == "ended":
             with self._database.read() as connection:
                 measured = measurements.measured_positions(connection, batch.id)
             self._learn_pace(batch, measured)
             if not stopping:
-                requeue(batch, measured, ledger, self._verdicts)
-            ledger.close_batch(batch.id)
+                requeue(batch, measured, progress, self._verdicts)
+            progress.close_batch(batch.id)
 
     def _learn_pace(self, batch: Row, measured: set[tuple[int, int]]) -> None:
-        totals, work = self._ledger.tally.spent, self._ledger.open_work[batch.id]
-        for name, seconds in (batch.spent or {}).items():
-            totals[name] = min(totals.get(name, 0) + seconds, 1e9)
+        work = self._progress.work_of(batch.id)
+        self._progress.totals.add_device_time(batch.spent or {})
         if batch.ending != "final" or not measured:
             return
         spent = TimeSpent(**batch.spent or {"timing": max(batch.ended_at - batch.claimed_at, 0)})
         if batch.purpose == "screen":
             self._pace.learn_from_screen(work, measured, spent, self._sweeps)
         else:
-            targets = self._ledger.targets
-            expected = sum(self._pace.race_seconds(targets[task.target_id], len(task.solution_ids)) for task in work)
+            target = self._progress.target
+            expected = sum(self._pace.race_seconds(target(task.target_id), len(task.solution_ids)) for task in work)
             self._pace.learn_from_race(expected, spent)
 
     def _screening_left(self, races_seconds: float) -> float | None:
-        tally = self._ledger.tally
-        if tally.budget_seconds is None:
+        totals = self._progress.totals
+        if totals.budget_seconds is None or totals.seconds_left is None:
             return None
-        reserve = min(races_seconds, _MOST_OF_BUDGET_FOR_RACES * tally.budget_seconds)
-        left = max(tally.budget_seconds - reserve - tally.used_seconds, 0)
-        tally.screening_over |= left == 0
-        if self._served_since is not None and (tally.started or not self._ledger.open_work):
-            self._ledger.unsaved.run_changes["screening_seconds_left"] = 0 if tally.screening_over else left
+        reserve = min(races_seconds, _MOST_OF_BUDGET_FOR_RACES * totals.budget_seconds)
+        left = max(totals.seconds_left - reserve, 0)
+        if left == 0:
+            totals.end_screening()
+        if self._served_since is not None and (totals.started or not self._progress.open_batch_count):
+            self._progress.limit_screening(0 if totals.screening_over else left)
         return left
 
     def _is_unwanted(self, batch: Row, stopping: bool) -> bool:
         if batch.state != "queued":
             return False
-        if stopping or batch.purpose == "race" or not self._ledger.tally.screening_over:
+        if stopping or batch.purpose == "race" or not self._progress.totals.screening_over:
             return stopping
-        targets = (self._ledger.targets[task.target_id] for task in self._ledger.open_work[batch.id])
+        targets = (self._progress.target(task.target_id) for task in self._progress.work_of(batch.id))
         return batch.ends_with_screening or not any(target.lacks_kernel for target in targets)
 
     def _decide_races(self) -> bool:
@@ -195,72 +195,70 @@ class Run:
         return bool(finished)
 
     def _queue(self, wanted: int, ready_devices: int, screening_left: float | None, races_seconds: float) -> bool:
-        tally, ledger = self._ledger.tally, self._ledger
-        haste = None
-        if tally.budget_seconds is not None:
-            haste = max(tally.budget_seconds - tally.used_seconds, 0) / max(races_seconds, 1e-3)
+        totals, progress = self._progress.totals, self._progress
+        affordable_share = None if totals.seconds_left is None else totals.seconds_left / max(races_seconds, 1e-3)
         deadline = time.monotonic() + _STEP_SECONDS
-        enough = len(ledger.open_work) + wanted
-        while len(ledger.open_work) < enough and ledger.failure is None:
+        enough = progress.open_batch_count + wanted
+        while progress.open_batch_count < enough and progress.failure is None:
             if not (
                 self._screening.plan_batch(ready_devices, screening_left)
-                or self._racing.plan_batch(filter(self._is_ready_to_race, self._undecided), ready_devices, haste)
+                or self._racing.plan_batch(
+                    filter(self._is_ready_to_race, self._undecided), ready_devices, affordable_share
+                )
             ):
                 return False
             self._commit_decisions()
             if time.monotonic() > deadline:
                 return True
-        return ledger.failure is not None
+        return progress.failure is not None
 
     def _is_ready_to_race(self, target: Target) -> bool:
         if target.state is not TargetState.SCREENING:
             return False
-        if (stage := target.contest.stage) and any(each.contest.stage < stage for each in self._undecided):
+        if (tier := target.contest.tier) and any(each.contest.tier < tier for each in self._undecided):
             return False
         waiting = (each for each in target.peers if each.state is TargetState.SCREENING)
         return all(not each.open_tasks and self._screening.is_over_for(each) for each in waiting)
 
     def _commit_decisions(self) -> None:
-        tally = self._ledger.tally
-        tally.started |= tally.reused > 0
-        self._ledger.commit()
-        if len(self._undecided) > tally.sizes - tally.sizes_decided:
+        self._progress.commit()
+        if len(self._undecided) > self._progress.totals.undecided_sizes:
             self._undecided = [
                 each for each in self._undecided if each.state not in (TargetState.WON, TargetState.LOST)
             ]
 
     def _estimate(self, situation: Situation, races_seconds: float) -> None:
-        tally, pace = self._ledger.tally, self._pace
+        totals, pace = self._progress.totals, self._pace
         seconds = sum(
-            pace.screen_seconds(sweep, sweep.roster.kernels_left, sweep.pairs_left) for sweep in self._sweeps.values()
+            pace.screen_seconds(sweep, sweep.proposer.kernels_left, sweep.pairs_left) for sweep in self._sweeps.values()
         )
         for batch in situation.batches:
-            work = self._ledger.open_work.get(batch.id)
+            work = self._progress.work_of(batch.id)
             if work and work[0].sweep_id is not None:
                 sizes = [len(task.solution_ids) for task in work]
                 share = 1 if batch.state == "queued" else 0.5
                 seconds += share * pace.screen_seconds(self._sweeps[work[0].sweep_id], max(sizes), sum(sizes))
         seconds = seconds / max(situation.ready_devices, 1) + races_seconds
-        if tally.budget_seconds is not None:
-            seconds = min(seconds, max(tally.budget_seconds - tally.used_seconds, 0))
-        tally.eta_seconds = round(seconds, 1) if situation.ready_devices else None
+        if totals.seconds_left is not None:
+            seconds = min(seconds, totals.seconds_left)
+        totals.set_eta(round(seconds, 1) if situation.ready_devices else None)
 
     def _final_state(self, job_state: JobState) -> str:
-        ledger = self._ledger
-        ledger.tally.eta_seconds = 0
+        progress = self._progress
+        progress.totals.set_eta(0)
         if job_state is JobState.CANCELLED:
             return "cancelled"
-        if ledger.failure is not None:
+        if progress.failure is not None:
             return "failed"
-        if ledger.tally.sizes_won:
+        if progress.totals.has_winners:
             return "done"
-        if any(ledger.tally.outcomes.values()):
-            ledger.fail(f"no kernel worked. {ledger.tally.notes[-1]}")
+        if progress.totals.has_verdicts:
+            progress.fail(f"no kernel worked. {progress.totals.last_note}")
             return "failed"
-        rosters = [sweep.roster for sweep in self._sweeps.values()]
-        remedies = {rule: remedy for roster in rosters for rule, remedy in roster.remedies.items()}
-        rejected = describe_rejections(sum((roster.rejections for roster in rosters), Counter()), remedies)
-        ledger.fail(f"no candidate can run on {self._environment.device_model}{': ' * bool(rejected)}{rejected}")
+        proposers = [sweep.proposer for sweep in self._sweeps.values()]
+        remedies = {rule: remedy for proposer in proposers for rule, remedy in proposer.remedies.items()}
+        rejected = describe_rejections(sum((proposer.rejections for proposer in proposers), Counter()), remedies)
+        progress.fail(f"no candidate can run on {self._environment.device_model}{': ' * bool(rejected)}{rejected}")
         return "unsuited"
 
     def _history(self, space: Space, target: Target) -> Sequence[Mapping[Point, float]]:

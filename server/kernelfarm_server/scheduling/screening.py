@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from kernelfarm_server.scheduling.ledger import Ledger, NewBatch
 from kernelfarm_server.scheduling.pace import BATCH_SECONDS, LONGEST_SCREEN_SECONDS, MOST_PAIRS, Pace
+from kernelfarm_server.scheduling.progress import NewBatch, RunProgress
 from kernelfarm_server.scheduling.sweep import Sweep
 from kernelfarm_server.scheduling.target import Target
 from kernelfarm_server.scheduling.verdicts import Verdicts
@@ -26,7 +26,7 @@ class Screening:
         self,
         database: Database,
         kind: Kind,
-        ledger: Ledger,
+        progress: RunProgress,
         sweeps: Mapping[int, Sweep],
         verdicts: Verdicts,
         pace: Pace,
@@ -35,14 +35,14 @@ class Screening:
     ) -> None:
         self._database = database
         self._kind = kind
-        self._ledger = ledger
+        self._progress = progress
         self._sweeps = sweeps
         self._verdicts = verdicts
         self._pace = pace
         self._fresh = fresh
 
     def is_over_for(self, target: Target) -> bool:
-        if self._ledger.tally.screening_over and not target.lacks_kernel:
+        if self._progress.totals.screening_over and not target.lacks_kernel:
             return True
         return all(self.has_stopped(self._sweeps[each]) for each in target.sweep_ids)
 
@@ -50,7 +50,7 @@ class Screening:
         """Returns whether it got any further. It may do so without queueing, where all that it met was known."""
         work: list[Work] = []
         seconds, visited = 0.0, set[Sweep]()
-        late = self._ledger.tally.screening_over
+        late = self._progress.totals.screening_over
         # Small spaces share a batch. Under a budget each has its own, so that none is cut off behind another.
         while seconds < BATCH_SECONDS / 4 and len(visited) < 50 and _pairs(work) < MOST_PAIRS / 2:
             ready = [sweep for sweep in self._sweeps.values() if self._is_ready(sweep, devices)]
@@ -69,11 +69,11 @@ class Screening:
             # stopped finding anything move it further, so that time goes where the gain is.
             sweep.planned_seconds += cost * (1 + sweep.rounds_without_gain / 2) + 1e-3
             sweep.rounds_past_budget += late and bool(piece) and not sweep.round
-            self._ledger.unsaved.cursors[sweep.id] = sweep.cursor
+            self._progress.save_cursor(sweep.id, sweep.cursor)
             work += piece
             seconds += cost
         if work:
-            self._ledger.queue(NewBatch("screen", work, LONGEST_SCREEN_SECONDS, ends_with_screening=not late))
+            self._progress.queue(NewBatch("screen", work, LONGEST_SCREEN_SECONDS, ends_with_screening=not late))
         return bool(visited)
 
     def has_stopped(self, sweep: Sweep) -> bool:
@@ -81,13 +81,13 @@ class Screening:
         return sweep.finished or (gave_up and not sweep.round)
 
     def _is_ready(self, sweep: Sweep, devices: int) -> bool:
-        if self.has_stopped(sweep) or sweep.roster.is_waiting:
+        if self.has_stopped(sweep) or sweep.proposer.is_waiting:
             return False
-        if self._ledger.tally.screening_over:
+        if self._progress.totals.screening_over:
             return any(target.lacks_kernel and not target.open_tasks for target in sweep.targets)
-        # Cards are compared through a reference kernel, and the first round has to provide it.
-        awaits_reference = devices > 1 and not sweep.round and self._ledger.open_screens.get(sweep.id)
-        return not (awaits_reference and all(target.best_solution_id is None for target in sweep.targets))
+        # Cards are compared through a yardstick, and the first round has to provide it.
+        awaits_yardstick = devices > 1 and not sweep.round and self._progress.has_open_screens(sweep.id)
+        return not (awaits_yardstick and all(target.best_solution_id is None for target in sweep.targets))
 
     @staticmethod
     def _turn(sweep: Sweep) -> tuple[bool, float]:
@@ -97,25 +97,23 @@ class Screening:
 
     def _start_round(self, sweep: Sweep, count: int) -> None:
         sweep.note_gain()
-        sweep.round = sweep.roster.draw(count)
-        sweep.kernels_past_budget += count * self._ledger.tally.screening_over
+        sweep.round = sweep.proposer.draw(count)
+        sweep.kernels_past_budget += count * self._progress.totals.screening_over
         problem_id = sweep.targets[0].problem_id
         rivals = [
             other
             for other in self._sweeps.values()
             if other is not sweep and other.targets and other.targets[0].problem_id == problem_id
         ]
-        unsaved = self._ledger.unsaved
-        unsaved.solutions |= sweep.round
+        self._progress.add_solutions(sweep.round)
         for solution_id in sweep.round:
-            point = sweep.roster.points[solution_id]
-            unsaved.candidates.append({"sweep_id": sweep.id, "solution_id": solution_id, "point": point})
-            if owners := [other.id for other in rivals if solution_id in other.roster.points]:
+            self._progress.add_candidate(sweep.id, solution_id, sweep.proposer.points[solution_id])
+            if owners := [other.id for other in rivals if solution_id in other.proposer.points]:
                 sweep.borrowed[solution_id] = owners
 
     def _next_piece(self, sweep: Sweep) -> list[Work]:
         targets = sweep.targets[sweep.next_target :][: self._pace.sizes_in_batch(sweep)]
-        late = self._ledger.tally.screening_over
+        late = self._progress.totals.screening_over
         wanted = [each for each in targets if each.takes_screens and (each.lacks_kernel or not late)]
         known = self._known(wanted, list(sweep.round))
         piece = []
@@ -131,19 +129,19 @@ class Screening:
             return {}
         with self._database.read() as connection:
             experiments = [target.experiment for target in targets]
-            return measurements.reusable(connection, self._ledger.run_id, experiments, solution_ids)
+            return measurements.reusable(connection, self._progress.run_id, experiments, solution_ids)
 
     def _settle(self, sweep: Sweep, target: Target, solution_id: str, known: Mapping[tuple[str, str], Row]) -> bool:
         """Gives the verdict on a pair that needs no device."""
         # Workers check promises themselves, which spares the server. But late rounds are too few to waste.
-        late = self._ledger.tally.screening_over
+        late = self._progress.totals.screening_over
         if late and (broken := self._kind.broken_promise(target.problem, sweep.round[solution_id], target.size)):
             self._verdicts.give(target, "screen", solution_id, Outcome.SKIPPED, broken)
-        elif ban_key(target, solution_id) in self._ledger.tally.banned:
+        elif self._progress.totals.is_banned(ban_key(target, solution_id)):
             self._verdicts.give(target, "screen", solution_id, Outcome.CRASH, BANNED_DETAIL)
         elif original := known.get((target.experiment, solution_id)):
-            self._ledger.tally.reused += 1
-            self._verdicts.take(target, self._ledger.record(target, "screen", **measurements.reused_values(original)))
+            self._progress.totals.count_reused_screen()
+            self._verdicts.take(target, self._progress.record(target, "screen", **measurements.reused_values(original)))
         else:
             return False
         return True

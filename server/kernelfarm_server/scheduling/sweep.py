@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from kernelfarm_server.scheduling.roster import Roster
+from kernelfarm_server.scheduling.proposer import Proposer
 from kernelfarm_server.scheduling.target import Target
 from kernelfarm_shared.canonical import Json
 
@@ -15,7 +15,7 @@ _LEAST_GAIN = 1.01
 class Sweep:
     id: int
     targets: list[Target]
-    roster: Roster
+    proposer: Proposer
     # The round under way, and the first target that has not had it.
     round: dict[str, Json] = field(default_factory=dict)
     next_target: int = 0
@@ -30,7 +30,7 @@ class Sweep:
 
     @property
     def finished(self) -> bool:
-        return self.roster.used_up and not self.round
+        return self.proposer.used_up and not self.round
 
     @property
     def cursor(self) -> Json:
@@ -38,13 +38,13 @@ class Sweep:
             "round": list(self.round),
             "next_target": self.next_target,
             "borrowed": self.borrowed,
-            "used_up": self.roster.used_up,
+            "used_up": self.proposer.used_up,
             "planned_seconds": self.planned_seconds,
         }
 
     @property
     def pairs_left(self) -> float:
-        return self.roster.kernels_left * len(self.targets) + len(self.round) * (len(self.targets) - self.next_target)
+        return self.proposer.kernels_left * len(self.targets) + len(self.round) * (len(self.targets) - self.next_target)
 
     @cached_property
     def sizes_served(self) -> float:
@@ -54,13 +54,13 @@ class Sweep:
     @property
     def likely_share(self) -> float | None:
         """Of an application's time. Spaces that compete for a size divide its share."""
-        demand = self.roster.contest.demand
+        demand = self.proposer.contest.demand
         return sum(demand[each.size].likely_share / len(each.sweep_ids) for each in self.targets) if demand else None
 
     @property
     def weight(self) -> float:
         """The time that an application spends on its sizes, by the best kernels so far. Else sizes are equal."""
-        demand = self.roster.contest.demand
+        demand = self.proposer.contest.demand
         times = (demand[each.size].calls * (each.best_time_ns or 0) / len(each.sweep_ids) for each in self.targets)
         return max(sum(times), 1) if demand else self.sizes_served
 

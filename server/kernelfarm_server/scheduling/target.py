@@ -8,8 +8,8 @@ from kernelfarm_server.store.database import Row
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.spaces import Contest, Problem, SizeKey
 
-# Each change of reference carries the noise of one score into all later ones, so it takes a clear gain.
-_NEW_REFERENCE_GAIN = 1.25
+# Each change of yardstick carries the noise of one score into all later ones, so it takes a clear gain.
+_NEW_YARDSTICK_GAIN = 1.25
 
 _SAVED = (
     *("state", "entrants", "outsiders", "yardstick_solution_id", "yardstick_score_ns"),
@@ -22,8 +22,8 @@ class TargetState(StrEnum):
     RACING = "racing"
     WON = "won"
     LOST = "lost"
-    # Only heats have this size, so it gets no winner.
-    HEAT = "heat"
+    # Only qualifiers have this size, so it gets no winner.
+    QUALIFIER = "qualifier"
 
 
 @dataclass(slots=True, eq=False)
@@ -61,7 +61,7 @@ class Target:
 
     @property
     def takes_screens(self) -> bool:
-        return self.state in (TargetState.SCREENING, TargetState.HEAT)
+        return self.state in (TargetState.SCREENING, TargetState.QUALIFIER)
 
     @property
     def lacks_kernel(self) -> bool:
@@ -73,7 +73,7 @@ class Target:
             return False
         self.best_solution_id, self.best_kernel_hash = solution_id, kernel_hash
         self.best_time_ns, self.best_score_ns = time_ns, score_ns
-        if self.yardstick_score_ns is None or score_ns * _NEW_REFERENCE_GAIN < self.yardstick_score_ns:
+        if self.yardstick_score_ns is None or score_ns * _NEW_YARDSTICK_GAIN < self.yardstick_score_ns:
             self.yardstick_solution_id, self.yardstick_score_ns = solution_id, score_ns
         return True
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from kernelfarm_server.scheduling.ledger import Ledger
+from kernelfarm_server.scheduling.progress import RunProgress
 from kernelfarm_server.scheduling.sweep import Sweep
 from kernelfarm_server.scheduling.target import Target
 from kernelfarm_shared.protocol import Outcome
@@ -14,8 +14,8 @@ _CONVINCING_KERNELS = 1000
 
 
 class Verdicts:
-    def __init__(self, ledger: Ledger, sweeps: Mapping[int, Sweep], *, screens: bool) -> None:
-        self._ledger = ledger
+    def __init__(self, progress: RunProgress, sweeps: Mapping[int, Sweep], *, screens: bool) -> None:
+        self._progress = progress
         self._sweeps = sweeps
         self._screens = screens
         self._right: set[tuple[str, str]] = set()
@@ -23,29 +23,30 @@ class Verdicts:
 
     def take(self, target: Target, measurement: Mapping[Any, Any]) -> None:
         solution_id, outcome = measurement["solution_id"], Outcome(measurement["outcome"])
-        outcomes = self._ledger.tally.outcomes
+        totals = self._progress.totals
         if measurement["purpose"] == "screen":
-            outcomes[outcome] += 1
+            totals.count(outcome)
             self._learn(target, measurement)
         elif not self._screens:
-            outcomes[outcome] += 1
+            totals.count(outcome)
         elif outcome is not Outcome.OK and solution_id not in target.outsiders:
-            outcomes[Outcome.OK] -= 1
-            outcomes[outcome] += 1
+            totals.recount_as(outcome)
             self._right.discard((target.problem_id, solution_id))
         else:
             return
         self._watch_for_a_bad_check((target.problem_id, solution_id), outcome)
 
     def give(self, target: Target, purpose: str, solution_id: str, outcome: Outcome, detail: str) -> None:
-        self.take(target, self._ledger.record(target, purpose, solution_id=solution_id, outcome=outcome, detail=detail))
+        self.take(
+            target, self._progress.record(target, purpose, solution_id=solution_id, outcome=outcome, detail=detail)
+        )
 
     def _learn(self, target: Target, measurement: Mapping[Any, Any]) -> None:
         solution_id, score_ns = measurement["solution_id"], measurement["score_ns"]
         if score_ns and target.offer(solution_id, measurement["kernel_hash"], measurement["time_ns"], score_ns):
-            self._ledger.unsaved.targets.add(target)
+            self._progress.save_target(target)
         for sweep_id in target.sweep_ids:
-            self._sweeps[sweep_id].roster.tell(target, solution_id, score_ns)
+            self._sweeps[sweep_id].proposer.tell(target, solution_id, score_ns)
 
     def _watch_for_a_bad_check(self, kernel: tuple[str, str], outcome: Outcome) -> None:
         if len(self._right) >= _CONVINCING_KERNELS:
@@ -56,7 +57,7 @@ class Verdicts:
             self._wrong.add(kernel)
             wrong, judged = len(self._wrong), len(self._wrong | self._right)
             if wrong >= _SUSPICIOUS_KERNELS and wrong > judged / 2:
-                self._ledger.fail(
+                self._progress.fail(
                     f"stopped early: {wrong} of the first {judged} kernels gave wrong results, so the reference, "
                     "the tolerance or the device is suspect. The measurements with outcome wrong_result say more"
                 )

@@ -57,7 +57,7 @@ def measured_positions(connection: sa.Connection, batch_id: int) -> set[tuple[in
 def reusable(
     connection: sa.Connection, run_id: int, experiments: Collection[str], solution_ids: Collection[str]
 ) -> dict[tuple[str, str], Row]:
-    """Other runs' latest verdicts, by experiment and solution. A failure at the gate overrules a screen."""
+    """Other runs' latest verdicts, by experiment and solution. A failure in the finalist checks overrules a screen."""
     others = sa.select(targets.c.id, targets.c.experiment).where(
         targets.c.experiment.in_(experiments), targets.c.run_id != run_id
     )

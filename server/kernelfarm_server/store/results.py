@@ -49,7 +49,7 @@ def leaders(connection: sa.Connection, job_id: int, count: int) -> list[Leader]:
     query = sa.select(*_NAMES, targets.c.size, targets.c.best_time_ns.label("time_ns"), targets.c.operations)
     query = query.select_from(targets.join(runs).join(environments).join(problems))
     query = query.join(solutions, solutions.c.id == targets.c.best_solution_id)
-    query = query.where(runs.c.job_id == job_id, targets.c.state != "heat")
+    query = query.where(runs.c.job_id == job_id, targets.c.state != "qualifier")
     query = query.order_by((targets.c.operations / targets.c.best_time_ns).desc().nulls_last(), targets.c.id)
     return [Leader(**_for_people(row._asdict())) for row in connection.execute(query.limit(count))]
 

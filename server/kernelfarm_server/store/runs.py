@@ -14,6 +14,9 @@ from kernelfarm_shared.spaces import Problem
 
 Rows = Sequence[Mapping[str, Any]]
 
+# The key of a contest's tier in a target's settings. The API shows settings, so it keeps this spelling.
+TIER_SETTING = "stage"
+
 
 class Tally(BaseModel):
     """A run's totals. Only the scheduler that holds the job writes them, so reports never queue for this row."""

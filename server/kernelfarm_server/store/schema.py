@@ -247,7 +247,7 @@ batches = sa.Table(
     _required("fencing_token", Whole),
     sa.Column("device_id", Whole, sa.ForeignKey("devices.id")),
     sa.Column("owner", Text),
-    # For each task, as it was claimed: its problem, its size and the score of its reference.
+    # For each task, as it was claimed: its problem, its size and the score of its yardstick.
     sa.Column("context", Json),
     sa.Column("claimed_at", sa.Double),
     sa.Column("lease_until", sa.Double),
@@ -286,7 +286,7 @@ measurements = sa.Table(
     _required("detail", Text),
     sa.Column("time_ns", Whole),
     sa.Column("yardstick_ns", Whole),
-    # The time, scaled by the reference's, so that it compares across cards and clocks.
+    # The time, scaled by the yardstick's, so that it compares across cards and clocks.
     sa.Column("score_ns", sa.Double),
     sa.Column("clock_mhz", Whole),
     _required("samples_ns", Json),

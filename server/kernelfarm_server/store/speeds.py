@@ -22,12 +22,12 @@ m, t = measurements.c, targets.c
 
 
 def targets_of_job(connection: sa.Connection, job_id: int) -> Sequence[Row]:
-    """Without the sizes that only heats use, which get no winner."""
+    """Without the sizes that only qualifiers use, which get no winner."""
     query = sa.select(t.id, t.run_id, t.problem_id, t.size, t.operations, t.state, t.entrants)
     query = query.add_columns(t.best_solution_id, t.best_time_ns, problems.c.kind)
     query = query.add_columns(problems.c.name.label("problem_type"), environments.c.name.label("environment"))
     query = query.select_from(targets.join(runs).join(environments).join(problems))
-    return connection.execute(query.where(runs.c.job_id == job_id, t.state != "heat").order_by(t.id)).all()
+    return connection.execute(query.where(runs.c.job_id == job_id, t.state != "qualifier").order_by(t.id)).all()
 
 
 def kernel_counts(connection: sa.Connection, job_id: int) -> dict[str, int]:

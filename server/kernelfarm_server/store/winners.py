@@ -74,7 +74,7 @@ def solutions_of_run(connection: sa.Connection, run_id: int) -> dict[str, Any]:
 
 def to_export(connection: sa.Connection, job_ids: Collection[int]) -> Sequence[Row]:
     """The fastest kernel of every target that has one. It is the winner if `raced` is true."""
-    return connection.execute(_EXPORTED.where(runs.c.job_id.in_(job_ids), targets.c.state != "heat")).all()
+    return connection.execute(_EXPORTED.where(runs.c.job_id.in_(job_ids), targets.c.state != "qualifier")).all()
 
 
 def newest(connection: sa.Connection, kind: str) -> Sequence[Row]:

@@ -2,7 +2,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from kernelfarm_server.access import create_token
-from kernelfarm_server.api.app import create_app
+from kernelfarm_server.app import create_app
 from kernelfarm_server.store.database import Database
 from kernelfarm_server.store.migration import migrate
 from kernelfarm_shared.views import Role

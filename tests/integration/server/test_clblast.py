@@ -11,7 +11,7 @@ from tests.integration.server.simulation import counted, usual_time
 from tests.unit.clblast.test_spaces import architecture
 
 # The built-in Xgemv parameters lie outside of the space.
-LIBRARY = architecture(XgemvSingle=(512, 1), GemmRoutineSingle=(896,))
+WITH_CLBLAST = architecture(XgemvSingle=(512, 1), GemmRoutineSingle=(896,))
 
 
 def submit(farm, *families, sizes=None, **options):
@@ -26,7 +26,7 @@ def test_each_kind_runs_in_its_own_environment_of_a_device(farm, client_for):
     posted = client_for("submitter").post("/jobs?clblast=xgemv&precision=s").json()
     farm.tick()
     assert "libclblast1" in farm.job(posted["id"]).waiting_for
-    card = farm.card(judge, clblast=LIBRARY)
+    card = farm.card(judge, clblast=WITH_CLBLAST)
     job = farm.finish(posted["id"], plain, card)
     [winner] = job.winners
     assert (counted(job), plain.batches) == ({"ok": 12}, [])
@@ -35,7 +35,7 @@ def test_each_kind_runs_in_its_own_environment_of_a_device(farm, client_for):
 
 
 def test_built_in_parameters_stay_unless_they_are_clearly_beaten(farm):
-    card = farm.card(lambda _, each: 1005 if each["WGS1"] == 512 else 1000, clblast=LIBRARY)
+    card = farm.card(lambda _, each: 1005 if each["WGS1"] == 512 else 1000, clblast=WITH_CLBLAST)
     [winner] = farm.finish(submit(farm, "xgemv"), card).winners
     assert (winner.solution["WGS1"], winner.incumbent) == (512, True)
 
@@ -47,7 +47,7 @@ def test_several_sizes_get_the_best_compromise_and_its_loss_on_each(farm):
         times = {32: (100, 9000), 64: (110, 1200), 128: (300, 1000)}.get(solution["WGS1"], (500, 5000))
         return times[task.size[0] - 1] * solution["WPT1"]
 
-    job = farm.finish(submit(farm, "xgemv", sizes="3x8,1x8,2x8"), card := farm.card(judge, clblast=LIBRARY))
+    job = farm.finish(submit(farm, "xgemv", sizes="3x8,1x8,2x8"), card := farm.card(judge, clblast=WITH_CLBLAST))
     assert [(each.solution["WGS1"], each.time_ns, each.fastest_ns) for each in job.winners] == [
         (64, 110, 100),
         (64, 1200, 1000),
@@ -71,7 +71,7 @@ def test_the_threshold_and_then_the_whole_call_race_with_the_winners_before_them
         seen[task.problem.name] = sorted(task.data.get("winners", ()))
         return 2000 - 500 * solution.get("Tuned", 0) + solution.get("XGEMM_MIN_INDIRECT_SIZE", 0)
 
-    job = farm.finish(submit(farm, "gemm_routine", "xgemv", sizes="64x64x64"), farm.card(judge, clblast=LIBRARY))
+    job = farm.finish(submit(farm, "gemm_routine", "xgemv", sizes="64x64x64"), farm.card(judge, clblast=WITH_CLBLAST))
     assert seen == {
         "XgemvSingle": [],
         "GemmRoutineSingle": ["XgemvSingle"],
@@ -87,7 +87,7 @@ def test_a_budget_goes_to_the_family_that_keeps_gaining(farm):
         gaining = task.problem.name == "XgemmDirectSingle"
         return timed.setdefault(str(solution), round(10**9 * 0.998 ** (len(timed) * gaining)))
 
-    card = farm.card(judge, clblast=LIBRARY, device_type="cpu")
+    card = farm.card(judge, clblast=WITH_CLBLAST, device_type="cpu")
     job_id = submit(farm, "xgemm", "xgemm_direct", budget_seconds=400, search="random")
     farm.finish(job_id, card, seconds_per_round=14)
     firsts = [task.solutions[0] for batch in card.batches for task in batch.tasks if task.purpose == "screen"]
@@ -100,19 +100,21 @@ def test_a_set_that_is_wrong_on_one_size_wins_on_none(farm):
         return "wrong_result" if (task.purpose, task.size[0], sound) == ("race", 2, False) else 1000 + 500 * sound
 
     # The many sound kernels of Pad keep the job from suspecting the check.
-    card = farm.card(lambda task, each: judge(task, each) if "WGS1" in each else 1000, clblast=LIBRARY)
+    card = farm.card(lambda task, each: judge(task, each) if "WGS1" in each else 1000, clblast=WITH_CLBLAST)
     job = farm.finish(submit(farm, "xgemv", "pad", sizes="1x8,2x8"), card)
     assert [each.solution for each in job.winners if "WGS1" in each.solution] == [{"WGS1": 256, "WPT1": 4}] * 2
 
 
 def test_a_size_that_only_the_built_in_parameters_can_run_has_no_say(farm):
-    card = farm.card(lambda task, s: "skipped" if task.size[0] == 3 and s["WGS1"] < 512 else s["WGS1"], clblast=LIBRARY)
+    card = farm.card(
+        lambda task, s: "skipped" if task.size[0] == 3 and s["WGS1"] < 512 else s["WGS1"], clblast=WITH_CLBLAST
+    )
     [winner] = farm.finish(submit(farm, "xgemv", sizes="3x8,1x8"), card).winners
     assert (winner.size, winner.solution["WGS1"]) == ((1, 8), 32)
 
 
 def test_an_unfinished_job_neither_breaks_an_export_nor_overrides_a_finished_one(farm):
-    card = farm.card(lambda task, each: each["WGS1"] * task.size[0] + each["WPT1"], clblast=LIBRARY)
+    card = farm.card(lambda task, each: each["WGS1"] * task.size[0] + each["WPT1"], clblast=WITH_CLBLAST)
     finished = farm.finish(submit(farm, "xgemv", sizes="1x8"), card).id
     card.judge = lambda task, each: "wrong_result" if task.purpose == "race" else 1000 - each["WGS1"]
     unfinished = submit(farm, "xgemv", sizes="2x8")
@@ -129,7 +131,7 @@ def test_the_export_says_what_the_whole_call_showed(farm):
         return 1000 + 500 * solution.get("Tuned", 0) + solution.get("XGEMM_MIN_INDIRECT_SIZE", 0)
 
     job_id = submit(farm, "xgemm_direct", "gemm_routine", sizes="512x512x512", budget_seconds=5, search="random")
-    job = farm.finish(job_id, farm.card(judge, clblast=LIBRARY), seconds_per_round=2)
+    job = farm.finish(job_id, farm.card(judge, clblast=WITH_CLBLAST), seconds_per_round=2)
     idle, slower = exports.export(farm.database, [job_id], "clblast").notes
     assert idle.startswith("XgemmDirectSingle plays no part in a call of 512x512x512: with the tuned threshold")
     assert "may be slower" in slower

@@ -11,7 +11,7 @@ from fastapi.testclient import TestClient
 from kernelfarm_kinds.gemm_kind.submission import config_submission
 from kernelfarm_server import submitting
 from kernelfarm_server.access import create_token, revoke_tokens
-from kernelfarm_server.api.app import create_app
+from kernelfarm_server.app import create_app
 from kernelfarm_server.dashboard import explore, routes
 from kernelfarm_server.dashboard.overview import overview
 from kernelfarm_shared.jobs import JobOptions

@@ -10,7 +10,7 @@ def calibrate(card, *times, state="ready"):
     return [dispatch.heartbeat(card.farm, "worker", card.id, beat) for beat in beats][-1]
 
 
-def test_a_card_that_drifts_from_its_record_is_quarantined_until_it_is_released(farm):
+def test_a_card_that_drifts_from_its_record_is_quarantined_until_it_is_cleared(farm):
     card = farm.card()
     assert calibrate(card, *[1000] * 5, 3000, 1300, 1300, 1300, 1500, 1500).state == "ready"
     status = calibrate(card, 1500)
@@ -19,7 +19,7 @@ def test_a_card_that_drifts_from_its_record_is_quarantined_until_it_is_released(
     job_id = farm.submit()
     farm.tick()
     assert (card.claim(), dispatch.enrol(farm.farm, "worker", enrolment()).state) == (None, "quarantined")
-    dispatch.release(farm.farm, card.id)
+    dispatch.clear_quarantine(farm.farm, card.id)
     assert calibrate(card, 1500).state == "ready"
     assert farm.finish(job_id, card).state == "done"
 
@@ -65,6 +65,6 @@ def test_a_worker_of_another_version_is_told_so(client_for):
 def test_what_a_card_measured_before_its_quarantine_stays_in_doubt(farm):
     earlier = farm.finish(farm.submit(), card := farm.card())
     calibrate(card, None)
-    dispatch.release(farm.farm, card.id)
+    dispatch.clear_quarantine(farm.farm, card.id)
     assert "quarantined afterwards" in exports.export(farm.database, [earlier.id], "logic").notes[-1]
     assert [farm.finish(farm.submit(), card).reused for _ in range(2)] == [0, 12]

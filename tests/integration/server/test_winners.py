@@ -10,7 +10,7 @@ def test_the_race_and_not_the_screen_names_the_winner(farm):
     assert [(each.solution["DepthU"], each.time_ns) for each in job.winners] == [(8, 995)] * 2
 
 
-def test_when_every_finalist_fails_the_gate_the_next_best_race(farm):
+def test_when_every_finalist_fails_the_finalist_checks_the_next_best_race(farm):
     def judge(task, solution):
         if solution["DepthU"] == 8:
             return "wrong_result" if task.purpose == "race" else 100

@@ -44,8 +44,8 @@ def test_each_stage_narrows_the_next_and_the_join_discards(farm, crashes):
         ("[16, 8, 1]", "[4, 4]", "8", "0", "1"),
         ("[8, 8, 1]", "[2, 4]", "16", "0", "1"),
     ]
-    in_heats = screened(card, (128, 128, 1, 128))
-    assert len(in_heats) == len(set(in_heats)) == 12
+    in_qualifiers = screened(card, (128, 128, 1, 128))
+    assert len(in_qualifiers) == len(set(in_qualifiers)) == 12
     assert counted(job) == {"ok": 18}
     assert [each.size for each in job.winners] == [(96, 96, 1, 96), (200, 64, 2, 32)]
     assert len(job.best_so_far) == job.runs[0].sizes == 2
@@ -62,7 +62,7 @@ def test_a_budget_that_ends_in_the_first_stage_still_gives_winners(farm, sizes):
     assert not (sizes and screened(card, (128, 128, 1, 128)))
 
 
-def test_a_kernel_that_fails_in_a_heat_does_not_go_on(farm):
+def test_a_kernel_that_fails_in_a_qualifier_does_not_go_on(farm):
     card = farm.card(lambda task, each: "crash" if each["PrefetchGlobalRead"] == 0 else judge(task, each))
     job = farm.finish(farm.submit(STAGED), card)
     assert counted(job)["crash"] == 1

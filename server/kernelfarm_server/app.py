@@ -1,4 +1,4 @@
-"""Puts the routes together."""
+"""Puts the API and the dashboard together as one application."""
 
 from collections.abc import Callable
 from importlib.metadata import version
@@ -8,8 +8,9 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from kernelfarm_server import metrics, queries
 from kernelfarm_server.api import jobs, plans, results, workers, workloads
-from kernelfarm_server.api.gate import READER, Gate, TheFarm
+from kernelfarm_server.api.dependencies import READER, TheFarm
 from kernelfarm_server.api.problems import explain_errors
+from kernelfarm_server.api.request_limits import RequestLimits
 from kernelfarm_server.dashboard.app import Dashboard
 from kernelfarm_server.farm import Farm
 
@@ -33,8 +34,8 @@ def create_app(farm: Farm, scheduler_metrics: Callable[[], bytes] = bytes) -> Fa
     app = FastAPI(title="kernelfarm", version=version("kernelfarm"), docs_url=None, redoc_url=None)
     app.state.farm = farm
     app.state.scheduler_metrics = scheduler_metrics
-    app.add_middleware(Gate, farm=farm)
-    # Added last, so it comes before the gate: pages take a cookie, and the API never does.
+    app.add_middleware(RequestLimits, farm=farm)
+    # Added last, so it comes before the request limits: pages take a cookie, and the API never does.
     app.add_middleware(Dashboard, farm=farm)
     explain_errors(app)
     for router in (workers.router, jobs.router, plans.router, results.router, workloads.router):

@@ -28,7 +28,7 @@ class Guidance:
     scores: Callable[[Target], Iterable[tuple[str, float | None]]]
 
 
-class Roster:
+class Proposer:
     def __init__(self, space: Space, targets: Sequence[Target], guidance: Guidance) -> None:
         self._space = space
         self._guidance = guidance
@@ -70,7 +70,7 @@ class Roster:
         self.is_waiting = False
 
     def draw(self, count: int) -> dict[str, Json]:
-        """At most `count` solutions that are new to the roster, by their ids."""
+        """At most `count` solutions that are new to the proposer, by their ids."""
         drawn: dict[str, Json] = {}
         if self.contest.qualify:
             new = (point for point, key in self.listed.items() if key and key not in self.points)

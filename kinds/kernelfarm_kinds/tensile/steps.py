@@ -1,4 +1,4 @@
-"""Runs the staged search of older configs: each step times its candidates in a heat, and the fastest go on."""
+"""Runs the staged search of older configs: each step times its candidates in a qualifier, and the fastest go on."""
 
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -30,15 +30,17 @@ def staged_spaces(final: GemmSpace, forks: Forks, line: int, *, on_final_sizes: 
     spaces: list[GemmSpace] = []
     changes: list[Change] = []
 
-    def add(sizes: Sequence[SizeKey], name: str, *, heat: bool) -> None:
+    def add(sizes: Sequence[SizeKey], name: str, *, is_qualifier: bool) -> None:
         entrants = partial(_entrants, (0,) * len(axes), tuple(changes))
-        contest = Contest(qualify=entrants, heat=heat, name=f"line {line}: {name}")
+        contest = Contest(qualify=entrants, is_qualifier=is_qualifier, name=f"line {line}: {name}")
         spaces.append(replace(space, sizes=sizes, contest=contest))
         changes.clear()
 
-    def add_heat(step: Step) -> None:
+    def add_qualifier(step: Step) -> None:
         own_sizes = step.sizes.distinct() if step.sizes else _FIRST_SIZES
-        add(final.sizes if on_final_sizes else own_sizes, f"{step.section} ({', '.join(step.names)})", heat=True)
+        add(
+            final.sizes if on_final_sizes else own_sizes, f"{step.section} ({', '.join(step.names)})", is_qualifier=True
+        )
 
     forked, timed_since_fork = set[str](), False
     for step, own_places in zip(forks.steps, places, strict=True):
@@ -48,15 +50,15 @@ def staged_spaces(final: GemmSpace, forks: Forks, line: int, *, on_final_sizes: 
         elif step.section == JOIN:
             if forked and forked.union({"MacroTile"}).intersection(step.names):
                 if not timed_since_fork:
-                    add_heat(step)
+                    add_qualifier(step)
                 changes.append(partial(_fastest_of_each, partial(_joined_values, space, step.names)))
         elif any(len(axes[place].values) > 2 for place in own_places):
-            add_heat(step)
+            add_qualifier(step)
             changes.append(partial(_fastest_of_each, partial(_without, own_places)))
             timed_since_fork = True
     if not spaces:
         return [final]
-    add(final.sizes, "BenchmarkFinalParameters", heat=False)
+    add(final.sizes, "BenchmarkFinalParameters", is_qualifier=False)
     return spaces
 
 

@@ -2,11 +2,9 @@
 
 import re
 import time
-from typing import Annotated, Any
 
-from fastapi import Depends, Request, Response
+from fastapi import Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.security import HTTPBearer
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -28,7 +26,9 @@ _PUBLIC_PATHS = ("/healthz", "/openapi.json")
 _REPORT_PATH = re.compile(r"/api/v1/batches/[^/]+/reports")
 
 
-class Gate:
+class RequestLimits:
+    """Refuses a request with no valid token or too large a body, and times the others."""
+
     def __init__(self, app: ASGIApp, farm: Farm) -> None:
         self._app = app
         self._farm = farm
@@ -89,25 +89,3 @@ class Gate:
         if caller and caller.role is Role.WORKER:
             self._workers[secret] = caller, time.monotonic() + _WORKER_TRUST_SECONDS
         return caller
-
-
-def _with_role(*roles: Role) -> Any:
-    # The scheme is only named here so that the OpenAPI document shows it.
-    async def caller(request: Request, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]) -> Caller:
-        identified: Caller = request.scope["caller"]
-        identified.require(*roles)
-        return identified
-
-    return Depends(caller)
-
-
-async def _farm(request: Request) -> Farm:
-    farm: Farm = request.app.state.farm
-    return farm
-
-
-READER = _with_role(Role.VIEWER, Role.SUBMITTER)
-ADMIN = _with_role()
-Submitter = Annotated[Caller, _with_role(Role.SUBMITTER)]
-Worker = Annotated[Caller, _with_role(Role.WORKER)]
-TheFarm = Annotated[Farm, Depends(_farm)]
