@@ -45,7 +45,7 @@ _MOST_NOTES = 10
 
 
 class Client:
-    """`url` and `token` default to KERNELFARM_URL and KERNELFARM_TOKEN (or KERNELFARM_TOKEN_FILE).
+    """Talks to a farm. `url` and `token` default to KERNELFARM_URL and KERNELFARM_TOKEN (or KERNELFARM_TOKEN_FILE).
 
     Bad input raises InputError, and anything else that goes wrong FarmError. Once the farm has answered, a request
     waits out an outage of `patience_seconds`. Lists are newest first, and fetch their pages as they are read.
@@ -73,7 +73,7 @@ class Client:
         sizes: str | None = None,
         idempotency_key: str | None = None,
     ) -> JobView:
-        """`config` is the path of a Tensile config."""
+        """Submits the Tensile config at the path `config`."""
         content = read_config(config)
         return self.submit_content(config_name(config), content, options, sizes=sizes, idempotency_key=idempotency_key)
 
@@ -110,7 +110,7 @@ class Client:
         transposes: str | None = None,
         idempotency_key: str | None = None,
     ) -> JobView:
-        """The logs are read here, and only their products travel. What they ignore is added to the job's notes."""
+        """Submits the products in some logs, which are read here. What they ignore goes into the job's notes."""
         paths = [logs] if isinstance(logs, str | Path) else logs
         workload = read_workload(paths, letters, transposes)
         submission = workload_submission(workload_name(paths), workload)
@@ -166,7 +166,7 @@ class Client:
         return self._farm.fetch(JobView, "POST", f"/jobs/{job}/cancel")
 
     def export(self, jobs: Sequence[int], export_format: str = "logic") -> Export:
-        """The winners of all these jobs in one set of files."""
+        """Returns the winners of all these jobs as one set of files."""
         if not jobs:
             raise InputError("name at least one job to export")
         if not export_format[:1].isalnum():
@@ -209,7 +209,7 @@ class Client:
         wanted: JobFilter | DeviceFilter | MeasurementFilter | WinnerFilter,
         table_format: Literal["csv", "jsonl"] = "csv",
     ) -> Iterator[str]:
-        """Every row that the filter matches, as pieces of text to write out one after another."""
+        """Yields every row that the filter matches, as pieces of text to write out one after another."""
         path = f"/{_TABLES[type(wanted)]}.{table_format}"
         with self._farm.stream("GET", path, params=_query(wanted)) as response:
             yield from response.iter_text()

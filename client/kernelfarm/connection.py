@@ -22,7 +22,7 @@ _LONGEST_TOKEN = 1000
 
 
 class Outage(FarmError):
-    """Trying again may help."""
+    """The farm is away, so trying again may help."""
 
 
 def has_token() -> bool:
@@ -47,7 +47,7 @@ def farm_address(url: str | None = None, token: str | None = None) -> tuple[str,
 
 
 def _token_from_file() -> str:
-    """A file keeps the token out of the environment, which child processes inherit."""
+    """Reads KERNELFARM_TOKEN_FILE. A file keeps the token out of the environment, which children inherit."""
     if not (path := os.environ.get("KERNELFARM_TOKEN_FILE")):
         return ""
     try:
@@ -89,7 +89,7 @@ class Connection:
 
     @contextmanager
     def stream(self, method: str, path: str, **request: Any) -> Iterator[httpx.Response]:
-        """One attempt."""
+        """Sends a request once, with no retry, and yields its response as a stream."""
         try:
             prepared = self._http.build_request(method, path, **request)
         except (httpx.InvalidURL, UnicodeEncodeError) as error:

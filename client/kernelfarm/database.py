@@ -18,7 +18,7 @@ from kernelfarm_shared.errors import InputError
 
 @contextmanager
 def opened_database(settings: Settings, *, local: bool = False, upgrade: bool = False) -> Iterator[Database]:
-    """An empty database is set up. The `local` one, which `tune` keeps in the data folder, is upgraded too."""
+    """Opens a database, and sets an empty one up. The `local` one, in the data folder, is upgraded too."""
     if settings.database_url and not local:
         database = Database(settings.database_url)
     else:
@@ -38,7 +38,7 @@ def opened_database(settings: Settings, *, local: bool = False, upgrade: bool = 
 
 
 def opened_results(data: Path | None) -> AbstractContextManager[Database]:
-    """The database in which `tune` has left its results. A mistyped folder is refused, not set up."""
+    """Opens the database in which `tune` has left its results. A mistyped folder is refused, not set up."""
     settings = read_settings(data)
     if not any(settings.data.glob("*.sqlite")):
         raise InputError(f"{settings.data} holds no results. Give the --data that 'kernelfarm tune' had")

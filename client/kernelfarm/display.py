@@ -40,7 +40,7 @@ def show(renderable: RenderableType) -> None:
 
 
 def show_json(value: BaseModel | Sequence[BaseModel]) -> None:
-    """One line of ASCII, which no terminal and no encoding can alter."""
+    """Prints JSON as one line of ASCII, which no terminal and no encoding can alter."""
     print(json.dumps(to_jsonable_python(value)), flush=True)
 
 
@@ -77,7 +77,7 @@ def headline(job: JobSummary) -> str:
 
 
 def show_job(job: JobView, failures: Sequence[MeasurementView] = (), *, as_json: bool) -> None:
-    """`failures` are examples of what went wrong."""
+    """Prints a job with its winners. `failures` are examples of what went wrong."""
     if as_json:
         show_json(job)
     else:
@@ -112,7 +112,7 @@ def show_export(paths: Sequence[Path], notes: Sequence[str], folder: Path, *, to
 
 
 def kernel_table(leaders: Sequence[Leader], title: str) -> Table:
-    """Jobs and environments get a column where there are several."""
+    """Lays kernels out as a table. Jobs and environments get a column where there are several."""
     winners = [each for each in leaders if isinstance(each, WinnerView)]
     columns: dict[str, Sequence[object]] = {}
     if len({each.job for each in winners}) > 1:

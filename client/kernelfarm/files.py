@@ -15,7 +15,7 @@ from kernelfarm_shared.spaces import Export
 
 
 def config_name(path: str | Path) -> str:
-    """A job's name must be text, which a file's name need not be."""
+    """Turns a path into a job's name, which must be valid text although a file's name need not be."""
     return os.fsencode(path).decode(errors="replace")
 
 
@@ -36,7 +36,7 @@ def read_workload(
     transposes: str | None = None,
     on_ignored: Callable[[Mistake, str], None] | None = None,
 ) -> Workload:
-    """`-` is the standard input."""
+    """Reads logs into one workload. `-` is the standard input."""
     workload = Workload()
     for path in logs:
         try:

@@ -24,7 +24,7 @@ def read_files(paths: Sequence[Path]) -> dict[str, bytes]:
 
 
 def read_database(folder: Path) -> Database:
-    """The folder may be one family's, or any above it, such as a checkout of CLBlast."""
+    """Reads CLBlast's headers from one family's folder, or from any above it, such as a checkout."""
     matches = {path: match for path in sorted(folder.rglob("*.hpp")) if (match := _ENTRY_FILE.fullmatch(path.name))}
     if not matches:
         raise InputError(Mistake("it holds no header such as xgemm_32.hpp. Give CLBlast's src/database", str(folder)))
@@ -40,7 +40,7 @@ def read_database(folder: Path) -> Database:
 
 
 def refuse_to_lose_rows(base: Database, merged: Export, out: Path) -> None:
-    """A header may be overwritten only if its rows were read."""
+    """Raises InputError if the merge would overwrite a header whose rows were not read."""
     for name, content in merged.files.items():
         match, path = _ENTRY_FILE.fullmatch(Path(name).name), out / name
         if match and int(match[2]) not in base.get(match[1], {}) and path.exists() and path.read_bytes() != content:

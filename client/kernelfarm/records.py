@@ -35,14 +35,14 @@ def opened_records(local: bool, data: Path | None) -> Iterator[Records]:
 
 
 def failure_examples(records: Records, job: JobSummary) -> list[MeasurementView]:
-    """The latest measurement of each outcome but `ok`."""
+    """Returns the latest measurement of each outcome but `ok`."""
     failures = (outcome for outcome, count in job.outcomes.items() if count and outcome is not Outcome.OK)
     filters = (MeasurementFilter(job=job.id, outcome=outcome, limit=1) for outcome in failures)
     return [example for wanted in filters for example in islice(records.measurements(wanted), 1)]
 
 
 def save_results(records: Records, jobs: Sequence[JobView], out: Path, *, as_json: bool) -> None:
-    """In every format but those that must be asked for."""
+    """Writes the jobs' exports, in every format but those that must be asked for."""
     formats = [each for each in jobs[0].export_formats if each not in (SECTIONS_FORMAT, "c")]
     exports = [records.export([job.id for job in jobs], each) for each in formats]
     paths = [path for exported in exports for path in write_export(exported, out)]

@@ -18,7 +18,7 @@ def read_settings(data: Path | None = None) -> Settings:
 
 
 def checked_broker_url(settings: Settings) -> str | None:
-    """Celery takes any other text for the name of an AMQP host, and tries to reach it for ever."""
+    """Returns the broker's URL if it is Redis's. Celery would take any other text for an AMQP host, and hang."""
     if settings.broker_url is None:
         return None
     try:

@@ -22,7 +22,7 @@ _LOOK_SECONDS = 0.15
 def tune_here(
     submission: Submission, options: JobOptions, out: Path, data: Path | None, device_text: str | None, *, as_json: bool
 ) -> bool:
-    """Returns whether the job is done."""
+    """Runs a job on this machine, writes its exports and report, and returns whether it is done."""
     settings = read_settings(data)
     make_folder(out)
     make_folder(settings.data)

@@ -17,7 +17,7 @@ _FEWEST_SIBLINGS = 2
 
 
 def record(connection: sa.Connection, device: Row, calibration: Calibration, *, mind_drift: bool) -> str | None:
-    """Returns the reason to quarantine the device, if there is one."""
+    """Stores a calibration, and returns the reason to quarantine the device, if there is one."""
     devices.add_calibration(connection, device.id, calibration)
     if calibration.time_ns is None:
         return f"its calibration kernel failed: {calibration.detail or 'a wrong answer, or none'}"

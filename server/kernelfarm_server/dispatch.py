@@ -81,7 +81,7 @@ def clear_quarantine(farm: Farm, device_id: int) -> DeviceView:
 
 
 def claim(farm: Farm, owner: str, device_id: int, versions: Versions) -> tuple[Batch | None, Sequence[str]]:
-    """Does not wait. Also returns the device's environments, whose bell rings when there may be more."""
+    """Leases a batch if there is one, without waiting. Also returns the environments to wait on for more."""
     _check_versions(versions)
     with farm.database.write() as connection:
         device = _own_device(connection, owner, device_id)
@@ -152,7 +152,7 @@ def _status(device: Row) -> DeviceStatus:
 
 
 def _fill_in(connection: sa.Connection, batch: Row, run: Row, lease_seconds: float) -> Batch:
-    """A batch is made ahead of need, so its best times and yardsticks are looked up only now."""
+    """Turns a stored batch into a worker's. It was made ahead of need, so best times are looked up only now."""
     tasks, context = _tasks(connection, batch)
     batches.update(connection, batch.id, context=context)
     limit = batch.time_limit_seconds
@@ -170,7 +170,7 @@ def _fill_in(connection: sa.Connection, batch: Row, run: Row, lease_seconds: flo
 
 
 def _tasks(connection: sa.Connection, batch: Row) -> tuple[list[Task], list[list[object]]]:
-    """Also what the reports on each will need: its problem, its size and the score of its yardstick."""
+    """Returns a batch's tasks, and what storing their reports needs: each one's problem, size and yardstick score."""
     work = work_of(batch.work)
     screens = batch.purpose == "screen"
     targets = runs.targets_with_problems(connection, [task.target_id for task in work])

@@ -19,7 +19,10 @@ from kernelfarm_shared.views import EXPORT_NOTES_FILE
 
 
 def export(database: Database, job_ids: Sequence[int], export_format: str) -> Export:
-    """A size with no winner yet gets its fastest kernel so far. Where jobs overlap, the exporter chooses."""
+    """Exports the jobs' winners. A size with no winner yet gets its fastest kernel so far.
+
+    Where jobs overlap, the kind's exporter chooses.
+    """
     with database.read() as connection:
         kinds = {jobs.get(connection, job_id).kind for job_id in job_ids}
         if len(kinds) > 1:
@@ -61,7 +64,7 @@ class WinnerReader:
         return self._described(row, row.solution, row.best_kernel_hash, row.best_time_ns, row.high_ns)
 
     def runner_up(self, row: Row, revoked: Collection[str]) -> Winner | None:
-        """The fastest of its race that is not revoked. All who finish a race have passed the full validation."""
+        """Returns the race's fastest kernel that is not revoked. All that finish a race are fully validated."""
         for each in winners.finishers(self._connection, row.id):
             if each.kernel_hash not in revoked:
                 high_ns = each.standing["high_ns"] if each.standing else each.time_ns
@@ -96,7 +99,10 @@ class WinnerReader:
         )
 
     def _others_ns(self, target_id: int, kernel_hash: str, time_ns: int) -> dict[str, int]:
-        """A screen runs at another clock than a race, so it counts by its ratio to the winner's screen."""
+        """Returns the times on this size of kernels that won anywhere.
+
+        A screen runs at another clock than a race, so its time is scaled by the winner's race over the winner's screen.
+        """
         rows = winners.times_of_winning_kernels(self._connection, target_id)
         failed = {each.kernel_hash for each in rows if each.outcome != Outcome.OK}
         passed = [each for each in rows if each.kernel_hash not in failed]
@@ -111,6 +117,6 @@ def _place(row: Row) -> tuple[object, ...]:
 
 
 def as_zip(exported: Export) -> bytes:
-    """The same export always gives the same bytes."""
+    """Packs an export with its notes. The same export always gives the same bytes."""
     notes = "".join(f"{' '.join(note.split())}\n" for note in exported.notes).encode()
     return zipped({**exported.files, EXPORT_NOTES_FILE: notes})

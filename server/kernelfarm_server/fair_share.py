@@ -7,9 +7,10 @@ from kernelfarm_server.store.database import Row
 
 
 def in_turn(contenders: Sequence[Row]) -> list[Row]:
-    """The highest priority first. Then the submitter who holds the fewest devices, or else has waited longest.
+    """Orders the runs that have work by who is served first.
 
-    A submitter's own jobs take turns in the same way.
+    The highest priority comes first, then the submitter who holds the fewest devices, or else has waited longest. A
+    submitter's own jobs take turns in the same way.
     """
     held: Counter[str] = Counter()
     served_at: defaultdict[str, float] = defaultdict(float)

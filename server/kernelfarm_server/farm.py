@@ -35,7 +35,7 @@ class Bell:
             return True
 
     def close(self) -> None:
-        """The process is about to end, so long polls and event streams must let go."""
+        """Ends all long polls and event streams, because the process is about to end."""
         self.closed = True
         self.ring({})
 

@@ -54,7 +54,7 @@ class DirectCoordinator:
         return dispatch.report(self._farm, self._owner, batch_id, report)
 
     def quarantine_of_all(self) -> str | None:
-        """The reason, if no device is left to work with."""
+        """Returns the reason for a quarantine if every device is in one, and else None."""
         statuses = list(self._statuses.values())
         return statuses[0].reason if statuses and all(each.state == "quarantined" for each in statuses) else None
 

@@ -32,7 +32,7 @@ class Releases:
         self._owner = owner
 
     def preview(self, asked: ReleaseRequest) -> Comparison:
-        """How the release would differ from the last."""
+        """Says how the release would differ from the last, and makes nothing."""
         return self._drafted(asked)[1]
 
     def create(self, asked: ReleaseRequest) -> ReleaseView:

@@ -34,7 +34,7 @@ def submit(
     idempotency_key: str | None = None,
     local: Environment | None = None,
 ) -> int:
-    """Returns the job's id. `local` ties the job to the environment of the `kernelfarm tune` that runs it."""
+    """Stores a job, and returns its id. `local` ties it to the environment of the `kernelfarm tune` that runs it."""
     architectures = [local.architecture] if local else _possible_architectures(farm, submission.kind, options)
     _refuse_if_hopeless(submission, architectures)
     request = request_digest(submission, options)
@@ -65,7 +65,7 @@ def submit(
 
 
 def retiming_of(farm: Farm, job_id: int) -> tuple[Submission, JobOptions]:
-    """What to submit so that the job's finalists race again, on the same models with the drivers they have now."""
+    """Returns what to submit so that the job's finalists race again, on the same models with today's drivers."""
     with farm.database.read() as connection:
         earlier = JobOptions.model_validate(jobs.get(connection, job_id).options)
         models = {run.device_model for run in runs.of_jobs(connection, [job_id]) if run.tally["sizes_won"]}
@@ -77,7 +77,7 @@ def retiming_of(farm: Farm, job_id: int) -> tuple[Submission, JobOptions]:
 
 
 def _possible_architectures(farm: Farm, kind: str, options: JobOptions) -> list[Architecture]:
-    """Those of the fleet first. Any of the others may yet join it."""
+    """Lists where a job might run: the fleet's architectures, then all others, which may yet join."""
     with farm.database.read() as connection:
         enrolled = [each for each in devices.every_environment(connection) if options.targets(each.device_model)]
     suited = filter(kind_named(kind).runs_in, enrolled)

@@ -19,7 +19,7 @@ _PAUSE_SECONDS = 0.2
 
 
 class Waker:
-    """Publishes from a thread of its own, so that scheduling goes on while the broker is away."""
+    """Publishes wake-ups from a thread of its own, so that scheduling goes on while the broker is away."""
 
     def __init__(self, broker_url: str) -> None:
         self._celery = Celery("kernelfarm", broker=broker_url, set_as_current=False)

@@ -46,7 +46,7 @@ class ClblastBuild(Value):
 
 
 class Architecture(Value):
-    """A worker starts from the named entry, and narrows it to what its device has proved."""
+    """What a device can run. A worker starts from the named entry, and narrows it to what its device has proved."""
 
     name: str = Field(pattern=r"^[a-z][a-z0-9_]{0,23}$")
     vendor: Literal["generic", "nvidia", "amd"] = "generic"
@@ -61,7 +61,7 @@ class Architecture(Value):
 
     @property
     def family(self) -> str:
-        """The name under which tables list it: `gfx11` for gfx1101."""
+        """Returns the name under which tables list it: `gfx11` for gfx1101."""
         return self.name[:5] if _RDNA.fullmatch(self.name) else self.name
 
     @property
@@ -113,7 +113,7 @@ _BY_FAMILY = {each.family: each for each in ARCHITECTURES.values()}
 
 
 def known_architecture(text: str) -> Architecture | None:
-    """Also takes a family, any member of one, and AMD's target ids such as `gfx942:sramecc+:xnack-`."""
+    """Looks up a name, a family, a member of one, or an AMD target id such as `gfx942:sramecc+:xnack-`."""
     name = text.strip().lower().partition(":")[0]
     if _RDNA.fullmatch(name):
         return _BY_FAMILY[name[:5]].model_copy(update={"name": name})

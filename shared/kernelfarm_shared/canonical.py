@@ -20,5 +20,5 @@ def canonical_json(value: object) -> str:
 
 
 def digest(value: object) -> str:
-    """32 hexadecimal digits that name a JSON value."""
+    """Returns 32 hexadecimal digits that name a JSON value."""
     return hashlib.sha256(canonical_json(value).encode()).hexdigest()[:32]

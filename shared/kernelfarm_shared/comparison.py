@@ -17,7 +17,7 @@ _SIDE = re.compile(f"(?P<job>[0-9]{{1,15}})(?:@(?P<within>{_ENVIRONMENT}))?|(?P<
 
 
 class Ratio(Value):
-    """B's speed over A's, so below 1 is worse. The ends hold each time's interval against the other's."""
+    """B's speed over A's, so below 1 is worse. `low` and `high` compare the ends of the two times' intervals."""
 
     ratio: float
     low: float
@@ -51,7 +51,7 @@ class Comparison(Value):
 
 
 def compare(a: str, b: str, find: FindWinners) -> Comparison:
-    """Each side is `JOB`, `JOB@ENVIRONMENT` or `ENVIRONMENT`. `find` gives winners newest first."""
+    """Compares two sides, each `JOB`, `JOB@ENVIRONMENT` or `ENVIRONMENT`. `find` gives winners newest first."""
     first, second = _winners(a, find), _winners(b, find)
     environments = [{each.environment for each in side} for side in (first, second)]
     by_environment = max(map(len, environments)) > 1
@@ -99,7 +99,7 @@ def _method(winner: WinnerView) -> tuple[str, str]:
 
 
 def _newest_alike(old: list[WinnerView], new: list[WinnerView]) -> tuple[WinnerView, WinnerView]:
-    """The newest two that were timed in the same way, if there are such."""
+    """Returns the newest pair that was timed in the same way, or else the newest pair."""
     newest = {_method(each): each for each in reversed(old)}
     return next(((newest[_method(each)], each) for each in new if _method(each) in newest), (old[0], new[0]))
 

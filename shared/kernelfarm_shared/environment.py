@@ -9,7 +9,7 @@ from kernelfarm_shared.canonical import Value, digest
 
 
 class Environment(Value):
-    """Results of different environments never mix."""
+    """A device model with its driver and compiler. Results of different environments never mix."""
 
     device_model: str = Field(min_length=1, max_length=200)
     device_type: str = Field(pattern="^(cpu|gpu|other)$")
@@ -26,7 +26,7 @@ class Environment(Value):
 
     @property
     def name(self) -> str:
-        """Readable, unique and safe as a folder name: `nvidia-h100-80gb-hbm3-1a2b3c4d`."""
+        """Returns a name that is readable, unique and safe for a folder: `nvidia-h100-80gb-hbm3-1a2b3c4d`."""
         return f"{slug(self.device_model)}-{self.id[:8]}"
 
 

@@ -57,7 +57,7 @@ def _names_model(pattern: str, device_model: str) -> bool:
 
 
 def parse_duration(text: str) -> float:
-    """The seconds in `90`, `90s`, `10m`, `1h30m` or `30d`."""
+    """Returns the seconds in `90`, `90s`, `10m`, `1h30m` or `30d`."""
     spelling = text.strip().lower()
     seconds = sum(float(number) * _UNIT_SECONDS[unit or "s"] for number, unit in _DURATION_PART.findall(spelling))
     if _DURATION_PART.sub("", spelling) or not 0 < seconds <= MAX_DURATION_SECONDS:

@@ -36,7 +36,7 @@ class KernelRecord(Value):
 
     @property
     def verdict(self) -> MeasurementView:
-        """A failure overrules a success, and a race a screen."""
+        """Returns the measurement that counts. A failure overrules a success, and a race overrules a screen."""
         return max(self.measurements, key=lambda each: (each.outcome is not Outcome.OK, each.purpose == "race"))
 
     @property

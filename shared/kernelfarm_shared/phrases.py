@@ -16,7 +16,7 @@ _MNK_NAMES = ("M", "N", "batch", "K", "ldd", "ldc", "lda", "ldb", "stride D", "s
 
 
 def figure(value: float) -> str:
-    """At least three significant digits, for a CPU's speeds and a GPU's alike."""
+    """Writes a number with at least three significant digits, for a CPU's speeds and a GPU's alike."""
     return f"{value:,.0f}" if value >= 1000 else f"{value:.1f}" if value >= 10 else f"{value:#.3g}"
 
 
@@ -40,7 +40,7 @@ def mnk_names(numbers: Sequence[int]) -> Sequence[str]:
 
 
 def spelled(value: object) -> str:
-    """A parameter's value. Options that are off are left out of a solution."""
+    """Spells a parameter's value. None is an option that is off, which a solution leaves out."""
     return "off" if value is None else "x".join(map(str, value)) if isinstance(value, list) else str(value)
 
 

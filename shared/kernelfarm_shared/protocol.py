@@ -62,7 +62,7 @@ class DeviceStatus(Value):
 
 
 class Calibration(Value):
-    """The same small kernel, run at intervals. Without a time, it gave a wrong answer or none."""
+    """One run of the small kernel that watches a device's health. Without a time, it gave a wrong answer or none."""
 
     time_ns: Nanoseconds | None
     clock_mhz: Count | None = None
@@ -133,7 +133,7 @@ class Standing(Value):
     tied_with_winner: bool
     low_ns: Nanoseconds
     high_ns: Nanoseconds
-    # A vendor's library that ran in the same race, and its time.
+    # The baseline, such as cuBLAS, that ran in the same race, and its time.
     baseline: str | None = Field(default=None, max_length=100)
     baseline_ns: Nanoseconds | None = None
 

@@ -22,7 +22,7 @@ BUILT_IN = "built-in parameters"
 
 
 def beats_baseline(time_ns: int, high_ns: int, baseline_ns: int) -> bool:
-    """`high_ns` is the upper end of the time's interval."""
+    """Says whether a time beats the baseline by more than noise. `high_ns` is the upper end of its interval."""
     return baseline_ns >= GAIN_OVER_BASELINE * time_ns and baseline_ns > high_ns
 
 
@@ -82,13 +82,13 @@ class Demand:
     """How much an application needs a size."""
 
     calls: int
-    # Of its time, as guessed before anything is measured.
+    # Its share of the application's time, as guessed before anything is measured.
     likely_share: float
 
 
 @dataclass(frozen=True)
 class Contest:
-    """How the winners of a space are decided, where a race of each size's fastest is not all."""
+    """How the winners of a space are decided. By default, each size's fastest kernels race, and the first wins."""
 
     # What users have without tuning. It always races, and stays unless it is beaten.
     baseline: Json | None = None
@@ -131,16 +131,16 @@ class Space(Protocol):
 
     @property
     def exhaustive(self) -> bool:
-        """Whether the user listed the candidates. If not, the space is too large to finish and needs a budget."""
+        """Says whether the space is meant to be finished. If not, it is too large for that, and gets a budget."""
 
     @property
     def contest(self) -> Contest: ...
 
     def solution(self, point: Point) -> Json | Rejection:
-        """Different points may give equal solutions, which are one kernel."""
+        """Returns a point's solution, or the rule that it fails. Equal solutions of different points are one kernel."""
 
     def first_points(self, size: SizeKey, compute_units: int) -> Sequence[Point]:
-        """Points that suit the size and the device, the most promising first. Often there are none."""
+        """Returns points that suit the size and the device, the most promising first. Often there are none."""
 
 
 class Winner(Value):

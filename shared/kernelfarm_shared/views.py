@@ -31,7 +31,7 @@ class Role(StrEnum):
 
 
 class Page(Value, Generic[Item]):
-    """Newest first. Pass `next` as `before` to get the page that follows."""
+    """One page of a list, newest first. Pass `next` as `before` to get the page that follows."""
 
     items: list[Item]
     next: int | None
@@ -43,7 +43,7 @@ class Filter(Value, extra="forbid"):
 
 
 class TimeFilter(Filter):
-    """A time with no zone is in UTC."""
+    """A filter with a span of time. A time with no zone is in UTC."""
 
     since: datetime | None = None
     until: datetime | None = None
@@ -115,7 +115,7 @@ class WinnerView(Leader):
 
     @property
     def uncertainty(self) -> float | None:
-        """The farther end of the interval around the time, as a share of it. One sample gives none."""
+        """Returns how far the time's interval reaches, as a share of the time. One sample gives None."""
         timing = self.timing
         if timing.protocol == "config" and timing.launches_per_sync * timing.syncs * timing.repeats == 1:
             return None

@@ -170,7 +170,7 @@ def _submit_all(
 
 
 def _steer(action: "Callable[[Client, int], JobView]", job_ids: Sequence[int], as_json: bool) -> None:
-    """A job that has ended, or is someone else's, does not keep the others from their turn."""
+    """Applies an action to each job. One that has ended, or is someone else's, does not stop the others."""
     from kernelfarm import display
     from kernelfarm.client import Client
 

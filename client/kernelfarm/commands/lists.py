@@ -111,7 +111,7 @@ def measurements(
 
 
 def _numbers(size: str | None) -> str | None:
-    """From `64x100x64:16`, or from the list that a size with leading dimensions is shown as."""
+    """Turns `64x100x64:16`, or a list of numbers, into the size that a filter takes."""
     from kernelfarm_kinds.gemm_kind.submission import parse_sizes
 
     if size is None:

@@ -149,7 +149,7 @@ def _write(
     *,
     as_json: bool,
 ) -> None:
-    """Each keeps its base's name. One whose name is taken goes into a folder, since a library build reads names."""
+    """Writes logic files under their bases' names. A name that is taken goes into a folder, as Tensile reads names."""
     from dataclasses import replace
 
     from kernelfarm.files import write_export

@@ -65,7 +65,7 @@ Priority = Annotated[int, typer.Option(help="A higher one goes first.")]
 
 
 def use_clblast_library(path: Path | None) -> None:
-    """The processes that load it inherit the setting."""
+    """Names the CLBlast to load, in the environment, so that child processes inherit it."""
     if path:
         if not path.is_file():
             raise InputError(f"--clblast-library {path} is not a file. Give the path of libclblast.so")

@@ -50,7 +50,7 @@ class Section(Value):
 
 
 def merged(base: Database, sections: Sequence[Section], layout: Layout | None = None) -> Export:
-    """Without a layout, a family keeps the one that it was read in."""
+    """Puts the sections into a database's headers. Without a layout, a family keeps the one that it was read in."""
     database = {
         family: {bits: replace(e, rows=list(e.rows)) for bits, e in each.items()} for family, each in base.items()
     }
@@ -90,7 +90,7 @@ def _add(entry: Entry, sections: Sequence[Section]) -> None:
 
 
 def _put(entry: Entry, new: Row) -> None:
-    """No other row moves."""
+    """Adds or replaces a row, and moves no other."""
     rows = entry.rows
     if any(row.place == new.place for row in rows):
         entry.rows = [new if row.place == new.place else row for row in rows]
@@ -102,7 +102,7 @@ def _put(entry: Entry, new: Row) -> None:
 
 
 def default_values(sections: Sequence[Section]) -> Values:
-    """CLBlast's method: of the sets that most devices have timed, the one with the least sum of relative times."""
+    """Picks a default as CLBlast does: of the sets that most devices timed, the least sum of relative times."""
     relative: defaultdict[Values, list[float]] = defaultdict(list)
     for section in sections:
         best = 1 if section.family == "gemm_routine" else min(time for _, time in section.times)
@@ -119,7 +119,7 @@ def default_values(sections: Sequence[Section]) -> Values:
 
 
 def _fill_in_precisions(entries: dict[int, Entry]) -> None:
-    """CLBlast needs all five. As in its own script, one without results gets single precision's default."""
+    """Adds missing precisions, as CLBlast needs all five. Like its script, it uses single's default."""
     model = entries.get(_SINGLE) or next(iter(entries.values()))
     for bits in PRECISIONS:
         entries.setdefault(bits, replace(model, bits=bits, rows=[r for r in model.rows if r.place == _EVERYWHERE]))

@@ -20,7 +20,7 @@ SECTIONS = TypeAdapter(list[Section])
 
 
 def _by_subject(winners: Sequence[Winner]) -> Iterator[tuple[Environment, Subject, list[Winner]]]:
-    """The winners on each size. Where jobs overlap, the latest that has raced counts."""
+    """Groups winners by environment and subject. Where jobs overlap, the latest that has raced counts."""
     groups: defaultdict[tuple[Environment, str], list[Winner]] = defaultdict(list)
     # A leader that has just failed its race has no timing.
     for winner in (each for each in winners if any(solution == each.solution for solution, _ in each.timings)):

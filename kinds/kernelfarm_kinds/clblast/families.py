@@ -37,7 +37,7 @@ class Family:
 
     @property
     def names(self) -> list[str]:
-        """In the order of the headers."""
+        """Lists the parameters' names in the order of the headers."""
         return sorted(name for joined in self.variations[0] for name in joined.split("="))
 
 

@@ -155,7 +155,7 @@ def _read_architecture(tokens: _Tokens, entry: Entry, vendor: str, device_type: 
 
 
 def family_files(family_id: str, entries: Mapping[int, Entry], layout: Layout) -> dict[str, bytes]:
-    """By their paths from the folder of all families."""
+    """Writes a family's headers, keyed by their paths from the folder of all families."""
 
     def include(suffix: str) -> str:
         return f'#include "database/kernels/{family_id}/{family_id}{suffix}.hpp"\n'

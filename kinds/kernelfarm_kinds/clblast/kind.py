@@ -35,7 +35,10 @@ class ClblastKind(Kind):
         ]
 
     def notes(self, submission: Submission, architecture: Architecture) -> Sequence[str]:
-        """If the threshold is tuned too, the export says which family plays no part."""
+        """Says which tuned families a product never reaches.
+
+        If the threshold is tuned too, the export says it instead.
+        """
         notes: list[str] = []
         asked = submitted(submission)
         for precision, sizes in (

@@ -19,7 +19,7 @@ class Rule(NamedTuple):
 
 
 def multiple(value: str, *factors: str, over: str | None = None) -> Rule:
-    """`value` is a multiple of the product of the factors, divided by `over`."""
+    """Makes the rule that `value` is a multiple of the product of the factors, divided by `over`."""
 
     def test(p: Parameters, _bytes: int, _architecture: Architecture) -> str | None:
         unit, rest = divmod(math.prod(p[each] for each in factors), p[over] if over else 1)

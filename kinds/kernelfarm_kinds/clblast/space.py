@@ -76,7 +76,7 @@ class ClblastSpace:
 
 
 def _usual_xgemm_sets(size: SizeKey, compute_units: int) -> list[Json]:
-    """The largest tile that fills the device, with 64 or 128 sums for each thread and wide loads."""
+    """Suggests sets with the largest tile that fills the device, 64 or 128 accumulators and wide loads."""
     m, n, batch, _ = size
     tile = next((side for side in (128, 64) if m * n * batch >= side * side * compute_units), 32)
     groups = (tile // 8, tile // 8), (tile // 16, tile // 8), (tile // 8, tile // 16), (8, 8)

@@ -26,7 +26,7 @@ class Subject(NamedTuple):
 
     @property
     def name(self) -> str:
-        """As the entry of its header is named: `XgemmSingle`."""
+        """Returns the name of its entry in the headers: `XgemmSingle`."""
         return self.family.camel + self.precision.name
 
     @property
@@ -41,7 +41,7 @@ class Subject(NamedTuple):
         return dict(zip(self.family.names, values, strict=True)) if values else None
 
     def sizes_that_reach_it(self, sizes: Sequence[SizeKey], architecture: Architecture) -> Sequence[SizeKey]:
-        """A product that goes to the other GEMM kernel must not spoil the compromise. If all do, all stay."""
+        """Leaves out products that CLBlast gives to its other GEMM kernel, unless that is all of them."""
         threshold = Subject.of("gemm_routine", self.precision.bits).built_in(architecture)
         if threshold and self.family.id in ("xgemm", "xgemm_direct"):
             return [size for size in sizes if _idle_family(size, threshold) != self.family.id] or sizes
@@ -58,7 +58,7 @@ class Subject(NamedTuple):
         return factor * self.family.work(*size)
 
     def bypassed_at(self, parameters: Parameters, size: SizeKey) -> str | None:
-        """Why the library would take another kernel on this size, if it would."""
+        """Returns why CLBlast would take another kernel on this size, if it would."""
         tile = self.family.tile(parameters) if self.family.tile else ()
         if any(side % unit for side, unit in zip(size, tile, strict=False)):
             return f"CLBlast uses {self.family.kernel} only on multiples of {'x'.join(map(str, tile))}"

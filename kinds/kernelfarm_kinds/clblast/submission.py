@@ -34,7 +34,7 @@ def json_submission(content: bytes, sizes: str | None) -> Submission:
 
 
 def clblast_submission(families: Sequence[str], precisions: Sequence[str], sizes: str | None) -> Submission:
-    """Each size goes to the families whose form it has. The others keep their default sizes."""
+    """Makes a submission. Each size goes to the families of its form; the others keep their defaults."""
     family_names, precision_names = _words(families), _words(precisions) or ["s"]
     chosen = list(FAMILIES.values()) if "all" in family_names else list(map(family_named, family_names))
     wanted = list(PRECISIONS.values()) if "all" in precision_names else list(map(precision_named, precision_names))
@@ -59,7 +59,7 @@ def clblast_submission(families: Sequence[str], precisions: Sequence[str], sizes
 
 
 def submitted(submission: Submission) -> list[tuple[Subject, Sequence[SizeKey]]]:
-    """With the user's sizes for a product, the whole call is raced too."""
+    """Lists what to tune, with its sizes. If the user gave sizes for a product, the whole call is raced too."""
     given = {key: [tuple(size) for size in each] for key, each in submission.definition["sizes"].items()}
     subjects = [Subject.of(*each) for each in submission.definition["subjects"]]
     found = [(each, given.get(each.family.id) or each.family.default_sizes) for each in subjects]

@@ -41,7 +41,7 @@ class _File(BaseModel, extra="allow"):
 
 
 def tuner_files(subject: Subject, size: SizeKey, environment: Environment, timings: Timings) -> dict[str, bytes]:
-    """One for each of upstream's variations. Times are in milliseconds."""
+    """Writes a tuner's JSON file for each of CLBlast's variations. Times are in milliseconds."""
     files = {}
     for variation, kernel, own in _variations(subject, timings):
         results = [
@@ -109,7 +109,7 @@ def _device_facts(environment: Environment) -> dict[str, str]:
 
 
 def read_tuner_files(files: Mapping[str, bytes]) -> list[Section]:
-    """Files that differ only in their variation make one section."""
+    """Reads tuners' JSON. Files that differ only in their variation make one section."""
     found: defaultdict[tuple[str, int, ClblastDevice, str], list[tuple[str, _Result]]] = defaultdict(list)
     for name, content in files.items():
         file, device = _read(name, content)

@@ -31,7 +31,7 @@ class Explanation(Value):
 def explain(
     arch: str, input_type: str, block: str, threads: str, wave_size: int | None = None, target: str | None = None
 ) -> Explanation:
-    """The wave size and the compiler's target default to those of the architecture."""
+    """Says whether matrix cores take a block. The wave size and the target default to the architecture's."""
     architecture = architecture_named(arch)
     m, n, k = _numbers(block, 3, "a block. Write MxNxK, such as 16x16x16")
     x, y = _numbers(threads, 2, "a group of threads. Write XxY, such as 64x1")
@@ -61,7 +61,7 @@ def _numbers(text: str, count: int, what: str) -> list[int]:
 
 
 def _input_type(text: str, architecture: Architecture) -> str:
-    """By the name in the predicates, or else by Tensile's, whose F8 and B8 are the device's own encoding."""
+    """Finds a type by its name in the predicates, or else by Tensile's, whose F8 and B8 are the device's own."""
     name = text.strip().lower()
     if name in INPUT_TYPES:
         return name

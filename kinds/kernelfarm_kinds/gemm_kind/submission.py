@@ -17,7 +17,7 @@ _SIZE = re.compile(r"([0-9]{1,18}) *[x\u00d7] *([0-9]{1,18}) *[x\u00d7] *([0-9]{
 
 
 def config_submission(name: str, config: bytes, sizes: str | None) -> Submission:
-    """`sizes` replaces the sizes of every group."""
+    """Makes a submission of a Tensile config. `sizes` replaces the sizes of every group."""
     definition: dict[str, object] = {"config": config_text(name, config)}
     if sizes is not None:
         definition["sizes"] = [list(size) for size in parse_sizes(sizes)]
@@ -36,7 +36,7 @@ def type_submission(letters: str, transposes: str, sizes: str) -> Submission:
 
 
 def parse_sizes(text: str) -> tuple[SizeKey, ...]:
-    """`64x64x64,64x100x64:16` gives two sizes, the second a batch of 16."""
+    """Reads sizes as users write them: `64x64x64,64x100x64:16` gives two, the second a batch of 16."""
     parts = [part.strip() for part in text.split(",") if part.strip()]
     if not parts:
         raise InputError("no sizes were given. Write them as MxNxK, such as 1024x1024x1024,64x100x64:16")
@@ -68,7 +68,7 @@ def submitted_sizes(submission: Submission) -> tuple[SizeKey, ...]:
 
 
 def submitted_config(submission: Submission) -> Config:
-    """With the sizes that replace its own, if there are any."""
+    """Returns the submission's config, with the sizes that replace its own, if there are any."""
     config = _read_once(submission.name, submission.definition["config"])
     sizes = submitted_sizes(submission)
     if not sizes:

@@ -26,7 +26,7 @@ class Release(Value):
 
 
 def zipped(files: Mapping[str, bytes]) -> bytes:
-    """With no dates, so the same files give the same bytes."""
+    """Packs files as a zip with no dates, so that the same files give the same bytes."""
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for name, content in sorted(files.items()):

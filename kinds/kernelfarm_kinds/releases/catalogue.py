@@ -33,7 +33,7 @@ class Matrices(NamedTuple):
         return cls(dtype, batch, rows, columns, batch_step * (batch > 1), row_step, column_step, offset)
 
     def layout(self, batch: int, *, transposed: bool) -> Layout | None:
-        """It as a column-major matrix, or its transpose as one, if it lies so."""
+        """Returns the layout of this array or its transpose as a column-major matrix, or None if it has none."""
         sides = (self.rows, self.row_step), (self.columns, self.column_step)
         (rows, step), (columns, leading) = sides[::-1] if transposed else sides
         if columns <= 1 or not rows:
@@ -44,7 +44,7 @@ class Matrices(NamedTuple):
 
 
 class Request(NamedTuple):
-    """out = alpha a b + beta c + bias. With no `out`, the catalogue chooses its order and type."""
+    """A product to compute: out = alpha a b + beta c + bias. With no `out`, the catalogue picks its order and type."""
 
     a: Matrices
     b: Matrices
@@ -85,11 +85,14 @@ class Catalogue:
         self._selectors = [Selector(table) for table in tables if table.problem_type.strided_batched]
 
     def dtypes(self, problem_type: ProblemType) -> list[str]:
-        """Of A, B and D."""
+        """Returns NumPy's names for the types of A, B and D."""
         return [each.dtype_name(self.environment.architecture.float8_encoding) for each in problem_type.scalars[:3]]
 
     def arrange(self, request: Request, without: Collection[str] = ()) -> Arrangement | None:
-        """None if the arrays lie in a way that no kernel takes. Types that the library lacks raise InputError."""
+        """Finds how a kernel can compute the request, or returns None if none takes the arrays as they lie.
+
+        Types that the library lacks raise InputError.
+        """
         matching = [(swapped, each) for swapped in (True, False) for each in self._matching(request, swapped)]
         if not matching:
             raise InputError(self._lacking(request))
@@ -136,18 +139,18 @@ class Catalogue:
 
 
 def _implied(problem_type: ProblemType) -> tuple[str, ...]:
-    """Four bytes packed into an int32 must be asked for by name."""
+    """Returns the empty name if arrays alone may select this type. Packed bytes must be asked for by name."""
     return () if problem_type.data_type is DataType.I8X4 else ("",)
 
 
 def _preference(problem_type: ProblemType) -> tuple[bool, int, int, bool]:
-    """A result of the inputs' type, else the widest; and the most precise sums."""
+    """Ranks a type: a result of the inputs' type first, else the widest, and then the most precise accumulator."""
     a, _, dest, compute = problem_type.scalars
     return dest is not a, -dest.precision, -compute.precision, problem_type.xfloat32
 
 
 def size_in(request: Request, problem_type: ProblemType, swapped: bool) -> Size | None:
-    """None if the arrays do not lie as its transposes say."""
+    """Returns the request's size under a problem type, or None if the arrays do not lie as its transposes say."""
     first, second = (request.b, request.a) if swapped else (request.a, request.b)
     batch, k = max(first.batch, second.batch), request.a.columns
     m, n = (request.b.columns, request.a.rows) if swapped else (request.a.rows, request.b.columns)

@@ -17,7 +17,7 @@ _DEPTHS = 8, 16, 4
 
 
 def relatives(problem_type: ProblemType) -> Iterator[ProblemType]:
-    """The same types, with batches and beta, under each pair of transposes."""
+    """Yields a problem type with the same data types, batches and beta for each pair of transposes."""
     full = replace(problem_type, use_beta=True, batched=True, strided_batched=True)
     for a, b in itertools.product((False, True), repeat=2):
         yield replace(full, transpose_a=a, transpose_b=b)

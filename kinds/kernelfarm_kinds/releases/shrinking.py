@@ -15,7 +15,7 @@ _MOST_BRANCHES = 2000
 
 
 def fewest(times: Sequence[Mapping[Key, float]], most_loss: float) -> list[Key]:
-    """`times` has each size's measured kernels. Returns the kernel that each size gets."""
+    """Chooses a kernel for each size, using as few as it can. `times` has each size's measured kernels."""
     kernels = list(dict.fromkeys(key for each in times for key in each))
     if not kernels:
         return []

@@ -85,7 +85,7 @@ class Table(Value):
 
 
 def tuned_tables(winners: Sequence[Winner]) -> list[Table]:
-    """Of several winners of one size, the fastest stays."""
+    """Groups winners into a table for each environment and type. Of several on one size, the fastest stays."""
     grouped: defaultdict[tuple[str, str], dict[SizeKey, Winner]] = defaultdict(dict)
     for winner in sorted(winners, key=lambda each: (-each.time_ns, each.job)):
         grouped[winner.environment.name, winner.problem.name][winner.size] = winner
@@ -116,7 +116,7 @@ def _table(winners: Sequence[Winner]) -> Table:
 
 
 def with_general_kernels(tables: Iterable[Table], revoked: Collection[str] = ()) -> list[Table]:
-    """Each type gets one for every pair of transposes, so that any layout can run with no copy."""
+    """Gives each type a general kernel for every pair of transposes, so that no layout needs a copy."""
     complete = {(table.environment.name, table.problem.name): table for table in tables}
     for tuned in list(complete.values()):
         for problem_type in relatives(tuned.problem_type):
@@ -130,10 +130,10 @@ def with_general_kernels(tables: Iterable[Table], revoked: Collection[str] = ())
 
 
 def kernel_path(problem_name: str, kernel_hash: str) -> str:
-    """Within an environment's folder, without `.cl` or `.json`."""
+    """Returns a kernel's path within an environment's folder, without `.cl` or `.json`."""
     return f"kernels/{problem_name}_{kernel_hash[:12]}"
 
 
 def general_path(problem_name: str, environment: Environment) -> str:
-    """From a logic file's folder: a whole Table that holds only the general kernel."""
+    """Returns the path, from a logic file's folder, of a Table that holds only the general kernel."""
     return f"kernels/{problem_name}_general_{environment.id[:8]}.json"

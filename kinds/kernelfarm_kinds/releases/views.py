@@ -72,7 +72,10 @@ class Comparison(Value):
 
 
 def differences(old: Sequence[Table], new: Sequence[Table]) -> tuple[int, list[Change]]:
-    """The count of sizes that keep their kernel, and the others. Times of different environments are not compared."""
+    """Returns the count of sizes that keep their kernel, and the changes on the others.
+
+    Times of different environments are not compared.
+    """
     before, after = _rows(old), _rows(new)
     places = sorted(before.keys() | after.keys())
     changes = []

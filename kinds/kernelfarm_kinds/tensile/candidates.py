@@ -9,7 +9,7 @@ from kernelfarm_shared.architectures import Architecture
 
 
 def group_space(config: Config, group: SizeGroup, architecture: Architecture) -> GemmSpace:
-    """The fork product on the final sizes."""
+    """Returns the space of a group's fork parameters on its final sizes."""
     timed_data, most_lds = config.settings.timed_data, config.settings.most_lds_bytes
     if not group.problem_type.use_beta:
         timed_data = timed_data.model_copy(update={"beta": Fill.ZERO})

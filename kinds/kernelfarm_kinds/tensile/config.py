@@ -45,7 +45,7 @@ class Config:
 
 
 def read_config(file: str, text: str) -> Config:
-    """Raises one InputError with all the mistakes of the file."""
+    """Reads a config, or raises one InputError with all the mistakes of the file."""
     root = read_document(file, text)
     if not root.is_mapping:
         raise root.error("this is not a benchmark config, which is a mapping with a BenchmarkProblems section")

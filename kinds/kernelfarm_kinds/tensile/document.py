@@ -44,7 +44,10 @@ def read_document(file: str, text: str, what: str = "config", most_nodes: int = 
 
 
 def repeated_keys(root: Item) -> Iterator[tuple[Item, int]]:
-    """Each entry that a later one replaces, and that one's line. Merges add keys, so call it before `entries`."""
+    """Yields each entry that a later one replaces, with the later one's line.
+
+    Call it before `entries`, which adds the keys of YAML merges.
+    """
     waiting = [root.node]
     while waiting:
         node = waiting.pop()

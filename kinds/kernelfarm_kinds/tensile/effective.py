@@ -10,7 +10,7 @@ from kernelfarm_shared.spaces import Axis
 
 
 class EffectiveAxis(NamedTuple):
-    """Each value that can change a kernel, once, and how many of the config's values it stands for."""
+    """An axis with each value that can change a kernel once, and how many of the config's it stands for."""
 
     axis: Axis
     weights: tuple[int, ...]
@@ -30,7 +30,7 @@ def effective_axes(axes: Sequence[Axis]) -> list[EffectiveAxis]:
 
 
 def fork_axes(forks: Forks) -> list[EffectiveAxis]:
-    """A space with no axes would have no candidate, and a group that sets nothing has one: Tensile's defaults."""
+    """Returns the fork's effective axes. A group that sets nothing still gets one, for Tensile's defaults."""
     return effective_axes(forks.axes) or [EffectiveAxis(Axis("Defaults", ({},)), (1,))]
 
 

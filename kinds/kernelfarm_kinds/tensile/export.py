@@ -14,7 +14,7 @@ from kernelfarm_shared.spaces import Export, SizeKey, Submission, Winner
 
 
 def export_logic(winners: Sequence[Winner], names_of: Callable[[Submission], LibraryNames]) -> Export:
-    """The winners may come from several jobs."""
+    """Writes winners, which may come from several jobs, as library logic with their kernels."""
     files: dict[str, bytes] = {}
     notes: list[str] = []
     solutions = stand_ins = rows = 0
@@ -68,7 +68,7 @@ def _fastest_of_each_size(winners: Sequence[Winner]) -> list[Winner]:
 
 
 def _newest_names(winners: Sequence[Winner], names_of: Callable[[Submission], LibraryNames]) -> LibraryNames:
-    """Those of the newest job that gives any."""
+    """Returns the LibraryLogic names of the newest job that gives any."""
     submissions = {winner.job: winner.submission for winner in winners}
     given = (names_of(submissions[job]) for job in sorted(submissions, reverse=True))
     return next((names for names in given if names != LibraryNames()), LibraryNames())

@@ -35,7 +35,7 @@ class Findings:
                 self.raise_mistakes()
 
     def count_sizes(self, item: Item, count: int) -> None:
-        """Past the limit, no attempt goes on."""
+        """Adds to the config's count of sizes. Passing the limit ends the reading, even inside an `attempt`."""
         self._sizes += count
         if self._sizes > MAX_SIZES_IN_CONFIG:
             raise item.error(f"the config is over the limit of {MAX_SIZES_IN_CONFIG:,} sizes. Split it")
@@ -52,7 +52,7 @@ class Findings:
             self._notes.setdefault(message, Mistake(message, item.file, item.line))
 
     def known_entries(self, mapping: Item, known: Collection[str], what: str) -> dict[str, Item]:
-        """Tensile ignores other keys, and real configs have them, so they only get a note."""
+        """Returns a mapping's known entries. Others only get a note, as Tensile ignores them and configs have them."""
         entries = mapping.entries()
         for key, entry in entries.items():
             if key not in known and len(self._notes) < MOST_REPORTED:
@@ -68,7 +68,7 @@ class Findings:
 
 
 def suggestion(name: str, known: Collection[str], otherwise: str = "") -> str:
-    """The sentence to append to a message about an unknown name."""
+    """Returns the sentence to append to a message about an unknown name."""
     spellings = {each.lower(): each for each in known}
     close = difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0.7)
     return f". Did you mean '{spellings[close[0]]}'?" if close else otherwise

@@ -28,7 +28,7 @@ _SECTION_FORM = "a list of lines such as '- DepthU: [8, 16]'"
 
 @dataclass(frozen=True)
 class Step:
-    """A line of the staged search that Tensile has retired; or the whole fork; or the join, which has only names."""
+    """One step of Tensile's retired staged search: a line of a section, the whole fork, or the join's names."""
 
     section: str
     names: tuple[str, ...]
@@ -39,7 +39,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Forks:
-    """Axes as the config gives them, with repeated values and parameters that have no effect."""
+    """A group's axes as the config gives them, with repeated values and parameters that have no effect."""
 
     # In a staged group, a parameter that a step decides is held at its first value here.
     axes: tuple[Axis, ...] = ()

@@ -60,7 +60,7 @@ class Item:
         return isinstance(self.node, yaml.MappingNode)
 
     def items(self, expected: str = "a list") -> list[Self]:
-        """An empty value counts as an empty list."""
+        """Returns the items of a list. An empty value counts as an empty list."""
         if not self.is_list:
             if self.is_null:
                 return []
@@ -68,7 +68,7 @@ class Item:
         return [type(self)(self.file, self.name, node, node.start_mark.line + 1) for node in self.node.value]
 
     def entries(self, expected: str = "a mapping of names to values") -> dict[str, Self]:
-        """An empty value counts as an empty mapping. Of two equal keys the last wins, as in Tensile."""
+        """Returns a mapping's entries. An empty value has none, and of two equal keys the last wins, as in Tensile."""
         if not isinstance(self.node, yaml.MappingNode):
             if self.is_null:
                 return {}
@@ -90,7 +90,7 @@ class Item:
 
     @property
     def value(self) -> Any:
-        """Plain data: a list is a tuple, a whole float is an int, and a scalar of any odd type is its text."""
+        """Returns plain data: a list as a tuple, a whole float as an int, and a scalar of any odd type as its text."""
         if self.is_list:
             return tuple(each.value for each in self.items())
         if self.is_mapping:
@@ -123,7 +123,7 @@ class Item:
 
 
 def shortened(text: str) -> str:
-    """A user's text, fit for one line of a message."""
+    """Shortens a user's text to fit one line of a message."""
     shown = "".join(each if each.isprintable() else repr(each)[1:-1] for each in text[:_LONGEST_SHOWN])
     return shown + "..." * (len(text) > _LONGEST_SHOWN)
 

@@ -10,7 +10,7 @@ _KEYS = ("ScheduleName", "ArchitectureName", "DeviceNames", "SolutionImportanceM
 
 @dataclass(frozen=True)
 class LibraryNames:
-    """As the user wrote them. What is left empty comes from the device."""
+    """The names in a config's LibraryLogic section, as written. What is left empty comes from the device."""
 
     schedule: str = ""
     architecture: str = ""

@@ -23,7 +23,7 @@ from kernelfarm_shared.spaces import SizeKey, Winner
 ANY_GPU = "fallback"
 # Any other architecture name crashes Tensile's reader.
 _LOADABLE_ARCHITECTURE = re.compile(rf"gfx[0-9]{{2,3}}[0-9a-f]|{ANY_GPU}")
-# A library build takes every file with this in its name.
+# Tensile's build takes every file with this in its name.
 _DEFAULT_SCHEDULE = "hip"
 
 _HEADER = """\
@@ -77,7 +77,7 @@ def logic_file(winners: Sequence[Winner], names: LibraryNames) -> LogicFile:
 
 
 def logic_text(items: Sequence[Any], solutions: Sequence[LogicSolution], rows: Sequence[LogicRow]) -> str:
-    """`items` with these solutions and rows in place of its own."""
+    """Writes a logic file's `items` as YAML, with these solutions and rows in place of their own."""
     positions = {each: at for at, each in enumerate(solutions)}
     document = list(items)
     cold_sizes: defaultdict[LogicSolution, list[list[int]]] = defaultdict(list)
@@ -120,7 +120,7 @@ def logic_architecture(names: LibraryNames, environment: Environment) -> str:
 
 
 def kernel_stem(winner: Winner) -> str:
-    """Where its source and launch plan lie, from the logic file's folder."""
+    """Returns the path of a winner's source and launch plan from the logic file's folder, with no suffix."""
     return kernel_path(winner.problem.name, winner.kernel.hash)
 
 
@@ -146,7 +146,7 @@ def _solution(problem_type: ProblemType, winner: Winner, other_times: list[Any])
 
 
 def row_size(problem_type: ProblemType, size: SizeKey) -> list[int]:
-    """A row has no place for batch strides."""
+    """Returns a size's numbers as a row holds them, which is without batch strides."""
     return list(size[:8]) if problem_type.batched else [*size[:2], *size[3:8]]
 
 

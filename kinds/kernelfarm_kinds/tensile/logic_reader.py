@@ -54,7 +54,7 @@ class LogicSolution:
 
     @cached_property
     def identity(self) -> str:
-        """The same for solutions that differ only in their names, or in defaults that one of them leaves out."""
+        """Returns a key that ignores a solution's name, and whether it spells its defaults out."""
         own = {name: _plain(value) for name, value in self.keys.items() if not _NO_PART_OF_A_KERNEL.fullmatch(name)}
         stated = sorted((name, value) for name, value in own.items() if TENSILE_DEFAULTS.get(name, ...) != value)
         return repr((stated, self.ours and (self.ours.kernel_hash, self.ours.environment.id)))
@@ -102,7 +102,7 @@ def read_logic(file: str, content: bytes) -> Logic:
 
 
 def size_of(problem_type: ProblemType, numbers: tuple[int, ...]) -> SizeKey:
-    """From a row's numbers. Leading dimensions that are too small count as the least."""
+    """Makes a size of a row's numbers. A leading dimension that is too small is raised to the least valid one."""
     full = numbers if problem_type.batched else (*numbers[:2], 1, *numbers[2:])
     least = (each.leading for each in Size.of(problem_type, full[:4])[4:])
     return Size.of(problem_type, (*full[:4], *map(max, full[4:], least))).key
@@ -136,7 +136,7 @@ def _row(item: Item, problem_type: ProblemType, solutions: list[LogicSolution]) 
 
 
 def _speed(item: Item, given: float | str) -> float:
-    """YAML 1.1 takes 1e3 for text."""
+    """Reads a row's speed, even one such as 1e3, which YAML 1.1 takes for text."""
     try:
         if math.isfinite(speed := float(given)):
             return speed if isinstance(given, str) else given

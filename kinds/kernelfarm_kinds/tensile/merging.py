@@ -24,7 +24,7 @@ Preference = Literal["base", "new", "faster"]
 
 @dataclass
 class Merge:
-    """The files that came of it, and what became of the later files' rows."""
+    """The result of a merge: its files, and what became of the later files' rows."""
 
     files: list[Logic] = field(default_factory=list)
     added: int = 0
@@ -35,7 +35,7 @@ class Merge:
 
 
 def merge(files: Sequence[Logic], prefer: Preference | None) -> Merge:
-    """Of files that pair up, the first is the base, and gives the header."""
+    """Merges the files that pair up. The first of each pair is the base, and gives the header."""
     result = Merge()
     places: defaultdict[str, list[int]] = defaultdict(list)
     for new in files:
@@ -50,7 +50,7 @@ def merge(files: Sequence[Logic], prefer: Preference | None) -> Merge:
 
 
 def architecture_of(logic: Logic) -> str:
-    """With the count of compute units, if the file is only for those."""
+    """Names a file's architecture, with the count of compute units if the file is only for that count."""
     given = logic.item(ARCHITECTURE)
     if not isinstance(given, dict):
         return str(given)
@@ -65,7 +65,7 @@ def _subject(logic: Logic) -> str:
 
 
 def _select_alike(one: Logic, other: Logic) -> bool:
-    """A library may hold one table for exact hits, and another for the nearest size."""
+    """Says whether two files select kernels in the same way, such as by exact hit or by nearest size."""
     return None in (one.item(DISTANCE), other.item(DISTANCE)) or one.item(DISTANCE) == other.item(DISTANCE)
 
 
@@ -97,7 +97,7 @@ def _merged(base: Logic, new: Logic, prefer: Preference | None, result: Merge) -
 
 
 def _with_rows(base: Logic, new: Logic, rows: list[LogicRow]) -> Logic:
-    """Drops the solutions that lost their last row."""
+    """Returns the base with these rows, and without the solutions that lost their last row."""
     offered = [*base.solutions, *new.solutions]
     # Rivals' times do not say which cache they had, so they go where the two files differ in that.
     caches = [{(row.size, row.cold) for row in each.rows} for each in (base, new)]
@@ -134,7 +134,7 @@ def _told(row: LogicRow, logic: Logic) -> str:
 
 
 def _shared(solutions: Sequence[LogicSolution], forgotten: Collection[SizeKey]) -> dict[str, LogicSolution]:
-    """The first of equal ones stays, and gains the others' times."""
+    """Joins equal solutions. The first stays, and gains the others' times."""
     shared: dict[str, LogicSolution] = {}
     for each in solutions:
         first = shared.setdefault(each.identity, each)

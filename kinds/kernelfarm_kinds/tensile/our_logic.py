@@ -16,7 +16,7 @@ from kernelfarm_shared.spaces import SizeKey
 
 
 def own_times(logic: Logic) -> dict[int, dict[LogicSolution, int]]:
-    """For each of our rows, by its position: the nanoseconds of every solution that its environment measured there."""
+    """Returns, for each of our rows by position, the nanoseconds of each solution that its environment timed there."""
     others: defaultdict[tuple[str, SizeKey], dict[LogicSolution, int]] = defaultdict(dict)
     for solution in logic.solutions:
         for size, time in solution.ours.other_times_ns if solution.ours else ():
@@ -31,7 +31,7 @@ def own_times(logic: Logic) -> dict[int, dict[LogicSolution, int]]:
 
 
 def shrunk_logic(logic: Logic, most_loss: float) -> Logic:
-    """Rows that Tensile timed stay as they are."""
+    """Keeps the fewest of our kernels within the loss. Rows that Tensile timed stay as they are."""
     from kernelfarm_kinds.releases.shrinking import fewest
 
     times, rows = own_times(logic), list(logic.rows)
@@ -44,7 +44,7 @@ def shrunk_logic(logic: Logic, most_loss: float) -> Logic:
 
 
 def retiming_config(files: Sequence[Logic], sizes: Sequence[SizeKey] | None) -> bytes:
-    """A config whose only candidates are the files' kernels. Without `sizes`, it has the files' own."""
+    """Writes a config whose only candidates are the files' kernels. Without `sizes`, it has the files' own."""
     problems = [_problem(each, sizes) for each in files]
     first = files[0]
     names = {"ScheduleName": first.item(SCHEDULE), "ArchitectureName": first.item(ARCHITECTURE)}

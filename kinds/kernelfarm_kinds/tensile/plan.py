@@ -18,7 +18,10 @@ from kernelfarm_shared.spaces import Rejection
 def plan_config(
     config: Config, architecture: Architecture, *, rules: bool = True, most_candidates: float = math.inf
 ) -> Json:
-    """Raises InputError rather than apply the rules to more than `most_candidates` that differ in their effect."""
+    """Says what a config would run.
+
+    Raises InputError rather than apply the rules to more than `most_candidates` that differ in their effect.
+    """
     count = sum(permutations([each.axis for each in fork_axes(group.forks)]) for group in config.groups)
     if rules and count > most_candidates:
         remedy = "Plan it without rules, or with 'kernelfarm plan', which has no such limit"

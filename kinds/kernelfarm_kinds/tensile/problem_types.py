@@ -33,7 +33,10 @@ _OTHER_OPERATIONS = ("TensorContraction", "ConvolutionForward", "ConvolutionBack
 
 
 def read_problem_type(item: Item, findings: Findings) -> ProblemType | None:
-    """After a mistake it gives a stand-in by which the sizes can still be checked, or None if their form is unknown."""
+    """Reads a problem type.
+
+    After a mistake it returns a stand-in by which the sizes can still be checked, or None if their form is unknown.
+    """
     entries = findings.known_entries(item, _KEYS, "problem type key")
     if "OperationType" in entries:
         _require_gemm(entries["OperationType"])

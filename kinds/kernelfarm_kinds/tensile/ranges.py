@@ -20,7 +20,7 @@ class Range:
         return math.prod(len(each) for each in self.descriptors if not isinstance(each, int))
 
     def __iter__(self) -> Iterator[list[int]]:
-        """The first position changes fastest."""
+        """Yields every size of the range, with the first position changing fastest."""
         choices = [(0,) if isinstance(each, int) else each for each in reversed(self.descriptors)]
         copies = [(position, each) for position, each in enumerate(self.descriptors) if isinstance(each, int)]
         for backwards in itertools.product(*choices):

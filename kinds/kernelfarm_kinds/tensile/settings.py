@@ -67,7 +67,7 @@ class Settings:
 
 
 def read_settings(section: Item | None, findings: Findings) -> Settings:
-    """A setting with a mistake keeps its default, so that the rest of the config can be checked."""
+    """Reads the settings. One with a mistake keeps its default, so that the rest can still be checked."""
     entries: dict[str, Item] = {}
     with findings.attempt():
         entries = findings.known_entries(section, _KNOWN, "global parameter") if section else {}

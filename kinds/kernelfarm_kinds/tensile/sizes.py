@@ -22,7 +22,7 @@ _SIZE_FORM = "a list of lines such as '- Exact: [64, 64, 1, 64]'"
 
 @dataclass
 class SizeList:
-    """Can be counted before its ranges are spelt out."""
+    """A group's sizes, which can be counted before their ranges are spelt out."""
 
     problem_type: ProblemType
     ranges: list[Range] = field(default_factory=list)
@@ -30,7 +30,7 @@ class SizeList:
     count: int = 0
 
     def distinct(self) -> tuple[SizeKey, ...]:
-        """In Tensile's order: ranges first."""
+        """Returns each size once, in Tensile's order: ranges first."""
         ranged = (_size_key(self.problem_type, numbers) for each in self.ranges for numbers in each)
         return tuple(dict.fromkeys(itertools.chain(ranged, self.exact)))
 
@@ -93,7 +93,7 @@ def _exact(item: Item, problem_type: ProblemType) -> SizeKey:
 
 
 def _size_key(problem_type: ProblemType, numbers: Sequence[int]) -> SizeKey:
-    """A leading dimension that is missing or too small is raised to the number of rows."""
+    """Makes a size of some numbers. A leading dimension that is missing or too small becomes the number of rows."""
     if not problem_type.batched:
         numbers = (*numbers[:2], 1, *numbers[2:])
     m, n, batch, k, *given = numbers

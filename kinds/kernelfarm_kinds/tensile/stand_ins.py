@@ -69,7 +69,7 @@ def _exactly(problem_type: ProblemType, solution: Solution) -> Json | None:
 
 
 def _needs_assembly(solution: Solution) -> bool:
-    """Whether it uses something that `Source` refuses or ignores, or for which its rules are not known."""
+    """Says whether a solution uses something that `Source` refuses or ignores, or has no known rules for."""
     return (
         solution.path is not KernelPath.VECTOR
         or solution.load_width_a != solution.load_width_b

@@ -19,7 +19,10 @@ _FIRST_SIZES = ((2880, 2880, 1, 2880),)
 
 
 def staged_spaces(final: GemmSpace, forks: Forks, line: int, *, on_final_sizes: bool) -> list[GemmSpace]:
-    """All share their axes. A step's axes begin with an empty value, which holds until the step has been run."""
+    """Returns a qualifier for each step that has a choice, and then the final space.
+
+    All share their axes. A step's axes begin with an empty value, which holds until the step has been run.
+    """
     axes = [Axis("Fixed", (dict(forks.fixed),))]
     places: list[range] = []
     for step in forks.steps:
@@ -81,7 +84,7 @@ def _each_value(axes: Sequence[Axis], places: range, points: Sequence[Point], _:
 
 
 def _fastest_of_each(kind: Callable[[Point], Hashable], points: Sequence[Point], _: Speeds) -> Sequence[Point]:
-    """Points come in order of speed."""
+    """Keeps the fastest point of each class. The points must come in order of speed."""
     fastest: dict[Hashable, Point] = {}
     for point in points:
         fastest.setdefault(kind(point), point)

@@ -35,7 +35,7 @@ _ZERO = re.compile(r"[-+]?[0.,]*(e[-+]?[0-9]+)?|false|n|no|none|off", re.IGNOREC
 
 
 class Ignored(Exception):
-    """Its text names the kind of line, or the feature, by which such lines are counted."""
+    """A line that cannot be tuned. The text names its kind, or the feature, by which such lines are counted."""
 
 
 class Call(NamedTuple):
@@ -51,7 +51,7 @@ def letter_of(name: str) -> str:
 
 
 def type_letters(a: str, b: str, dest: str, compute: str | None = None) -> str:
-    """As `--type` takes them. Unless `compute` says otherwise, narrow inputs are summed in 32 bits."""
+    """Spells types as `--type` takes them. Unless `compute` says otherwise, narrow inputs are summed in 32 bits."""
     if compute is None or compute == "B":
         compute = "I" if a == "I8" else "S" if a in ("H", "B", "F8", "B8") else a
     if "X" in (a, compute) and {a, b, dest, compute} <= {"S", "X"}:
@@ -86,7 +86,7 @@ def whole_number(name: str, text: str, largest: int = MAX_DIMENSION) -> int:
 
 
 def call_of(problem_type: ProblemType, fields: Fields) -> Call:
-    """D lies as C does unless it is given. A leading dimension that is too small is raised."""
+    """Makes a call of a line's fields. D is laid out as C unless given, and a small leading dimension is raised."""
     if missing := [name for name in "mnk" if name not in fields]:
         raise Ignored(f"a call without {missing[0]}")
     m, n, batch, k = size = tuple([whole_number(name, fields.get(name, "1")) for name in SHAPE_FIELDS[:4]])
@@ -108,7 +108,7 @@ def call_of(problem_type: ProblemType, fields: Fields) -> Call:
 
 
 def _steps(fields: Fields, names: Sequence[str], largest: int) -> list[int | None]:
-    """Of D, C, A and B."""
+    """Reads the leading dimensions or the batch strides of D, C, A and B."""
     d, c, a, b = map(fields.get, names)
     given = zip(names, (d or c, c or d, a, b), strict=True)
     return [whole_number(name, text, largest) if text else None for name, text in given]

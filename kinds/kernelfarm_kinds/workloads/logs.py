@@ -42,7 +42,7 @@ def read_log(
     transposes: str | None = None,
     on_ignored: Callable[[Mistake, str], None] | None = None,
 ) -> None:
-    """`letters` and `transposes` are for a table without such columns."""
+    """Adds a log's calls to the workload. `letters` and `transposes` are for a table without such columns."""
     defaults = ProblemType.from_letters(letters or "S", transposes or "NN").spelling
     meanings = _Meanings(defaults)
     # Programs write all kinds of bytes between the lines that matter.
@@ -62,7 +62,7 @@ def read_log(
 
 
 def _statements(name: str, text: IO[str]) -> Iterator[tuple[int, str]]:
-    """Lines, joined where a backslash or an entry of YAML goes on, with the number of the first."""
+    """Yields lines, joined where a backslash or a YAML entry goes on, each with the number of its first line."""
     number, first, held, cut = 0, 0, "", False
     for piece in iter(partial(text.readline, _LONGEST_LINE), ""):
         was_cut, cut = cut, len(piece) == _LONGEST_LINE and piece[-1] != "\n"
@@ -95,7 +95,7 @@ _Meaning = tuple[Call, int] | Header | str
 
 
 class _Meanings:
-    """Lines repeat. They are remembered by their 64-bit hashes, as their text would take ten times the memory."""
+    """A cache of what lines mean. It keys them by 64-bit hashes, as their text would take ten times the memory."""
 
     def __init__(self, defaults: tuple[str, str]) -> None:
         self._defaults = defaults

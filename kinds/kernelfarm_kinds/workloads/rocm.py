@@ -57,7 +57,7 @@ _ENTRY = re.compile(r"""(\w+)["']?\s*:\s*["']?([^\s,}"']*)""")
 
 
 def bench_call(options: str, *, hipblaslt: bool) -> Call:
-    """`options` is a command from its first option on."""
+    """Reads a bench command. `options` is its text from the first option on."""
     end = _END_OF_COMMAND.search(options)
     fields = {"function": "matmul"} if hipblaslt else {}
     name = None
@@ -71,7 +71,7 @@ def bench_call(options: str, *, hipblaslt: bool) -> Call:
 
 
 def profile_call(entry: str) -> tuple[Call, int]:
-    """And how often it was made."""
+    """Reads a profile entry, and returns its call and how often that was made."""
     given = dict(_ENTRY.findall(entry))
     fields = {name: value for key, value in given.items() if (name := _field(key))}
     count = given.get("call_count") or given.get("iters") or "1"
@@ -93,7 +93,7 @@ def _call(fields: dict[str, str]) -> Call:
 
 @lru_cache(maxsize=1024)
 def _kind(named: tuple[tuple[str, str], ...]) -> tuple[ProblemType, bool]:
-    """And whether the function takes a batch."""
+    """Returns a call's problem type, and whether its function takes a batch."""
     fields = dict(named)
     if "function" not in fields:
         raise Ignored("not a GEMM call")
@@ -105,7 +105,7 @@ def _kind(named: tuple[tuple[str, str], ...]) -> tuple[ProblemType, bool]:
 
 
 def _letters(fields: Fields, prefix: str | None) -> str:
-    """`prefix` is the s of sgemm, and None for hipBLASLt's matmul."""
+    """Spells a call's types. `prefix` is the s of sgemm, and None for hipBLASLt's matmul."""
     usual = prefix or fields.get("precision") or ("f16_r" if prefix is None else "f32_r")
     a = letter_of(fields.get("a_type", usual))
     b, c = (letter_of(fields[name]) if name in fields else a for name in ("b_type", "c_type"))

@@ -44,7 +44,7 @@ def workload_notes(submission: Submission) -> list[str]:
 def workload_spaces(
     submission: Submission, architecture: Architecture, most_sizes: int | None = None
 ) -> list[GemmSpace]:
-    """The heaviest first. `most_sizes` holds for each group of sizes that are tuned together."""
+    """Returns a workload's spaces, the heaviest first. `most_sizes` limits each group tuned together."""
     groups: defaultdict[tuple[ProblemType, bool, int], dict[SizeKey, Demand]] = defaultdict(dict)
     for product, share in _tuned(submission.definition["workload"])[0].items():
         weight_class = min(int(-math.log(share, _ALIKE)), 5)
@@ -64,7 +64,7 @@ def workload_spaces(
 
 @lru_cache(maxsize=8)
 def _tuned(table: str) -> tuple[dict[Product, float], int]:
-    """Each with its likely share of the time, and the count of all products."""
+    """Returns the products to tune, each with its likely share of the time, and the count of all products."""
     read_log(workload := Workload(), "", io.BytesIO(table.encode()))
     times = {each: each.calls * _likely_ns(each) for each in workload.products}
     total = sum(times.values())

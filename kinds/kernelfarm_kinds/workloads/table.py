@@ -41,7 +41,7 @@ class Header(NamedTuple):
 
     @classmethod
     def of(cls, line: str) -> Self | None:
-        """None unless it names M, N and K."""
+        """Reads a header row. Returns None unless it names M, N and K."""
         for delimiter in _DELIMITERS:
             names = (re.sub(r"\(.*?\)|[\W_]", "", cell.lower()) for cell in _cells(line, delimiter))
             columns = tuple(map(_COLUMNS.get, names))
@@ -54,7 +54,7 @@ class Header(NamedTuple):
         return next((name for name in self.columns if name and self.columns.count(name) > 1), None)
 
     def call(self, line: str, letters: str, transposes: str) -> tuple[Call, int]:
-        """`letters` and `transposes` hold where the table has no such column."""
+        """Reads a row's call and count. `letters` and `transposes` hold where the table has no such column."""
         cells = _cells(line, self.delimiter)
         if any(cells[len(self.columns) :]):
             raise Ignored("a row with more cells than the header")
@@ -79,7 +79,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _letters(text: str) -> str:
-    """Tensile's letters stay as they are. A name such as fp16 means what frameworks do: sums in 32 bits."""
+    """Spells a cell's type in Tensile's letters. A name such as fp16 accumulates in 32 bits, as in frameworks."""
     name, plus, additions = text.partition("+")
     letter = LETTERS.get(name.lower().removeprefix("torch."))
     if letter is None or name.upper() == "H":

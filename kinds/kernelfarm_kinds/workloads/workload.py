@@ -50,7 +50,7 @@ class Workload:
 
     @property
     def products(self) -> list[Product]:
-        """Those with the most arithmetic first."""
+        """Lists the products, those with the most arithmetic first."""
         found = (
             Product(self._types[name], size, plain + reading, reading > plain)
             for (name, size), (plain, reading) in self._calls.items()
@@ -60,7 +60,7 @@ class Workload:
 
     @property
     def remarks(self) -> list[str]:
-        """The notes, and what was ignored."""
+        """Lists the notes, and what was ignored."""
         return [*self.notes, *self._ignored_lines()]
 
     def _ignored_lines(self) -> Iterator[str]:
@@ -81,7 +81,7 @@ class Workload:
         }
 
     def table(self) -> str:
-        """As CSV, which reads back as the same products."""
+        """Writes the products as CSV, which reads back as the same products."""
         lines = [",".join(("type", "trans", "calls", "beta", "pointers", *SHAPE_FIELDS))]
         for problem_type, size, calls, reads_c in self.products:
             flags = int(reads_c), int(not problem_type.strided_batched)

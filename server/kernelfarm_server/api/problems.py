@@ -27,7 +27,7 @@ def outage() -> Response:
 
 
 def describe(error: Exception) -> tuple[int, str]:
-    """The status, and what to tell the caller."""
+    """Returns an error's HTTP status, and what to tell the caller."""
     if isinstance(error, InputError):
         return 422, str(error)
     if isinstance(error, RequestValidationError):

@@ -30,7 +30,7 @@ class Asset:
 
     @cached_property
     def url(self) -> str:
-        """It changes with the content, so browsers may keep an asset for ever."""
+        """Returns an address that changes with the content, so that browsers may keep an asset for ever."""
         return f"/assets/{self.name}?v={hashlib.sha256(self.text.encode()).hexdigest()[:12]}"
 
     @cached_property

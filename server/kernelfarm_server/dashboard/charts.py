@@ -9,12 +9,12 @@ from kernelfarm_shared.canonical import Json
 
 
 def label(text: str) -> str:
-    """Plotly reads some tags in its texts."""
+    """Escapes a text for Plotly, which reads some tags in it."""
     return escape(text, quote=False)
 
 
 def figure(traces: Sequence[Json], x: Json, y: Json, **layout: object) -> Json:
-    """A click on a point opens the address in its `customdata`."""
+    """Puts a figure together. A click on a point opens the address in its `customdata`."""
     return {"data": list(traces), "layout": {"xaxis": x, "yaxis": y, "showlegend": len(traces) > 1, **layout}}
 
 

@@ -1,4 +1,4 @@
-"""Did the new driver, card or job make things worse?"""
+"""The Compare page: did the new driver, card or job make things worse?"""
 
 import math
 from collections import Counter
@@ -45,7 +45,7 @@ def comparison(database: Database, a: str, b: str, page: int) -> Json:
 
 
 def _sides(runs: Sequence[Row]) -> dict[str, str]:
-    """What can be compared, with a description of each."""
+    """Lists what can be compared, with a description of each."""
     counts = Counter(run.job_id for run in runs)
     jobs = {
         f"{run.job_id}" + f"@{run.environment}" * (counts[run.job_id] > 1): (

@@ -40,19 +40,19 @@ class Effect:
 
 
 def in_order(values: Sequence[str]) -> list[str]:
-    """8x8 before 16x16."""
+    """Sorts values by the numbers in them: 8x8 before 16x16."""
     return sorted(values, key=lambda value: ([int(each) for each in re.findall("[0-9]{1,18}", value)], value))
 
 
 def varying(solutions: Sequence[Json]) -> dict[str, list[str]]:
-    """The parameters that differ among these, each with its value in every one of them."""
+    """Returns the parameters that differ among these solutions, each with its value in every one of them."""
     columns = {name: [each.get(name) for each in solutions] for name in sorted(set[str]().union(*solutions))}
     differing = {name: column for name, column in columns.items() if column.count(column[0]) < len(column)}
     return {name: list(map(phrases.spelled, column)) for name, column in differing.items()}
 
 
 def effects(solutions: Sequence[Json], speeds: Sequence[float]) -> list[Effect]:
-    """The largest first."""
+    """Returns each varying parameter's effect on speed, the largest first."""
     found = []
     for name, column in varying(solutions).items():
         groups = defaultdict(list)

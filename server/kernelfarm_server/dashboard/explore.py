@@ -1,4 +1,4 @@
-"""Which parameters matter?"""
+"""The Explore page: which parameters matter?"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -124,7 +124,7 @@ def _found(connection: sa.Connection, job_id: int, wanted: Selection) -> Json | 
 
 
 def _fastest(connection: sa.Connection, by_solution: dict[str, float], conditions: dict[str, str]) -> list[str]:
-    """Those that meet the conditions, whether or not they are in the sample."""
+    """Returns the fastest solutions that meet the conditions, whether or not they are in the sample."""
     ranked, found = sorted(by_solution, key=by_solution.__getitem__, reverse=True), []
     for start in range(0, min(len(ranked), _MOST_SEARCHED), _SEARCHED_AT_ONCE):
         solutions = runs.solution_definitions(connection, keys := ranked[start : start + _SEARCHED_AT_ONCE])
@@ -140,7 +140,7 @@ def _in_gflops(targets: Sequence[Row]) -> bool:
 
 
 def _speeds(connection: sa.Connection, targets: Sequence[Row]) -> tuple[dict[str, float], dict[str, int], int]:
-    """Each correct kernel's mean speed in its screens, a size that it ran on, and how many sizes were read."""
+    """Returns each correct kernel's mean speed in its screens, a size that it ran on, and the count of sizes read."""
     found, target_of = defaultdict(list), {}
     rows_read = sizes_read = 0
     # Steps of the golden ratio, so that however few sizes are read, they lie all over the list.

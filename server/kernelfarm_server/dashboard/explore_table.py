@@ -17,7 +17,7 @@ _COLUMNS = ("job", "environment", "problem_type", "size", "device", "purpose", "
 
 
 def table(database: Database, wanted: Selection) -> Iterator[str]:
-    """Every measurement that the filters let through, with a column for each parameter."""
+    """Streams every measurement that the filters let through, with a column for each parameter."""
     if wanted.job is None:
         raise InputError("name a job, as in job=12")
     conditions = wanted.conditions

@@ -25,7 +25,7 @@ class HeatMap:
 
 
 def heat_map(targets: Sequence[Row], solutions: Mapping[str, Json]) -> HeatMap:
-    """The dimension with the most values runs across, and the others that vary run down."""
+    """Draws winners over their sizes. The dimension with the most values runs across, and the others run down."""
     names = kind_named(targets[0].kind).size_names(max((each.size for each in targets), key=len))
     width, unit = len(names), charts.unit(targets)
     sizes = [(*each.size, *[0] * (width - len(each.size))) for each in targets]
@@ -68,7 +68,7 @@ def heat_map(targets: Sequence[Row], solutions: Mapping[str, Json]) -> HeatMap:
 
 
 def _scattered(targets: Sequence[Row], axes: Mapping[str, list[int]], numbers: Mapping[str, int], unit: str) -> Json:
-    """For sizes that lie on no grid, as an application's do."""
+    """Draws sizes as scattered points, for those that lie on no grid, such as an application's."""
     described = _described(targets, numbers, unit)
     marker = {"symbol": "square", "size": 14, "color": described.pop("z"), **_colours(unit)}
     trace = {

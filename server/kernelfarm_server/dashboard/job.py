@@ -1,4 +1,4 @@
-"""What has a job found?"""
+"""The Job page: what has a job found?"""
 
 import math
 from collections.abc import Sequence

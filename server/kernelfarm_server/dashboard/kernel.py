@@ -1,4 +1,4 @@
-"""Why is a kernel fast, or why did it fail?"""
+"""The Kernel page: why is a kernel fast, or why did it fail?"""
 
 import re
 import shlex
@@ -73,7 +73,7 @@ def source(database: Database, name: str) -> str:
 
 
 def _kernel(connection: sa.Connection, record: KernelRecord) -> Kernel | None:
-    """Only winners are stored. Any other is generated again, and shown only if it is the one that ran."""
+    """Returns the kernel that ran. Only winners are stored; any other is generated again, and checked by its hash."""
     if not (ran := next((each.kernel_hash for each in record.measurements if each.kernel_hash), None)):
         return None
     kernel = winners.stored_kernel(connection, ran) or kind_named(record.problem.kind).kernel(
@@ -83,7 +83,7 @@ def _kernel(connection: sa.Connection, record: KernelRecord) -> Kernel | None:
 
 
 def _highlighted(text: str) -> Markup:
-    """Pygments escapes the text."""
+    """Marks source up as HTML. Pygments escapes the text."""
     return Markup(highlight(text, get_lexer_by_name("c"), HtmlFormatter(linenos="inline", cssclass="source")))
 
 

@@ -1,4 +1,4 @@
-"""Is the farm healthy, and when is my turn?"""
+"""The Overview page: is the farm healthy, and when is my turn?"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ class Health:
 
     @property
     def trend(self) -> list[float]:
-        """From -1 to 1, where 1 is as far above the median as the limit for quarantine."""
+        """Scales each calibration from -1 to 1, where 1 is as far above the median as the limit for quarantine."""
         usual = median(self.times_ns)
         return [max(-1.0, min(1.0, (each / usual - 1) / (DRIFT_LIMIT - 1))) for each in self.times_ns]
 
@@ -68,7 +68,7 @@ def overview(database: Database) -> Json:
 
 
 def _throughput(connection: sa.Connection) -> Json | None:
-    """Of the last hour, or else of the last hour in which there was work."""
+    """Charts the measurements of the last hour, or else of the last hour in which there was work."""
     if (latest := activity.latest_measurement_time(connection)) is None:
         return None
     present = now(connection)

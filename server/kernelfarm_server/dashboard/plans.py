@@ -33,7 +33,7 @@ class Plan:
 
     @property
     def pairs(self) -> int:
-        """Of a kernel and a size. Without rules, it is the most that there can be."""
+        """Counts the pairs of a kernel and a size to measure. Without rules, it is the most that there can be."""
         return sum(
             int(group["kernels" if "kernels" in group else "permutations"]) * len(group["sizes"])
             for group in self.groups
@@ -77,7 +77,7 @@ def _plan(submission_json: str, architecture: Architecture, most_candidates: int
 
 
 def _by_problem_type(groups: list[Json]) -> list[Json]:
-    """The farm's own spaces are many, and have no names to tell them apart."""
+    """Joins the groups of each problem type, as automatic spaces are many and have no names."""
     alike = defaultdict(list)
     for group in groups:
         alike[group["problem_type"]].append(group)
@@ -92,7 +92,7 @@ def _by_problem_type(groups: list[Json]) -> list[Json]:
 
 
 def of_job(database: Database, job_id: int) -> dict[str, Plan]:
-    """By environment."""
+    """Returns the job's plan in each environment that it runs in."""
     with database.read() as connection:
         jobs.get(connection, job_id)
         submission = jobs.submission(connection, job_id)
@@ -101,7 +101,7 @@ def of_job(database: Database, job_id: int) -> dict[str, Plan]:
 
 
 def seconds_per_pair(connection: sa.Connection, environment_id: str) -> float | None:
-    """Device time, races included, as the latest jobs in the environment have spent it."""
+    """Returns the device time for one kernel on one size, races included, from the latest jobs there."""
     tallies = [Tally(**row.tally) for row in activity.finished_tallies(connection, environment_id, _RUNS_FOR_PACE)]
     pairs = sum(sum(tally.outcomes.values()) - tally.reused for tally in tallies)
     seconds = sum(spent for tally in tallies for name, spent in tally.spent.items() if name != "idle")

@@ -118,7 +118,7 @@ def submit_page(request: Request) -> Response:
 
 @actions.post("/submit")
 def plan_or_submit(request: Request, farm: TheFarm, caller: Reader, form: OwnForm) -> Response:
-    """A config with mistakes is an ordinary answer here, not an error."""
+    """Shows a form's plan, or queues its job. A config with mistakes gets the form again, not an error."""
     draft = _draft(form)
     if draft.action != "queue":
         return page(request, "submit.html", **submit.preview(farm.database, draft))

@@ -1,4 +1,4 @@
-"""Will this config run, and for how long?"""
+"""The Submit page: will this config run, and for how long?"""
 
 import io
 import secrets
@@ -61,7 +61,7 @@ class Draft:
 
     @classmethod
     def of(cls, given: Mapping[str, str], config: Upload | None, log: Upload | None) -> Self:
-        """An upload takes the place of the pasted text, so that it can be mended on the page."""
+        """Reads the form. An upload takes the place of the pasted text, so that it can be mended on the page."""
         texts = {each.name: given[each.name] for each in fields(cls) if each.type is str and each.name in given}
         draft = cls(**{name: text.replace("\r\n", "\n") for name, text in texts.items()}, unreadable=())
         try:
@@ -116,7 +116,7 @@ class Forecast:
 
     @property
     def seconds(self) -> float | None:
-        """Without a budget."""
+        """Estimates how long the job would take without a budget."""
         if self.seconds_per_pair is None or self.plan.open_ended:
             return None
         return self.seconds_per_pair * self.plan.pairs / self.devices
@@ -140,7 +140,7 @@ def preview(database: Database, draft: Draft) -> Json:
 
 
 def queue(farm: Farm, caller: Caller, draft: Draft) -> int | Json:
-    """The job's id, or else the form with its mistakes."""
+    """Submits the draft and returns the job's id, or else the form with its mistakes."""
     try:
         submission, options = draft.request()
         key = f"{draft.key[:64]}-{submitting.request_digest(submission, options)}" if draft.key else None

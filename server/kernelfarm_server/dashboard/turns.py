@@ -9,14 +9,14 @@ from kernelfarm_shared.views import JobSummary
 
 
 class Turn(NamedTuple):
-    """In seconds from now, if nothing else is submitted."""
+    """When a job starts and ends, in seconds from now, if nothing else is submitted."""
 
     start: float
     end: float
 
 
 def turns(queue: Sequence[JobSummary]) -> dict[int, Turn]:
-    """A run's own estimate is for all devices of its environment. Higher priorities go first, and equal ones share."""
+    """Estimates each job's turn. Higher priorities go first, and equal ones share an environment's devices."""
     loads: defaultdict[str, list[tuple[JobSummary, float]]] = defaultdict(list)
     unknown = set()
     for job in queue:

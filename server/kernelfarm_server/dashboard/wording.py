@@ -22,6 +22,6 @@ def moment(when: datetime | float) -> str:
 
 
 def differences(solution: Json, other: Json) -> str:
-    """What `solution` has where `other` has something else."""
+    """Spells the parameters in which `solution` differs from `other`."""
     names = [name for name in solution | other if solution.get(name) != other.get(name)]
     return ", ".join(f"{name} {spelled(solution.get(name))}" for name in names)

@@ -55,17 +55,17 @@ def ties(first: Row, race: Race) -> int:
 
 
 def _contested(sizes: Sequence[Mapping[str, Result]], baseline: str) -> list[Mapping[str, Result]]:
-    """A size on which nothing but the baseline can run has no say, unless all are like that."""
+    """Leaves out the sizes on which only the baseline ran, unless that is so on all of them."""
     return [each for each in sizes if each.keys() - {baseline}] or [each for each in sizes if each]
 
 
 def _has_places(race: Race) -> bool:
-    """Places mean something only within one race, and a lost worker may have cut this one in parts."""
+    """Says whether all ran in one batch, so that their places compare. A lost worker may cut a race in parts."""
     return len({row.batch_id for row in race.values()}) == 1 and all(row.standing for row in race.values())
 
 
 def _mean_relative_times(sizes: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """Of the solutions that have a time on every size. 1 is the best on each."""
+    """Returns each solution's mean time relative to each size's best, if it has a time on every size."""
     bests = [min(times.values()) for times in sizes]
     common = sorted(set.intersection(*map(set, sizes))) if sizes else []
     return {

@@ -44,7 +44,10 @@ def earlier_experiments(
 
 
 def restate(timed: Sequence[Row], old_axes: list[Json], new_axes: list[Json]) -> dict[Point, float]:
-    """Points with a value that the new axes lack are left out, unless such an axis offers no choice anyway."""
+    """Restates timed points in new axes.
+
+    A point with a value that the new axes lack is left out, unless that axis offers no choice anyway.
+    """
     moves = []
     for old, new in zip(old_axes, new_axes, strict=True):
         index_of = {value: index for index, value in enumerate(new["values"])}

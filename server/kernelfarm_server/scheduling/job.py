@@ -31,6 +31,8 @@ class Presence:
 
 
 class Job:
+    """A job that this scheduler holds, with its runs."""
+
     def __init__(self, database: Database, row: Row, lock_seconds: float) -> None:
         self._database = database
         self._id: int = row.id
@@ -48,7 +50,7 @@ class Job:
         fleet: Mapping[str, Presence],
         clock: float,
     ) -> bool:
-        """Returns whether another step should follow at once."""
+        """Advances each of the job's runs, and returns whether another step should follow at once."""
         state = JobState(row.state)
         if state is not JobState.CANCELLED and self._add_runs(row, run_rows, fleet):
             return True
@@ -72,7 +74,7 @@ class Job:
         return again
 
     def _is_awaited(self, run: Row, fleet: Mapping[str, Presence], clock: float) -> bool:
-        """A run whose devices have gone does not hold up for ever a job that has its answer elsewhere."""
+        """Says whether the job still waits for a run. One whose devices have gone is waited for only a while."""
         if run.environment_id in fleet or run.id not in self._last_served:
             self._last_served[run.id] = clock
         patient = self._runs[run.id].started and clock - self._last_served[run.id] < _PATIENCE_SECONDS

@@ -58,7 +58,7 @@ class Scheduler:
             thread.join()
 
     def tick(self) -> bool:
-        """Returns whether another tick should follow at once."""
+        """Advances every job that this scheduler holds, and returns whether another tick should follow at once."""
         farm = self._farm
         with farm.database.write() as connection:
             # Workers cannot renew while the server or its database is away, so they get a whole lease to come back.

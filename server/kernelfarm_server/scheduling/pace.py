@@ -23,6 +23,8 @@ _GPU_RACE_SECONDS = 1.5
 
 
 class Pace:
+    """Estimates how long screens and races take, from the batches that have ended."""
+
     def __init__(self, environment: Environment) -> None:
         # First guesses. A GPU's host compiles on many cores while the card times; a CPU does both itself.
         is_cpu = environment.device_type == "cpu"
@@ -38,7 +40,7 @@ class Pace:
         return kernels * self._kernel_seconds + pairs * self.pair_seconds(sweep)
 
     def kernels_in_round(self, sweep: Sweep, share_seconds: float | None) -> int:
-        """`share_seconds` is what a budget allows the round, on all of the sweep's sizes."""
+        """Chooses how many kernels a round takes. `share_seconds` is what a budget allows the whole round."""
         each = self.screen_seconds(sweep, 1, len(sweep.targets))
         # A round with many sizes is cut into batches by size. Inputs are made once for each, so it takes more kernels.
         count = max(BATCH_SECONDS / each, min(32, BATCH_SECONDS / 2 / self._kernel_seconds))

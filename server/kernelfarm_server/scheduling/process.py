@@ -22,7 +22,7 @@ _NEWS_SECONDS = 0.01
 
 
 class SchedulerProcess:
-    """News goes down a pipe. The backlog and the scheduler's metrics come up."""
+    """Keeps the scheduler's child process running, tells it of news, and gets its backlog and metrics."""
 
     def __init__(self, farm: Farm, broker_url: str | None) -> None:
         self._farm = farm
@@ -81,7 +81,7 @@ class _DistantBell(Bell):
 
 
 def _schedule(parent: Connection, database_url: str, lease_seconds: float, broker_url: str | None) -> None:
-    """The whole life of the child. It ends when its parent says so, or is gone."""
+    """Runs the scheduler in the child, until the parent says stop or is gone."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     from kernelfarm_server.scheduling.loop import Scheduler

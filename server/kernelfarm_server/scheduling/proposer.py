@@ -29,6 +29,8 @@ class Guidance:
 
 
 class Proposer:
+    """Asks a space's searches for points, and turns them into kernels that it has not proposed before."""
+
     def __init__(self, space: Space, targets: Sequence[Target], guidance: Guidance) -> None:
         self._space = space
         self._guidance = guidance
@@ -53,7 +55,7 @@ class Proposer:
 
     @property
     def kernels_left(self) -> float:
-        """An estimate, from the share of points that have given a new kernel so far."""
+        """Estimates how many kernels are yet to come, from the share of points that have given a new one so far."""
         if self.used_up:
             return 0
         if self.contest.qualify:
@@ -70,7 +72,7 @@ class Proposer:
         self.is_waiting = False
 
     def draw(self, count: int) -> dict[str, Json]:
-        """At most `count` solutions that are new to the proposer, by their ids."""
+        """Returns at most `count` solutions that it has not proposed before, by their ids."""
         drawn: dict[str, Json] = {}
         if self.contest.qualify:
             new = (point for point, key in self.listed.items() if key and key not in self.points)
@@ -113,7 +115,7 @@ class Proposer:
         return solution is not None and digest(solution) not in self.points
 
     def _counted(self, point: Point) -> Json | None:
-        """None, and one more rejection, if it fails a rule."""
+        """Returns the point's solution. If it fails a rule, counts the rejection and returns None."""
         solution = self._space.solution(point)
         if isinstance(solution, Rejection):
             self.rejections[solution.rule] += 1

@@ -1,4 +1,4 @@
-"""Opens each space whose candidates depend on how those of the space before it did."""
+"""Qualifiers: spaces with no winner, whose speeds decide the candidates of the next space."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,10 @@ from kernelfarm_shared.spaces import Point
 
 
 class Qualifiers:
-    """It stores nothing of its own. After a restart it works the same lists out again from the measurements."""
+    """Opens each waiting space once the qualifier before it is over.
+
+    It stores nothing of its own. After a restart it works the same lists out again from the measurements.
+    """
 
     def __init__(
         self, database: Database, progress: RunProgress, sweeps: Mapping[int, Sweep], screening: Screening
@@ -57,7 +60,7 @@ class Qualifiers:
         )
 
     def _speeds(self, qualifier: Sweep) -> dict[Point, float]:
-        """Each kernel's best on any size; 0 if it has none, and less for a point that the rules reject."""
+        """Returns each point's best speed on any size: 0 if it was not timed, and -1 if the rules reject it."""
         best: dict[str, float] = {}
         with self._database.read() as connection:
             for target in qualifier.targets:

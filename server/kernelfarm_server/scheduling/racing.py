@@ -26,6 +26,8 @@ _TARGETS_PER_BATCH = 50
 
 
 class Racing:
+    """Runs the races of one run."""
+
     def __init__(
         self,
         database: Database,
@@ -45,7 +47,11 @@ class Racing:
         self._pace = pace
 
     def plan_batch(self, ready: Iterable[Target], devices: int, affordable_share: float | None) -> bool:
-        """`affordable_share` is the share of their expected time that the budget leaves to the races."""
+        """Queues a batch of races, and returns whether any target was dealt with.
+
+        `affordable_share` is the share of the races' expected time that the budget can still pay for. Below 1, races
+        get fewer finalists and a time limit.
+        """
         work: list[Work] = []
         seconds, visited = 0.0, 0
         finalists = (
@@ -68,7 +74,7 @@ class Racing:
         return visited > 0
 
     def decide(self, target: Target) -> None:
-        """Once every entrant has its measurement, on each of the sizes that share a winner."""
+        """Names the winner. Call it once every entrant is measured, on each of the sizes that share a winner."""
         racing = [each for each in target.peers if each.state is TargetState.RACING]
         entrants = {each for peer in racing for each in peer.entrants}
         with self._database.read() as connection:
@@ -148,7 +154,7 @@ class Racing:
         return {(row.problem_id, row.size): row.entrants for row in rows}
 
     def _reuse_race(self, target: Target) -> bool:
-        """An earlier race stands if all of these entrants ran in it, and its winner is among them."""
+        """Takes over an earlier race if all of these entrants ran in it, and its winner is among them."""
         if self._options.fresh or len(target.peers) > 1:
             return False
         with self._database.read() as connection:
@@ -197,7 +203,7 @@ class Racing:
         target.state = TargetState.WON
 
     def _fall_back(self, target: Target) -> None:
-        """Every finalist failed the finalist checks, so the next best take their places."""
+        """Returns a target to screening after every finalist failed its checks, so that the next best can race."""
         target.forget_best()
         target.state = TargetState.SCREENING
         with self._database.read() as connection:

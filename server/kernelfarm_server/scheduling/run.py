@@ -47,11 +47,13 @@ def _has_raced(target: Target) -> bool:
 
 
 def default_budget(sizes: int) -> float:
-    """For a space that is too large to finish."""
+    """Returns the seconds that a job gets if it has no budget, and a space that is too large to finish."""
     return min(60 + 15 * (sizes - 1), 1800)
 
 
 class Run:
+    """A job in one environment. It is rebuilt from the store whenever a scheduler takes the job."""
+
     def __init__(
         self, database: Database, write: FencedWrite, row: Row, submission: Submission, options: JobOptions
     ) -> None:
@@ -93,7 +95,7 @@ class Run:
         return self._progress.totals.started
 
     def step(self, situation: Situation) -> bool:
-        """Returns whether another step should follow at once."""
+        """Reads new reports, decides races and queues batches. Returns whether another step should follow at once."""
         progress = self._progress
         stopping = situation.job_state is JobState.CANCELLED or progress.failure is not None
         working = situation.job_state in (JobState.QUEUED, JobState.RUNNING) and not stopping
@@ -125,7 +127,7 @@ class Run:
         return again
 
     def _keep_time(self, situation: Situation, states: Counter[str], working: bool) -> None:
-        """The budget runs while the run is served, and stands still while it waits for a device."""
+        """Charges the budget while the run is served, and not while it waits for a device."""
         totals = self._progress.totals
         claimed = any(batch.claimed_at for batch in situation.batches)
         served = working and (claimed or (not states["queued"] and situation.ready_devices > 0))

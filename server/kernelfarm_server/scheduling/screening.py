@@ -22,6 +22,8 @@ _MOST_LATE_KERNELS = 2000
 
 
 class Screening:
+    """Plans the screens of one run, a batch at a time."""
+
     def __init__(
         self,
         database: Database,
@@ -47,7 +49,7 @@ class Screening:
         return all(self.has_stopped(self._sweeps[each]) for each in target.sweep_ids)
 
     def plan_batch(self, devices: int, seconds_left: float | None) -> bool:
-        """Returns whether it got any further. It may do so without queueing, where all that it met was known."""
+        """Queues a batch of screens, and returns whether it got further. If all were known, it queues nothing."""
         work: list[Work] = []
         seconds, visited = 0.0, set[Sweep]()
         late = self._progress.totals.screening_over
@@ -91,7 +93,7 @@ class Screening:
 
     @staticmethod
     def _turn(sweep: Sweep) -> tuple[bool, float]:
-        """Breadth first: sizes that nothing has been tried on come before all else, then the least served."""
+        """Returns a sweep's place in the queue: sizes with nothing tried come first, then the least served sweep."""
         upcoming = sweep.targets[sweep.next_target]
         return not (upcoming.lacks_kernel and not upcoming.open_tasks), sweep.planned_seconds / sweep.weight
 
@@ -132,7 +134,7 @@ class Screening:
             return measurements.reusable(connection, self._progress.run_id, experiments, solution_ids)
 
     def _settle(self, sweep: Sweep, target: Target, solution_id: str, known: Mapping[tuple[str, str], Row]) -> bool:
-        """Gives the verdict on a pair that needs no device."""
+        """Gives the verdict on a kernel and size if that needs no device, and returns whether it did."""
         # Workers check promises themselves, which spares the server. But late rounds are too few to waste.
         late = self._progress.totals.screening_over
         if late and (broken := self._kind.broken_promise(target.problem, sweep.round[solution_id], target.size)):

@@ -13,6 +13,8 @@ _LEAST_GAIN = 1.01
 
 @dataclass(eq=False)
 class Sweep:
+    """One space of a run, and how far its screening has got."""
+
     id: int
     targets: list[Target]
     proposer: Proposer
@@ -48,18 +50,18 @@ class Sweep:
 
     @cached_property
     def sizes_served(self) -> float:
-        """Spaces that compete for a size divide it."""
+        """Counts its sizes. One that several spaces compete for counts as a fraction."""
         return sum(1 / len(each.sweep_ids) for each in self.targets)
 
     @property
     def likely_share(self) -> float | None:
-        """Of an application's time. Spaces that compete for a size divide its share."""
+        """Returns its sizes' likely share of an application's time. Spaces that compete for a size divide that."""
         demand = self.proposer.contest.demand
         return sum(demand[each.size].likely_share / len(each.sweep_ids) for each in self.targets) if demand else None
 
     @property
     def weight(self) -> float:
-        """The time that an application spends on its sizes, by the best kernels so far. Else sizes are equal."""
+        """Returns its claim on the budget: an application's time on its sizes so far, or else their count."""
         demand = self.proposer.contest.demand
         times = (demand[each.size].calls * (each.best_time_ns or 0) / len(each.sweep_ids) for each in self.targets)
         return max(sum(times), 1) if demand else self.sizes_served
@@ -70,7 +72,7 @@ class Sweep:
         ]
 
     def note_gain(self) -> None:
-        """Call it as each round begins."""
+        """Counts the rounds since any size last got faster. Call it as each round begins."""
         scores = [target.best_score_ns or math.inf for target in self.targets]
         before = self._scores_at_last_gain
         if not before or any(_LEAST_GAIN * new < old for new, old in zip(scores, before, strict=True)):

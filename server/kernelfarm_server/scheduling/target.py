@@ -68,7 +68,7 @@ class Target:
         return self.state is TargetState.SCREENING and self.best_solution_id is None
 
     def offer(self, solution_id: str, kernel_hash: str, time_ns: int, score_ns: float) -> bool:
-        """Returns whether it leads now."""
+        """Makes the kernel the best so far if its score is better, and returns whether it was."""
         if self.best_score_ns is not None and score_ns >= self.best_score_ns:
             return False
         self.best_solution_id, self.best_kernel_hash = solution_id, kernel_hash

@@ -14,6 +14,8 @@ _CONVINCING_KERNELS = 1000
 
 
 class Verdicts:
+    """Takes in each measurement of a run."""
+
     def __init__(self, progress: RunProgress, sweeps: Mapping[int, Sweep], *, screens: bool) -> None:
         self._progress = progress
         self._sweeps = sweeps

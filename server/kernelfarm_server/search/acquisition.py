@@ -16,10 +16,10 @@ def log_expected_improvement(mean: Floats, variance: Floats, best: float) -> Flo
 def choose_batch(
     mean: Floats, covariance: Floats, bonus: Floats, *, best: float, noise: float, pending: int, count: int
 ) -> list[int]:
-    """Up to `count` rows, the most promising first. The first `pending` rows are being timed already.
+    """Returns up to `count` rows to time, the most promising first.
 
-    Each choice is assumed to come out as predicted. That removes the doubt about points like it, and so spreads
-    the batch out.
+    The first `pending` rows are being timed already. Each choice is assumed to come out as predicted. That removes the
+    doubt about points like it, and so spreads the batch out.
     """
     steps = min(pending + count, len(mean))
     variance = covariance.diagonal().copy()

@@ -54,7 +54,7 @@ class Candidates:
         return points @ self._hash_weights
 
     def _neighbours(self, parents: Points) -> Points:
-        """Every change of one axis, for as many parents as fit."""
+        """Returns every change of one axis, for as many parents as fit."""
         axes = np.repeat(np.arange(len(self._shape)), self._shape)
         indices = np.concatenate([np.arange(length) for length in self._shape])
         changes = self._random.permutation(len(axes))[:DRAWS_PER_POOL]
@@ -65,7 +65,10 @@ class Candidates:
         return points
 
     def _offspring(self, parents: Points) -> Points:
-        """Half take some axes from a second parent, and all have a few axes drawn afresh. Early parents breed most."""
+        """Breeds points, mostly from early parents.
+
+        Half take axes from a second parent, and all get a few mutations.
+        """
         if not len(parents):
             return parents
         first, second = parents[(len(parents) * self._random.random((2, DRAWS_PER_POOL)) ** 3).astype(int)]

@@ -20,9 +20,10 @@ def is_time(cost: float) -> bool:
 
 
 def relative_speeds(costs: Mapping[Point, float | None]) -> dict[Point, float]:
-    """1 for the best point. Unlike time, speed spreads out the good points and bunches up the hopeless ones.
+    """Turns times into speeds, with 1 for the best point.
 
-    A failure counts as the slowest success, so that the search turns away from it.
+    Unlike time, speed spreads out the good points and bunches up the hopeless ones. A failure counts as the slowest
+    success, so that the search turns away from it.
     """
     times = [cost for cost in costs.values() if cost is not None]
     if not times:
@@ -34,7 +35,7 @@ def relative_speeds(costs: Mapping[Point, float | None]) -> dict[Point, float]:
 
 @dataclass(frozen=True)
 class Evidence:
-    """The fastest point comes first."""
+    """The timed points that the model learns from, the fastest first."""
 
     points: Points
     speeds: Floats

@@ -24,7 +24,7 @@ class Features:
 
 
 def _table(values: Sequence[object]) -> Floats:
-    """A row per value. Columns that never change, or that repeat another, are left out."""
+    """Returns a row of features for each value. Columns that never change, or that repeat another, are left out."""
     flattened = [dict(_scalars(value, ())) for value in values]
     columns: dict[bytes, Floats] = {}
     for place in dict.fromkeys(place for scalars in flattened for place in scalars):
@@ -50,7 +50,7 @@ def _scalars(value: object, place: Place) -> Iterator[tuple[Place, object]]:
 
 
 def _columns(scalars: Sequence[object]) -> Iterator[Floats]:
-    """None stands for a value that lacks this scalar."""
+    """Yields the feature columns of one scalar. None stands for a value that lacks this scalar."""
     numbers = sorted({scalar for scalar in scalars if isinstance(scalar, int | float)})
     if numbers:
         # Tuning parameters act by ratio. Zero and negatives have no logarithm, so there the order must do.

@@ -27,11 +27,11 @@ class Grid:
         return len(point) == len(self.shape) and all(0 <= i < n for i, n in zip(point, self.shape, strict=True))
 
     def in_order(self) -> Iterator[Point]:
-        """The last axis changes fastest."""
+        """Yields every point, with the last axis changing fastest."""
         return map(self._point_at, range(self.size))
 
     def shuffled(self, seed: int) -> Iterator[Point]:
-        """Every point once, in constant memory: a Feistel network permutes the positions."""
+        """Yields every point once, in constant memory: a Feistel network permutes the positions."""
         size = self.size
         half_bits = (size.bit_length() + 1) // 2
         mask = (1 << half_bits) - 1

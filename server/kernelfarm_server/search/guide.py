@@ -26,7 +26,7 @@ TRUSTED_SPEED = 0.5
 
 
 class Guide:
-    """Keeps no fitted model between batches, because a job may hold thousands of searches."""
+    """Chooses points by a model. It fits one for each batch and keeps none, as a job may hold thousands of searches."""
 
     def __init__(self, axes: Sequence[Axis], candidates: Candidates, history: History) -> None:
         self._axes = axes
@@ -70,7 +70,7 @@ class Guide:
         return [tuple(point) for point in shortlist[rows].tolist()]
 
     def _encoder(self) -> Callable[[Points], Floats]:
-        """The speed that history predicts is one more feature, so the model learns how far to believe it."""
+        """Returns what turns points into features. History's predicted speed is one, so the model learns its worth."""
         features = Features(self._axes)
         past = self._history.evidence
         if not len(past.points):

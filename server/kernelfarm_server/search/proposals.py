@@ -21,14 +21,14 @@ class Search(ABC):
         self._pending: dict[Point, None] = {}
 
     def ask(self, count: int) -> list[Point]:
-        """Admissible points that were never asked or told: `count` of them, or all that are left."""
+        """Returns admissible points that were never asked or told: `count` of them, or all that are left."""
         points = self._take(self._first_points, count)
         if len(points) < count:
             points += self._propose(count - len(points))
         return points
 
     def tell(self, point: Point, cost: float | None) -> None:
-        """The cost is a time, or None if the point failed. The point need not have been asked."""
+        """Learns a point's time, or None if it failed. The point need not have been asked."""
         if point not in self._grid:
             raise ValueError(f"{point} is not a point of a space whose axes have {self._grid.shape} values")
         self._pending.pop(point, None)
@@ -36,7 +36,7 @@ class Search(ABC):
 
     @abstractmethod
     def _propose(self, count: int) -> list[Point]:
-        """The strategy's choice, once the first points are used up. It marks its points as pending."""
+        """Returns the strategy's choice, once the first points are used up, and marks those points as pending."""
 
     def _is_new(self, point: Point) -> bool:
         return point not in self._costs and point not in self._pending

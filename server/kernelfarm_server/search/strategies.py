@@ -26,10 +26,10 @@ def make_search(
     first_points: Sequence[Point] = (),
     history: Sequence[Mapping[Point, float]] = (),
 ) -> Search:
-    """Does no work until the search is first asked.
+    """Makes a search, which does no work until it is first asked.
 
-    `first_points` are proposed before any others. Each entry of `history` is one earlier experiment, with times on
-    a scale of its own. It may be partial or misleading, and only the model reads it. Put the closest first.
+    `first_points` are proposed before any others. Each entry of `history` is one earlier experiment, with times on a
+    scale of its own. It may be partial or misleading, and only the model reads it. Put the closest first.
     """
     grid = Grid.of(axes)
     match Strategy(strategy):

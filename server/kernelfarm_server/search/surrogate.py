@@ -24,13 +24,13 @@ _thread_pools = ThreadpoolController()
 
 
 def single_threaded() -> AbstractContextManager[object]:
-    """On matrices this small, more BLAS threads only take cores from the compilers."""
+    """Limits BLAS to one thread. On matrices this small, more would only take cores from the compilers."""
     limits: AbstractContextManager[object] = _thread_pools.limit(limits=1, user_api="blas")
     return limits
 
 
 class Surrogate:
-    """`settings` come from `learn_settings`. Without them, every feature counts alike."""
+    """A fitted Gaussian process. `settings` come from `learn_settings`; without them, all features count alike."""
 
     def __init__(self, features: Floats, targets: Floats, settings: Floats | None = None) -> None:
         kernel = _kernel(features.shape[1], settings)
@@ -52,7 +52,7 @@ class Surrogate:
 
 
 def learn_settings(features: Floats, targets: Floats, start: Floats | None) -> Floats:
-    """A few steps towards the most probable amplitude, length scales and noise, as logarithms."""
+    """Takes a few steps towards the most probable amplitude, length scales and noise, as logarithms."""
     width = features.shape[1]
     usual = _kernel(width, None).theta
     spread = np.array([VARIANCE_SPREAD, *[LENGTH_SCALE_SPREAD] * width, VARIANCE_SPREAD])

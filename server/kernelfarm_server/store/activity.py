@@ -18,14 +18,14 @@ def latest_measurement_time(connection: sa.Connection) -> float | None:
 
 
 def measurement_counts(connection: sa.Connection, start: float, step: float, steps: int) -> list[int]:
-    """One walk along the index for each step, which is far quicker than grouping."""
+    """Counts the measurements in each step of time. A query for each is far quicker than grouping."""
     low = sa.bindparam("low", type_=sa.Double)
     query = sa.select(sa.func.count()).where(m.created_at >= low, m.created_at < low + step)
     return [connection.execute(query, {"low": start + number * step}).scalar_one() for number in range(steps)]
 
 
 def latest_measurements(connection: sa.Connection, wanted: MeasurementFilter) -> Sequence[Row]:
-    """By job and outcome, with the keys that lead to each one's kernel."""
+    """Lists measurements by job and outcome, with the keys that lead to each one's kernel."""
     columns = m.id, m.job_id, m.target_id, m.solution_id, m.problem_id, m.size, m.purpose, m.outcome, m.detail
     query = sa.select(*columns, m.time_ns, m.device_id, m.created_at)
     if wanted.job is not None:

@@ -54,7 +54,7 @@ _contenders_within = cache(lambda only_job: _CONTENDERS.where(in_scope(only_job)
 
 
 def contenders(connection: sa.Connection, environment_ids: Sequence[str], only_job: int | None) -> Sequence[Row]:
-    """The runs that may be served, and how well each is served already."""
+    """Lists the runs that may be served in these environments, and how well each is served already."""
     return connection.execute(_contenders_within(only_job), {"environment_ids": list(environment_ids)}).all()
 
 
@@ -85,7 +85,7 @@ def lease_next(connection: sa.Connection, run_id: int, device_id: int, owner: st
 
 
 def next_for_sole_device(connection: sa.Connection, run_id: int) -> Row | None:
-    """The run's next screen, unless another device might take it."""
+    """Returns the run's next screen, unless another device might take it."""
     query = sa.select(batches.c.state, batches.c.purpose, batches.c.work).order_by(batches.c.state, batches.c.id)
     rows = connection.execute(
         query.where(batches.c.state.in_(("leased", "queued")), batches.c.run_id == run_id).limit(2)
@@ -134,7 +134,7 @@ def _end_leases(connection: sa.Connection, which: sa.ColumnElement[bool], ending
 
 
 def withdraw(connection: sa.Connection, batch_ids: Collection[int]) -> None:
-    """Ends those that no device has claimed meanwhile."""
+    """Ends those of the batches that no device has claimed meanwhile."""
     statement = batches.update().where(batches.c.id.in_(batch_ids), batches.c.state == "queued")
     connection.execute(statement.values(state="ended", ending="recalled"))
 
@@ -162,7 +162,7 @@ def count_open(connection: sa.Connection) -> Sequence[Row]:
 
 
 def backlog(connection: sa.Connection, only_job: int | None) -> Sequence[Row]:
-    """How many batches could be claimed in each environment."""
+    """Counts the batches that could be claimed in each environment."""
     groups = runs.c.environment_id, environments.c.device_model
     query = sa.select(*groups, sa.func.count().label("batches")).select_from(batches.join(runs).join(jobs))
     query = query.join(environments, environments.c.id == runs.c.environment_id)

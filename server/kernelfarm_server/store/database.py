@@ -52,13 +52,13 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        """Each statement sees what is committed when it starts."""
+        """Opens a connection on which each statement sees what is committed when it starts."""
         with self._reader.connect() as connection:
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        """One transaction."""
+        """Opens a connection for one transaction."""
         if self.engine.dialect.name == "sqlite":
             with self._sqlite_writer, self.engine.begin() as connection:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -79,7 +79,7 @@ def insert_new(connection: sa.Connection, table: sa.Table, rows: Sequence[Mappin
 
 
 def insert_many_new(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
-    """The same for rows that fill every column but `id`. Postgres takes them as one JSON document, which is faster."""
+    """Does what `insert_new` does, faster on Postgres. The rows must fill every column but `id`."""
     if connection.dialect.name != "postgresql" or not rows:
         return insert_new(connection, table, rows)
     coded = [(column.name, column.type) for column in table.c if isinstance(column.type, sa.TypeDecorator)]

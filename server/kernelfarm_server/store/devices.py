@@ -138,7 +138,7 @@ def add_calibration(connection: sa.Connection, device_id: int, calibration: Cali
 
 
 def calibration_times(connection: sa.Connection, device: Row, count: int, *, latest: bool) -> list[int]:
-    """From one end of the device's record."""
+    """Returns the latest or the earliest times of the device's calibration record."""
     query = sa.select(calibrations.c.time_ns).where(
         calibrations.c.device_id == device.id,
         calibrations.c.id > device.record_after,

@@ -10,7 +10,7 @@ from kernelfarm_shared.canonical import Json
 
 
 def similar_experiments(connection: sa.Connection, axis_names_digest: str, run_id: int, count: int) -> Sequence[Row]:
-    """The latest targets that other runs searched with the same parameters."""
+    """Lists the latest targets that other runs searched with the same parameters."""
     query = sa.select(sweeps.c.id.label("sweep_id"), targets.c.id.label("target_id"), targets.c.experiment)
     query = query.add_columns(targets.c.problem_id, targets.c.size, runs.c.environment_id).join_from(sweeps, runs)
     query = query.join(targets, sa.and_(targets.c.run_id == runs.c.id, targets.c.problem_id == sweeps.c.problem_id))

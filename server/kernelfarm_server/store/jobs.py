@@ -82,7 +82,7 @@ def move(connection: sa.Connection, job_id: int, origins: Collection[JobState], 
 
 
 def finish(connection: sa.Connection, job_id: int, state: JobState, failure: str | None) -> None:
-    """A job that was cancelled meanwhile stays cancelled."""
+    """Ends a job in this state. One that was cancelled meanwhile stays cancelled."""
     move(connection, job_id, (*ACTIVE_STATES, JobState.PAUSED), state, failure=failure)
     connection.execute(jobs.update().where(jobs.c.id == job_id).values(finished_at=Now()))
 
@@ -105,7 +105,7 @@ def hold_unfinished(connection: sa.Connection, scheduler: str, seconds: float, o
 
 
 def still_held(connection: sa.Connection, job_id: int, epoch: int, seconds: float) -> bool:
-    """If so, it stays held until the transaction ends."""
+    """Says whether the scheduler of this epoch holds the job. If so, it stays held until the transaction ends."""
     statement = jobs.update().where(jobs.c.id == job_id, jobs.c.scheduler_epoch == epoch)
     return connection.execute(statement.values(scheduler_until=Now() + seconds)).rowcount == 1
 

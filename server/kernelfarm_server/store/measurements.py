@@ -57,7 +57,7 @@ def measured_positions(connection: sa.Connection, batch_id: int) -> set[tuple[in
 def reusable(
     connection: sa.Connection, run_id: int, experiments: Collection[str], solution_ids: Collection[str]
 ) -> dict[tuple[str, str], Row]:
-    """Other runs' latest verdicts, by experiment and solution. A failure in the finalist checks overrules a screen."""
+    """Returns other runs' latest verdicts, by experiment and solution. A failed race overrules a screen."""
     others = sa.select(targets.c.id, targets.c.experiment).where(
         targets.c.experiment.in_(experiments), targets.c.run_id != run_id
     )
@@ -99,7 +99,7 @@ def scores(connection: sa.Connection, target_id: int) -> Iterable[Row]:
 
 
 def timings(connection: sa.Connection, target_id: int) -> list[tuple[Json, float]]:
-    """Of every solution that never failed. A race overrules a screen."""
+    """Returns the time of every solution that passed on the target. A race overrules a screen."""
     query = sa.select(m.solution_id, m.outcome, sa.func.coalesce(m.score_ns, m.time_ns).label("time"), solutions)
     query = query.join_from(measurements, solutions, solutions.c.id == m.solution_id).where(m.target_id == target_id)
     latest = {row.solution_id: row for row in connection.execute(query.order_by(m.purpose.desc(), m.id))}

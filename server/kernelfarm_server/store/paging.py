@@ -14,7 +14,7 @@ Query = sa.Select[*tuple[Any, ...]]
 
 
 def page_query(query: Query, table: sa.Table, wanted: Filter) -> Query:
-    """One row more than the page holds, which tells whether another page follows."""
+    """Limits a query to a page, and one row more, which tells whether another page follows."""
     if wanted.before is not None:
         query = query.where(table.c.id < wanted.before)
     if isinstance(wanted, TimeFilter) and wanted.since:

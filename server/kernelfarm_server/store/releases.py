@@ -38,7 +38,7 @@ def page(connection: sa.Connection, wanted: Filter) -> list[Row]:
 
 
 def revoke(connection: sa.Connection, **values: Any) -> Row:
-    """The first revocation of a kernel stands."""
+    """Revokes a kernel, and returns the revocation. If it was revoked before, the first one stands."""
     insert_new(connection, revocations, [values])
     return connection.execute(sa.select(revocations).filter_by(kernel_hash=values["kernel_hash"])).one()
 

@@ -81,7 +81,7 @@ def _filtered(connection: sa.Connection, table: sa.Table, wanted: WinnerFilter) 
 
 
 def _within_ids(connection: sa.Connection, query: Query, wanted: MeasurementFilter) -> Query:
-    """Pages go by id, so a span of time is restated in ids. Otherwise every newer row would be looked at."""
+    """Restates a span of time in ids, by which pages go. Otherwise every newer row would be looked at."""
     # Adding 0 keeps the database from answering max() and min() by a walk along the ids.
     number, stamp = measurements.c.id, measurements.c.created_at
     if wanted.until:
@@ -111,7 +111,7 @@ def _named(rows: sa.FromClause) -> Query:
 
 
 def _with_settings(rows: sa.FromClause) -> Query:
-    """As text: thousands of winners have the same, and it is read once."""
+    """Joins winners with their targets. Settings come as text, as thousands share them and one parse serves."""
     settings = sa.cast(targets.c.settings, sa.Text).label("settings")
     return _named(rows).add_columns(settings, targets.c.operations).join(targets, targets.c.id == rows.c.target_id)
 

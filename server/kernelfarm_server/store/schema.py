@@ -17,7 +17,7 @@ metadata = sa.MetaData(
 
 
 class Text(sa.TypeDecorator[str]):
-    """Anyone's text. Postgres refuses NUL, and both drivers refuse half of a surrogate pair."""
+    """A column for users' text. It replaces NUL, which Postgres refuses, and half surrogates, which drivers refuse."""
 
     impl = sa.Text
     cache_ok = True

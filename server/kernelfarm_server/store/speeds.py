@@ -22,7 +22,7 @@ m, t = measurements.c, targets.c
 
 
 def targets_of_job(connection: sa.Connection, job_id: int) -> Sequence[Row]:
-    """Without the sizes that only qualifiers use, which get no winner."""
+    """Lists a job's targets, without the sizes that only qualifiers use, which get no winner."""
     query = sa.select(t.id, t.run_id, t.problem_id, t.size, t.operations, t.state, t.entrants)
     query = query.add_columns(t.best_solution_id, t.best_time_ns, problems.c.kind)
     query = query.add_columns(problems.c.name.label("problem_type"), environments.c.name.label("environment"))
@@ -31,21 +31,24 @@ def targets_of_job(connection: sa.Connection, job_id: int) -> Sequence[Row]:
 
 
 def kernel_counts(connection: sa.Connection, job_id: int) -> dict[str, int]:
-    """How many kernels the search has drawn, by environment."""
+    """Counts the kernels that the search has drawn, by environment."""
     query = sa.select(environments.c.name, sa.func.count().label("kernels"))
     query = query.select_from(candidates.join(sweeps).join(runs).join(environments)).where(runs.c.job_id == job_id)
     return {row.name: row.kernels for row in connection.execute(query.group_by(environments.c.name))}
 
 
 def screen_times(connection: sa.Connection, target_id: int) -> Sequence[Row]:
-    """In the order in which they arrived."""
+    """Lists a target's successful screens in the order in which they arrived."""
     query = sa.select(m.created_at, m.time_ns, m.solution_id)
     query = query.where(m.target_id == target_id, m.outcome == Outcome.OK, m.purpose == "screen")
     return connection.execute(query.order_by(m.created_at)).all()
 
 
 def scores(connection: sa.Connection, target_id: int) -> Sequence[Row]:
-    """A failure has no score. A kernel that failed its race has two rows. Where none was screened, the race counts."""
+    """Lists each kernel's score on a target, or its race time if none was screened.
+
+    A failure has no score, so a kernel that failed its race has two rows, one of them without.
+    """
     query = sa.select(m.solution_id, m.score_ns).where(
         m.target_id == target_id, sa.or_(m.purpose == "screen", m.outcome != Outcome.OK)
     )
@@ -89,5 +92,5 @@ def parameter_names(connection: sa.Connection, target_ids: Collection[int]) -> s
 
 
 def _literals(numbers: Collection[int]) -> sa.BindParameter[list[int]]:
-    """A group may have more sizes than a statement may have parameters."""
+    """Writes numbers into the statement itself, as a job may have more sizes than a statement has parameters."""
     return sa.bindparam("numbers", list(numbers), expanding=True, literal_execute=True)

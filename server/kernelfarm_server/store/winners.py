@@ -66,26 +66,26 @@ def finalists_of_job(connection: sa.Connection, job_id: int, device_model: str) 
 
 
 def solutions_of_run(connection: sa.Connection, run_id: int) -> dict[str, Any]:
-    """By problem type."""
+    """Returns the run's winning solutions, by the name of their problem type."""
     query = sa.select(problems.c.name, solutions.c.definition).select_from(winners).join(targets).join(solutions)
     query = query.join(problems, problems.c.id == winners.c.problem_id).where(targets.c.run_id == run_id)
     return {row.name: row.definition for row in connection.execute(query)}
 
 
 def to_export(connection: sa.Connection, job_ids: Collection[int]) -> Sequence[Row]:
-    """The fastest kernel of every target that has one. It is the winner if `raced` is true."""
+    """Lists the fastest kernel of every target that has one. It is the winner if `raced` is true."""
     return connection.execute(_EXPORTED.where(runs.c.job_id.in_(job_ids), targets.c.state != "qualifier")).all()
 
 
 def newest(connection: sa.Connection, kind: str) -> Sequence[Row]:
-    """The latest winner of every size in every environment, as `to_export` gives it."""
+    """Lists the latest winner of every size in every environment, as `to_export` gives it."""
     each = winners.alias()
     latest_ids = sa.select(sa.func.max(each.c.id)).group_by(each.c.environment_id, each.c.problem_id, each.c.size)
     return connection.execute(_EXPORTED.where(winners.c.id.in_(latest_ids), problems.c.kind == kind)).all()
 
 
 def times_of_winning_kernels(connection: sa.Connection, target_id: int) -> Sequence[Row]:
-    """On this target, of the kernels that have won anywhere. A race comes after a screen."""
+    """Lists this target's measurements of kernels that have won anywhere, screens before races."""
     m = measurements.c
     query = sa.select(m.kernel_hash, m.purpose, m.outcome, m.time_ns, m.score_ns).where(m.target_id == target_id)
     query = query.where(sa.exists().where(kernels.c.hash == m.kernel_hash))
@@ -93,7 +93,7 @@ def times_of_winning_kernels(connection: sa.Connection, target_id: int) -> Seque
 
 
 def finishers(connection: sa.Connection, target_id: int) -> Sequence[Row]:
-    """Those that passed the target's race, the fastest first."""
+    """Lists the kernels that passed the target's race, the fastest first."""
     m = measurements.c
     query = sa.select(m.kernel_hash, m.time_ns, m.standing, solutions.c.definition.label("solution"))
     query = query.join_from(measurements, solutions, solutions.c.id == m.solution_id)
