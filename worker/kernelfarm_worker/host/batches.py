@@ -144,7 +144,7 @@ class BatchRun:
         return candidate if isinstance(candidate, Candidate) else None
 
     def _trial(self, task: Task) -> Trial:
-        operations = kind_named(task.problem.kind).operations(task.problem, task.size)
+        operations = kind_named(task.problem.kind).operations(task.problem, task.size) or 0
         setup = Setup(task.problem, task.size, task.data, self._architecture, operations)
         return Trial(setup, task.timing, self._device.sandbox.deadline_seconds(operations))
 
