@@ -41,7 +41,7 @@ def computed(product, case, accumulator=None, skip=None):
         if k != skip:
             sums = rounded(sums + (b[:, k, :, None] * a[:, k, None, :]).sum(axis=-1), accumulator)
     alpha = rounded(np.array(case.alpha), product.dtype(scalars.compute))
-    return rounded(alpha * sums + case.beta * case.c.lines() + product.bias, product.dtype(scalars.dest))
+    return rounded(alpha * sums + case.beta * case.c.lines() + product.epilogue.addend, product.dtype(scalars.dest))
 
 
 def check(product, case, result, path=KernelPath.VECTOR):

@@ -1,6 +1,7 @@
 """One size of one problem type, in the terms of NumPy."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelfarm_kinds.gemm.datatypes import Scalar
+from kernelfarm_kinds.gemm.epilogue_data import EpilogueData, epilogue_data
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_shared.architectures import Float8Encoding
@@ -26,16 +28,10 @@ class Product:
         """Of a floating type, or of each part of a complex one."""
         return ml_dtypes.finfo(part_of(self.dtype(scalar)))  # type: ignore[no-untyped-call]
 
-    @property
-    def bias(self) -> NDArray[np.float64]:
-        """The same small whole numbers in every case, and zeros for a type without one."""
-        values = [-2.0, -1, 1, 2] if self.problem_type.bias else [0.0]
-        return np.random.default_rng(self.size.m).choice(np.array(values), self.size.m)
-
-    @property
-    def scales(self) -> tuple[float, float]:
-        """Powers of two, so that alpha can make up for them exactly."""
-        return (4, 0.5) if self.problem_type.scaled else (1, 1)
+    @cached_property
+    def epilogue(self) -> EpilogueData:
+        """The operands that are not matrices. They have the same values in every case."""
+        return epilogue_data(self.problem_type, self.size)
 
 
 def part_of(dtype: np.dtype[Any]) -> np.dtype[Any]:

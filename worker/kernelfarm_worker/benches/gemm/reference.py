@@ -46,12 +46,12 @@ def reference_for(case: Case, product: Product, seed: int) -> Reference:
     b = case.b.conjugated() if problem_type.conjugate_b else case.b
     pairs = zip(a.unpacked(), b.unpacked(), strict=True) if problem_type.scalars.a is Scalar.INT8X4 else [(a, b)]
     values = case.alpha * sum(_product(*pair, weights) for pair in pairs)
-    values = values + _added(case.c, case.beta, product.bias, weights)
+    values = values + _added(case.c, case.beta, product.epilogue.addend, weights)
     if case.exact:
         return Reference(values, weights, None)
     squares = None if weights is None else weights**2
     variance = abs(case.alpha) ** 2 * _product(a.squared(), b.squared(), squares)
-    variance = variance + _added(case.c.squared(), abs(case.beta) ** 2, product.bias**2, squares)
+    variance = variance + _added(case.c.squared(), abs(case.beta) ** 2, product.epilogue.addend**2, squares)
     return Reference(values, weights, np.sqrt(variance))
 
 
@@ -84,11 +84,11 @@ def _product(a: Pattern, b: Pattern, weights: Floats | None) -> Floats:
     return a.sum_of_lines(b.dot_each_line(weights))
 
 
-def _added(c: Pattern, beta: complex, bias: Floats, weights: Floats | None) -> Floats:
+def _added(c: Pattern, beta: complex, addend: Floats, weights: Floats | None) -> Floats:
     if weights is None:
-        return bias + beta * c.lines() if beta else bias
-    bias = bias * weights.sum()
-    return np.asarray(bias + beta * c.sum_of_lines(np.broadcast_to(weights, c.starts.shape)) if beta else bias)
+        return addend + beta * c.lines() if beta else addend
+    addend = addend * weights.sum()
+    return np.asarray(addend + beta * c.sum_of_lines(np.broadcast_to(weights, c.starts.shape)) if beta else addend)
 
 
 def _tolerance(reference: Reference, product: Product, path: KernelPath) -> Floats | float:
