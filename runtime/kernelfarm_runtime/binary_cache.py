@@ -6,7 +6,7 @@ import logging
 import uuid
 from pathlib import Path
 
-from kernelfarm_runtime.opencl import Binary
+from kernelfarm_runtime.backend import Binary
 
 _MOST_BYTES = 2 << 30
 _DIGEST_BYTES = 32

@@ -1,4 +1,4 @@
-"""What a Library says about its device."""
+"""What a back end or a Library says about its device."""
 
 
 class DeviceError(RuntimeError):
@@ -7,3 +7,7 @@ class DeviceError(RuntimeError):
 
 class DeviceWarning(UserWarning):
     """The results are correct, but the speed may not be what the farm measured."""
+
+
+class BuildError(Exception):
+    """A kernel does not compile or load. The text is the compiler's log."""

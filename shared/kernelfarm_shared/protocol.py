@@ -133,9 +133,12 @@ class Standing(Value):
     tied_with_winner: bool
     low_ns: Nanoseconds
     high_ns: Nanoseconds
-    # The baseline, such as cuBLAS, that ran in the same race, and its time.
+    # The baseline, such as cuBLAS, that ran in the same race.
     baseline: str | None = Field(default=None, max_length=100)
+    baseline_version: str | None = Field(default=None, max_length=100)
+    # The time of its best algorithm, and of the one that it chooses by itself.
     baseline_ns: Nanoseconds | None = None
+    first_choice_ns: Nanoseconds | None = None
 
 
 class Measurement(Value):

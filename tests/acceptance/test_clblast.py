@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kernelfarm.header_files import read_database
-from kernelfarm_worker.processes import intel_runtime_variables
+from kernelfarm_runtime.opencl.devices import loader_variables
 from tests import needs
 from tests.acceptance.commands import kernelfarm
 
@@ -36,7 +36,7 @@ def test_winners_go_into_headers_and_into_a_c_program(tmp_path):
     command = [needs.program("gcc"), "-Wall", "-Werror", "-I", header.parent, source, "-lclblast", "-lOpenCL"]
     subprocess.run([*command, "-o", tmp_path / "gemm"], check=True)
     # The system's loader finds the cpu extra by another variable than pyopencl's does.
-    libraries = intel_runtime_variables().get("OCL_ICD_FILENAMES")
+    libraries = loader_variables().get("OCL_ICD_FILENAMES")
     extra = {"OCL_ICD_VENDORS": libraries.split(os.pathsep)[-1]} if libraries else {}
     assert subprocess.run([tmp_path / "gemm"], env=os.environ | extra, timeout=200).returncode == 0
 

@@ -21,6 +21,10 @@ Resident = TypeVar("Resident")
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 
+# For a child that loads a driver. The worker has its own cache of binaries, and NumPy's threads would slow the start
+# and disturb timing on a CPU.
+DRIVER_VARIABLES = {"PYOPENCL_NO_CACHE": "1", "OPENBLAS_NUM_THREADS": "1"}
+
 _START_SECONDS = 120
 _LOCK_WAIT_SECONDS = 3600
 _LAST_WORDS_BYTES = 2000
@@ -231,11 +235,3 @@ def yield_to_timing() -> None:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def intel_runtime_variables() -> dict[str, str]:
-    """Makes the runtime of the `cpu` extra visible. Its own .icd file holds a placeholder path."""
-    library = Path(sys.prefix, "lib", "libintelocl.so")
-    if not library.exists():
-        return {}
-    return {"OCL_ICD_FILENAMES": os.pathsep.join(filter(None, [os.environ.get("OCL_ICD_FILENAMES"), str(library)]))}

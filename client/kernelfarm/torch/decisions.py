@@ -32,7 +32,7 @@ class Decision(NamedTuple):
 
 
 def shape_of(layer: torch.nn.Linear) -> str:
-    weight, bias = layer.weight, " with a bias" * (layer.bias is not None)
+    weight, bias = layer.weight, "" if layer.bias is None else " with a bias"
     return f"{layer.in_features} to {layer.out_features}{bias}, {dtype_name(weight.dtype)} on {weight.device}"
 
 
@@ -86,9 +86,9 @@ def _verdict(card: TensorGemm, router: Router, layer: torch.nn.Linear, tokens: i
         return "never", "the farm did not time cuBLAS beside it. Tune with --fresh where cuBLAS is installed"
     times = f"{row.time_ns / 1000:.1f} µs against cuBLAS's {row.baseline_ns / 1000:.1f} µs"
     if not row.beats_baseline:
-        return "never", times + ", which is within the noise" * (row.time_ns < row.baseline_ns)
+        return "never", f"{times}, which is within the noise" if row.time_ns < row.baseline_ns else times
     key = route_key(tokens * layer.in_features, layer.weight, layer.bias)
-    router.routes[key] = Route(card, card.launcher(arrangement), arrangement.swapped)
+    router.routes[key] = Route(card, card.kernel(arrangement), arrangement.swapped)
     if graphs:
         return "always", times
     # All of it counts, not only what it costs beyond PyTorch's: where the host is the limit, a gain is worth nothing.

@@ -12,11 +12,11 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.functional import linear
 
 from kernelfarm.torch.precision import letters_of
-from kernelfarm_runtime.cuda.card import ALIGNMENT
-from kernelfarm_runtime.library.cuda_launcher import CudaLauncher
-from kernelfarm_runtime.library.tensors import TensorGemm
+from kernelfarm_runtime.backend import ALIGNMENT
+from kernelfarm_runtime.library.tensors import TensorGemm, TensorKernel
 
 _CURRENT_DEVICE = -1
+_PLAIN_PRODUCT: dict[str, complex] = {"alpha": 1, "beta": 0}
 _Tensor = torch.Tensor
 # Only builds with CUDA have these, and only there is a size taken.
 current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
@@ -25,7 +25,7 @@ is_capturing: Any = getattr(torch._C, "_cuda_isCurrentStreamCapturing", None)
 
 class Route(NamedTuple):
     card: TensorGemm
-    launcher: CudaLauncher
+    kernel: TensorKernel
     # Whether the kernel takes the weight as A.
     swapped: bool
 
@@ -63,7 +63,8 @@ class Router:
             return None
         out = x.new_empty((*x.shape[:-1], *outputs))
         a, b = (at_weight, at_x) if route.swapped else (at_x, at_weight)
-        route.card.launch(route.launcher, {"a": a, "b": b, "c": (d := out.data_ptr()), "d": d, "bias": at_bias}, 1, 0)
+        addresses = {"a": a, "b": b, "c": (d := out.data_ptr()), "d": d, "bias": at_bias}
+        route.card.launch(route.kernel, addresses, _PLAIN_PRODUCT)
         self.calls["taken"] += 1
         return out
 

@@ -1,1 +1,1 @@
-"""Runs the kernels of a release through OpenCL, with no server."""
+"""Runs the kernels of a release, with no server."""

@@ -1,6 +1,5 @@
 """Pairs one of a library's environments with a device of this host."""
 
-import os
 import warnings
 from collections.abc import Sequence
 
@@ -10,24 +9,22 @@ from kernelfarm_kinds.gemm.datatypes import Scalar
 from kernelfarm_kinds.releases.catalogue import Catalogue
 from kernelfarm_runtime.cuda import driver as cuda
 from kernelfarm_runtime.errors import DeviceError, DeviceWarning
-from kernelfarm_runtime.opencl.listing import Listing, Runtimes, _listing
+from kernelfarm_runtime.listing import Listing
+from kernelfarm_runtime.opencl import devices
 from kernelfarm_shared.architectures import KernelPath
-from kernelfarm_shared.environment import Environment, slug
+from kernelfarm_shared.environment import slug
 from kernelfarm_shared.errors import InputError
-from kernelfarm_worker.host.devices import _environment
-from kernelfarm_worker.host.proofs import claimed_architecture
-from kernelfarm_worker.processes import intel_runtime_variables
 
 
 def paired(
     catalogues: Sequence[Catalogue], queue: cl.CommandQueue | None, text: str | None
 ) -> tuple[Catalogue, cl.CommandQueue]:
-    """The very environment that was tuned, else the same model, else any device that can run the kernels."""
-    listings = [_listing(0, 0, queue.device)] if queue else _listings(text)
+    """Prefers the very environment that was tuned, else the same model, else any device that can run the kernels."""
+    listings = [devices.listing_of(queue.device)] if queue else _listings(text)
 
     def distance(pair: tuple[Catalogue, Listing]) -> tuple[bool, ...]:
         tuned = pair[0].environment
-        here = _environment(pair[1], tuned.architecture)
+        here = pair[1].environment(tuned.architecture)
         return bool(_obstacle(*pair)), here != tuned, here.device_model != tuned.device_model, here.device_type != "gpu"
 
     catalogue, listing = min(((each, listing) for each in catalogues for listing in listings), key=distance)
@@ -35,33 +32,28 @@ def paired(
     if obstacle := _obstacle(catalogue, listing):
         cause = f"{listing.name} cannot run the kernels that were tuned on {tuned.device_model}: {obstacle}"
         raise DeviceError(f"{cause}. Tune on this device, and make a release of that")
-    if (here := _environment(listing, tuned.architecture)) != tuned:
+    if (here := listing.environment(tuned.architecture)) != tuned:
         changed = [name for name, value in tuned if value != getattr(here, name)]
         name = changed[0]
         difference = f"{name.replace('_', ' ')} {getattr(tuned, name)!r}, and this is {getattr(here, name)!r}"
         warnings.warn(f"the library was tuned with {difference}. It may be slower here", DeviceWarning, stacklevel=3)
-    return catalogue, queue or cl.CommandQueue(*listing.open())
-
-
-def environment_of(queue: cl.CommandQueue, tuned: Environment) -> Environment:
-    return _environment(_listing(0, 0, queue.device), tuned.architecture)
+    return catalogue, queue or devices.open_queue(listing)
 
 
 def kernels_without_driver(catalogue: Catalogue) -> frozenset[str]:
-    """Tensor maps are encoded by libcuda, which a host with only OpenCL may lack."""
+    """Returns the kernels that cannot run here, because they have tensor maps and the host lacks libcuda."""
     mapped = {key for table in catalogue.tables for key, each in table.kernels.items() if each.kernel.plan.tensor_maps}
     try:
         if mapped:
             cuda.function("cuTensorMapEncodeTiled")
-    except (cuda.CudaError, AttributeError) as error:
+    except cuda.CudaError as error:
         warnings.warn(f"{len(mapped)} kernels are left out, so it is slower: {error}", DeviceWarning, stacklevel=3)
         return frozenset(mapped)
     return frozenset()
 
 
 def _listings(text: str | None) -> list[Listing]:
-    os.environ.update(intel_runtime_variables())
-    listings = Runtimes().listings()
+    listings = devices.listings()
     if not listings:
         raise DeviceError("no OpenCL device was found. 'kernelfarm devices' says what to install")
     wanted = slug(text) if text else ""
@@ -72,7 +64,7 @@ def _listings(text: str | None) -> list[Listing]:
 
 
 def _obstacle(catalogue: Catalogue, listing: Listing) -> str | None:
-    tuned, own = catalogue.environment.architecture, claimed_architecture(listing)
+    tuned, own = catalogue.environment.architecture, listing.claimed_architecture()
     if tuned.vendor not in ("generic", own.vendor) or (tuned.vendor == "amd" and tuned.family != own.family):
         return f"they use instructions of {tuned.name}"
     for table in catalogue.tables:

@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections import defaultdict
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -13,15 +14,19 @@ from platformdirs import user_data_path
 from pyopencl.array import Array
 
 from kernelfarm_kinds.library_files import load_tables
-from kernelfarm_kinds.releases.catalogue import Arrangement, Catalogue, Request
-from kernelfarm_kinds.releases.known_answers import known_answer
+from kernelfarm_kinds.releases.catalogue import Catalogue
 from kernelfarm_kinds.releases.selection import Choice
 from kernelfarm_kinds.releases.tables import Table
-from kernelfarm_runtime.errors import DeviceError
-from kernelfarm_runtime.library.arranging import MOST_REMEMBERED, arranged, factor_key
-from kernelfarm_runtime.library.device import environment_of, kernels_without_driver, paired
-from kernelfarm_runtime.library.launcher import Launcher, Workshop
-from kernelfarm_runtime.library.operands import Operands, packed_like
+from kernelfarm_runtime.backend import Backend, upload
+from kernelfarm_runtime.backends import Backends
+from kernelfarm_runtime.binary_cache import BinaryCache
+from kernelfarm_runtime.cuda.driver import CudaError
+from kernelfarm_runtime.library.arranging import MOST_REMEMBERED, Arranged, arranged, factor_key
+from kernelfarm_runtime.library.device import kernels_without_driver, paired
+from kernelfarm_runtime.library.kernels import Kernels
+from kernelfarm_runtime.library.operands import Operands, packed_like, plan_names
+from kernelfarm_runtime.opencl.devices import listing_of
+from kernelfarm_runtime.scratch import SharedScratch
 from kernelfarm_shared.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,27 +34,34 @@ if TYPE_CHECKING:
 
 
 class _Ready(NamedTuple):
-    request: Request
-    arrangement: Arrangement
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: np.dtype[Any]
-    # None for an empty result.
-    launcher: Launcher | None
+    found: Arranged
+    # It is None for an empty result.
+    launcher: Any
+    # The plan's name for each of the operands.
+    names: tuple[str, ...]
+
+
+class _Queue(NamedTuple):
+    """A back end's kernels, and the scratch memory that their products share."""
+
+    kernels: Kernels
+    scratch: SharedScratch
 
 
 class Library:
-    """Tuned kernels on one OpenCL queue. Threads may share it."""
+    """Tuned kernels on one device. Threads may share it."""
 
     def __init__(self, catalogue: Catalogue, queue: cl.CommandQueue) -> None:
         if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
             raise InputError("products share their scratch memory, so a Library needs an in-order queue")
         self.catalogue, self.queue = catalogue, queue
         data = Path(os.environ.get("KERNELFARM_DATA") or user_data_path("kernelfarm"))
-        self._workshop = Workshop(queue, data, environment_of(queue, catalogue.environment).id)
-        self._context = queue.context
+        self._backends = Backends(listing_of(queue.device), queue)
+        environment = self._backends.listing.environment(catalogue.environment.architecture)
+        self._binaries = BinaryCache(data, environment.id)
+        self._context = self._backends.opencl.context
+        self._opencl_queue = self._queue_on(self._backends.opencl)
         self._without = kernels_without_driver(catalogue)
-        self._proved: set[str] = set()
         self._remembered: dict[tuple[Any, ...], _Ready] = {}
         self._cards: dict[Any, TensorGemm] = {}
         self._lock = threading.Lock()
@@ -111,21 +123,23 @@ class Library:
         scale_b: Any = None,
         type: str | None = None,
     ) -> Choice:
-        """Which kernel `gemm` runs on these, and why."""
+        """Returns the kernel that `gemm` runs on these, and why."""
         operands = Operands(a, b, None, out, bias, scale_a, scale_b)
         if _is_tensor(a):
             return self.on_card(a.device).arranged(operands, 1, 0, (False, False), type).arrangement.choice
         with self._lock:
             operands = operands if isinstance(a, Array) else operands.as_numpy()
-            return self._ready(operands, 1, 0, (False, False), type).arrangement.choice
+            return self._ready(operands, 1, 0, (False, False), type).found.arrangement.choice
 
     def on_card(self, device: Any) -> "TensorGemm":
-        """What runs the kernels on a `torch.device`. Its interface is for `kernelfarm.torch`, and may change."""
+        """Returns what runs the kernels on a `torch.device`. It is for `kernelfarm.torch`, and may change."""
         if device not in self._cards:
             from kernelfarm_runtime.library.tensors import TensorGemm
 
             with self._lock:
-                self._cards.setdefault(device, TensorGemm(self.catalogue, self._without, self._workshop, device))
+                self._cards.setdefault(
+                    device, TensorGemm(self.catalogue, self._without, self._backends, self._binaries, device)
+                )
         return self._cards[device]
 
     def _on_device(self, operands: Operands, alpha: complex, beta: complex, *options: Any) -> Array:
@@ -135,22 +149,18 @@ class Library:
                 if not isinstance(each, Array) or each.context != self._context:
                     raise InputError("with a pyopencl array, all others must be such, in the context of library.queue")
                 after += each.events
-        ready = self._ready(operands, alpha, beta, *options)
-        a, b, c, out, bias, scale_a, scale_b = operands
+        found, launcher, names = self._ready(operands, alpha, beta, *options)
+        a, b, c, out, *fused = operands
         if out is None:
-            out = Array(self.queue, ready.shape, ready.dtype, strides=ready.strides, allocator=a.allocator)
+            out = Array(self.queue, found.shape, found.dtype, strides=found.strides, allocator=a.allocator)
         else:
             operands.refuse_overlap(lambda each: each.base_data)
-        if ready.launcher:
-            if ready.arrangement.swapped:
-                a, b, scale_a, scale_b = b, a, scale_b, scale_a
-            buffers = {"a": a.base_data, "b": b.base_data, "c": (out if c is None else c).base_data, "d": out.base_data}
-            if bias is not None:
-                buffers["bias"] = bias.base_data
-            if scale_a is not None:
-                buffers |= {"scale_a": scale_a.base_data, "scale_b": scale_b.base_data}
+        if launcher:
+            arrays = zip(names, (a, b, out if c is None else c, out, *fused), strict=True)
+            buffers = {name: each.base_data for name, each in arrays if each is not None}
+            buffers |= self._opencl_queue.scratch.buffers
             # It has waited for the events that it replaces.
-            out.events[:] = [ready.launcher.enqueue(buffers, alpha, beta, after)]
+            out.events[:] = launcher.launch(buffers, {"alpha": alpha, "beta": beta}, after)[-1:]
         return out  # type: ignore[no-any-return]
 
     def _on_host(self, operands: Operands, alpha: complex, beta: complex, *options: Any) -> Any:
@@ -158,33 +168,35 @@ class Library:
             operands.out, np.ndarray | None
         ):
             raise InputError("give NumPy arrays, pyopencl arrays or CUDA tensors, not some of each")
-        a, b, c, out, bias, scale_a, scale_b = operands = operands.as_numpy()
-        ready = self._ready(operands, alpha, beta, *options)
-        memory = np.empty(np.prod(ready.shape), ready.dtype)
-        if ready.launcher:
-            request = ready.request
-            a, b = packed_like(a, request.a), packed_like(b, request.b)
-            if ready.arrangement.swapped:
-                a, b, scale_a, scale_b = b, a, scale_b, scale_a
-            c = request.c and packed_like(c, request.c)
-            inputs = {"a": a, "b": b, "c": c, "bias": bias, "scale_a": scale_a, "scale_b": scale_b}
-            self._run(ready.launcher, inputs, alpha, beta, memory)
-        result: Any = np.ndarray(ready.shape, ready.dtype, memory, strides=ready.strides)
+        a, b, c, out, *fused = operands = operands.as_numpy()
+        found, launcher, names = self._ready(operands, alpha, beta, *options)
+        memory = np.empty(np.prod(found.shape), found.dtype)
+        if launcher:
+            request, backend = found.request, self._numpy_queue.kernels.backend
+            inputs = packed_like(a, request.a), packed_like(b, request.b), request.c and packed_like(c, request.c)
+            arrays = zip(names, (*inputs, None, *fused), strict=True)
+            d = backend.allocate(memory.nbytes)
+            buffers = {"c": d, "d": d} | {name: upload(backend, each) for name, each in arrays if each is not None}
+            launcher.launch(buffers | self._numpy_queue.scratch.buffers, {"alpha": alpha, "beta": beta})
+            backend.read(d, memory)
+        result: Any = np.ndarray(found.shape, found.dtype, memory, strides=found.strides)
         if out is None:
             return result
         out[...] = result
         return out
 
-    def _run(self, launcher: Launcher, inputs: dict[str, Any], alpha: complex, beta: complex, result: Any) -> None:
-        def uploaded(array: Any) -> cl.Buffer | None:
-            content = np.ascontiguousarray(array).view(np.uint8)
-            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-            return cl.Buffer(self._context, flags, hostbuf=content) if array.size else None
+    def _queue_on(self, backend: Backend) -> _Queue:
+        is_nvidia = backend.listing.compute_capability is not None
+        return _Queue(Kernels(backend, self._binaries, checks_all=is_nvidia), SharedScratch(backend))
 
-        d = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, result.nbytes)
-        buffers = {"c": d, **{name: uploaded(each) for name, each in inputs.items() if each is not None}, "d": d}
-        launcher.enqueue(buffers, alpha, beta, ())
-        cl.enqueue_copy(self.queue, result.view(np.uint8), d)
+    @cached_property
+    def _numpy_queue(self) -> _Queue:
+        """NumPy's arrays go through the back end that the farm uses, unless the host has only OpenCL."""
+        try:
+            backend = self._backends.preferred
+        except CudaError:
+            return self._opencl_queue
+        return self._opencl_queue if backend is self._backends.opencl else self._queue_on(backend)
 
     def _ready(self, operands: Operands, alpha: complex, beta: complex, conjugates: Any, letters: Any) -> _Ready:
         key = (
@@ -198,29 +210,21 @@ class Library:
         if (ready := self._remembered.get(key)) is None:
             if len(self._remembered) >= MOST_REMEMBERED:
                 del self._remembered[next(iter(self._remembered))]
-            request = operands.request(alpha, beta, conjugates=conjugates, letters=letters)
-            ready = self._remembered[key] = self._prepare(operands, request)
+            ready = self._remembered[key] = self._prepare(operands, alpha, beta, conjugates, letters)
         return ready
 
-    def _prepare(self, operands: Operands, asked: Request) -> _Ready:
+    def _prepare(self, operands: Operands, alpha: complex, beta: complex, conjugates: Any, letters: Any) -> _Ready:
+        request = operands.request(alpha, beta, conjugates=conjugates, letters=letters)
         if any(each.offset or not each.flags.forc for each in operands[4:] if isinstance(each, Array)):
             raise InputError("on the device, a bias or a scale must be contiguous and begin its buffer")
-        found = arranged(self.catalogue, self._without, operands, asked)
-        choice, size = found.arrangement.choice, found.arrangement.size
-        if choice.reason == "general":
-            self._prove(choice)
-        launcher = Launcher(self._workshop, choice.stored.kernel, size.variables) if all(found.shape) else None
-        return _Ready(*found, launcher)
-
-    def _prove(self, choice: Choice) -> None:
-        if choice.kernel not in self._proved:
-            size, inputs = known_answer(choice.table.problem_type, choice.table.environment.architecture)
-            expected = inputs.pop("d").ravel()
-            result = np.zeros_like(expected)
-            self._run(Launcher(self._workshop, choice.stored.kernel, size.variables), inputs, 1, 1, result)
-            if not np.array_equal(result, expected):
-                raise DeviceError(f"the general kernel {choice.kernel} is wrong on {self.queue.device.name}")
-            self._proved.add(choice.kernel)
+        found = arranged(self.catalogue, self._without, operands, request)
+        names = plan_names(swapped=found.arrangement.swapped)
+        if not all(found.shape):
+            return _Ready(found, None, names)
+        kernels, scratch = self._opencl_queue if isinstance(operands.a, Array) else self._numpy_queue
+        launcher, plan, variables = kernels.bound(found.arrangement)
+        scratch.reserve(plan, variables)
+        return _Ready(found, launcher, names)
 
 
 def _is_tensor(array: Any) -> bool:

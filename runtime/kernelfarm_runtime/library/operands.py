@@ -6,12 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernelfarm_kinds.gemm.operands import OPERANDS
 from kernelfarm_kinds.releases.catalogue import Matrices, Request
 from kernelfarm_shared.errors import InputError
 
+_PLAN_NAMES = tuple(each.name for each in OPERANDS)
+_SWAPPED_PLAN_NAMES = tuple(each.counterpart or each.name for each in OPERANDS)
+
+
+def plan_names(*, swapped: bool) -> tuple[str, ...]:
+    """Returns what a launch plan calls each field of `Operands`. A swapped kernel computes the transposed product."""
+    return _SWAPPED_PLAN_NAMES if swapped else _PLAN_NAMES
+
 
 class Operands(NamedTuple):
-    """Arrays of one kind, or what stands for tensors."""
+    """Arrays of one kind, or what stands for tensors. The fields are in the order of the table of operands."""
 
     a: Any
     b: Any

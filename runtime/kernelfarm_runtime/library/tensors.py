@@ -3,20 +3,22 @@
 import math
 import threading
 from collections.abc import Collection, Sequence
-from ctypes import c_void_p
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
 
 from kernelfarm_kinds.releases.catalogue import Arrangement, Catalogue
-from kernelfarm_kinds.releases.selection import Choice
-from kernelfarm_runtime.cuda.card import ALIGNMENT, Card
+from kernelfarm_runtime.backend import ALIGNMENT
+from kernelfarm_runtime.backends import Backends
+from kernelfarm_runtime.binary_cache import BinaryCache
+from kernelfarm_runtime.cuda.launcher import CudaLauncher
+from kernelfarm_runtime.cuda.zeroed_scratch import ZeroedScratch
 from kernelfarm_runtime.errors import DeviceError
 from kernelfarm_runtime.library.arranging import MOST_REMEMBERED, Arranged, arranged, factor_key
-from kernelfarm_runtime.library.cuda_launcher import CudaLauncher, check
-from kernelfarm_runtime.library.launcher import Workshop
-from kernelfarm_runtime.library.operands import Operands
+from kernelfarm_runtime.library.kernels import Kernels
+from kernelfarm_runtime.library.operands import Operands, plan_names
+from kernelfarm_runtime.scratch import ScratchNeed, scratch_needs
 from kernelfarm_shared.errors import InputError
 
 
@@ -58,9 +60,16 @@ class View(NamedTuple):
         return math.prod(self.shape)
 
 
+class TensorKernel(NamedTuple):
+    """One kernel on one size, and the scratch memory that each of its products needs."""
+
+    launcher: CudaLauncher
+    scratch: list[ScratchNeed]
+
+
 class _Ready(NamedTuple):
     # None for an empty result.
-    launcher: CudaLauncher | None
+    kernel: TensorKernel | None
     # The kernel's name for each of the operands.
     names: tuple[str, ...]
     shape: tuple[int, ...]
@@ -72,15 +81,19 @@ class TensorGemm:
     """A library's kernels on one card. OpenCL only builds them, so any card of its device's model will do."""
 
     def __init__(
-        self, catalogue: Catalogue, without: Collection[str], workshop: Workshop, device: torch.device
+        self,
+        catalogue: Catalogue,
+        without: Collection[str],
+        backends: Backends,
+        binaries: BinaryCache,
+        device: torch.device,
     ) -> None:
-        self.name, built_for = card_name(device), workshop.queue.device
-        if self.name != built_for.name.strip():
-            raise DeviceError(f"the library was loaded on {built_for.name}, and {device} is {self.name}")
-        self._catalogue, self._without, self._workshop, self._device = catalogue, without, workshop, device
-        self._card = Card(device.index)
-        self._modules: dict[str, c_void_p] = {}
-        self._refusals: dict[str, str] = {}
+        self.name = card_name(device)
+        if self.name != backends.listing.name:
+            raise DeviceError(f"the library was loaded on {backends.listing.name}, and {device} is {self.name}")
+        self._catalogue, self._without, self._device = catalogue, without, device
+        backend = backends.cuda(device.index or 0)
+        self._kernels, self._zeroed = Kernels(backend, binaries, checks_all=True), ZeroedScratch(backend)
         self._remembered: dict[tuple[Any, ...], _Ready] = {}
         self._lock = threading.RLock()
 
@@ -94,7 +107,7 @@ class TensorGemm:
         else:
             operands.refuse_overlap(lambda x: x.untyped_storage().data_ptr(), lambda x: View.of(x, whole_address=True))
             torch.autograd.graph.increment_version(out)
-        if ready.launcher:
+        if ready.kernel:
             # The launcher has the offsets from there.
             d = out.data_ptr() if operands.out is None else out.data_ptr() & -ALIGNMENT
             starts = (d if each is None else each.data_ptr() & -ALIGNMENT for each in (a, b, c, None))
@@ -102,16 +115,20 @@ class TensorGemm:
             for name, each in zip(ready.names[4:], operands[4:], strict=True):
                 if each is not None:
                     addresses[name] = each.data_ptr()
-            self.launch(ready.launcher, addresses, alpha, beta)
+            self.launch(ready.kernel, addresses, {"alpha": alpha, "beta": beta})
         return out
 
-    def launch(self, launcher: CudaLauncher, addresses: dict[str, int], alpha: complex, beta: complex) -> None:
-        # PyTorch's allocator knows when the stream, or a graph, is done with it.
-        size = launcher.scratch_bytes
-        scratch = torch.empty(size + ALIGNMENT, dtype=torch.uint8, device=self._device) if size else None
-        start = 0 if scratch is None else (scratch.data_ptr() + ALIGNMENT) & -ALIGNMENT
+    def launch(self, kernel: TensorKernel, addresses: dict[str, int], scalars: dict[str, complex]) -> None:
+        stream, borrowed = current_stream(self._device), []
         with self._lock:
-            launcher.launch(current_stream(self._device), addresses, start, alpha, beta)
+            for name, size, zeroed in kernel.scratch:
+                if zeroed:
+                    addresses[name] = self._zeroed.address(name, size, stream)
+                else:
+                    # PyTorch's allocator knows when the stream, or a graph, is done with it.
+                    borrowed.append(torch.empty(size + ALIGNMENT, dtype=torch.uint8, device=self._device))
+                    addresses[name] = (borrowed[-1].data_ptr() + ALIGNMENT - 1) & -ALIGNMENT
+            kernel.launcher.launch(addresses, scalars, stream)
 
     def arranged(self, operands: Operands, alpha: complex, beta: complex, *options: Any) -> Arranged:
         """`operands` are tensors or Views."""
@@ -121,25 +138,11 @@ class TensorGemm:
         request = views.request(alpha, beta, conjugates=conjugates, letters=letters)
         return arranged(self._catalogue, self._without, views, request)
 
-    def launcher(self, arrangement: Arrangement) -> CudaLauncher:
+    def kernel(self, arrangement: Arrangement) -> TensorKernel:
         """Raises DeviceError for a kernel that CUDA cannot load, or that fails its check."""
-        choice, plan = arrangement.choice, arrangement.choice.stored.kernel.plan
-        units = self._workshop.queue.device.max_compute_units
         with self._lock:
-            if choice.kernel not in self._modules and choice.kernel not in self._refusals:
-                self._admit(choice, arrangement, units)
-            if refusal := self._refusals.get(choice.kernel):
-                raise DeviceError(refusal)
-            variables = plan.all_variables(arrangement.size.variables, units)
-            return CudaLauncher(self._card, self._modules[choice.kernel], plan, variables)
-
-    def _admit(self, choice: Choice, arrangement: Arrangement, units: int) -> None:
-        try:
-            module = self._card.module(self._workshop.binary(choice.stored.kernel))
-            check(self._card, module, choice, arrangement.size, units)
-            self._modules[choice.kernel] = module
-        except DeviceError as error:
-            self._refusals[choice.kernel] = f"the kernel {choice.kernel[:12]} cannot be used through CUDA: {error}"
+            launcher, plan, variables = self._kernels.bound(arrangement)
+        return TensorKernel(cast(CudaLauncher, launcher), scratch_needs(plan, variables))
 
     def _key(self, tensor: Any) -> tuple[Any, ...] | None:
         if tensor is None:
@@ -158,10 +161,9 @@ class TensorGemm:
         if operands.bias is not None and not operands.bias.is_contiguous():
             raise InputError("a bias must be contiguous")
         found = self.arranged(operands, alpha, beta, *options)
-        first, second = "ba" if found.arrangement.swapped else "ab"
         ready = _Ready(
-            self.launcher(found.arrangement) if all(found.shape) else None,
-            (first, second, "c", "d", "bias", f"scale_{first}", f"scale_{second}"),
+            self.kernel(found.arrangement) if all(found.shape) else None,
+            plan_names(swapped=found.arrangement.swapped),
             found.shape,
             tuple(each // found.dtype.itemsize for each in found.strides),
             getattr(torch, found.dtype.name),

@@ -1,6 +1,4 @@
-"""Where a buffer lies on its device. OpenCL hides that from the host, but not from a kernel."""
-
-from functools import cache
+"""Finds where a buffer lies on its device. OpenCL hides that from the host, but not from a kernel."""
 
 import numpy as np
 import pyopencl as cl
@@ -8,18 +6,19 @@ import pyopencl as cl
 _ADDRESS_OF = "kernel void address_of(global uchar *buffer, global ulong *address) { *address = (ulong)buffer; }"
 
 
-def device_address(queue: cl.CommandQueue, buffer: cl.Buffer) -> int:
-    function, cell = _address_reader(queue.context)
-    function.set_arg(0, buffer)
-    cl.enqueue_nd_range_kernel(queue, function, (1,), (1,))
-    address = np.zeros(1, np.uint64)
-    cl.enqueue_copy(queue, address, cell)
-    return int(address[0])
+class AddressReader:
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self._queue = queue
+        self._function = cl.Kernel(cl.Program(queue.context, _ADDRESS_OF).build(), "address_of")
+        self._cell = cl.Buffer(queue.context, cl.mem_flags.WRITE_ONLY, 8)
+        self._function.set_arg(1, self._cell)
 
-
-@cache
-def _address_reader(context: cl.Context) -> tuple[cl.Kernel, cl.Buffer]:
-    function = cl.Kernel(cl.Program(context, _ADDRESS_OF).build(), "address_of")
-    cell = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, 8)
-    function.set_arg(1, cell)
-    return function, cell
+    def address(self, buffer: cl.Buffer) -> int:
+        # Asking waits for the device. Kept on the buffer, the answer lives exactly as long as it holds.
+        if "_kernelfarm_address" not in vars(buffer):
+            self._function.set_arg(0, buffer)
+            cl.enqueue_nd_range_kernel(self._queue, self._function, (1,), (1,))
+            address = np.zeros(1, np.uint64)
+            cl.enqueue_copy(self._queue, address, self._cell)
+            vars(buffer)["_kernelfarm_address"] = int(address[0])
+        return int(vars(buffer)["_kernelfarm_address"])

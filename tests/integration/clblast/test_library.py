@@ -6,14 +6,14 @@ from kernelfarm_kinds.clblast.subject import Subject
 from kernelfarm_shared.protocol import Task
 from kernelfarm_shared.spaces import Timing
 from tests.integration.worker.conftest import cpu  # noqa: F401
-from tests.integration.worker.stage import measure
+from tests.integration.worker.scripted import measure
 from tests.needs import missing
 
 
 @pytest.fixture
 def run(cpu, tmp_path):  # noqa: F811
-    if isinstance(cpu.clblast, str):
-        missing(cpu.clblast)
+    if not cpu.clblast:
+        missing(cpu.why_no_clblast)
 
     def run(purpose, family, bits, size, **changes):
         subject = Subject.of(family, bits)

@@ -1,15 +1,18 @@
 """Runs a generated kernel in this process, and compares all that it wrote with NumPy."""
 
+from functools import cache
+
 import ml_dtypes
 import numpy as np
-import pyopencl as cl
 
 from kernelfarm_kinds.gemm.datatypes import Scalar
 from kernelfarm_kinds.gemm.generator import generate
 from kernelfarm_kinds.gemm.promises import broken_promise
 from kernelfarm_kinds.gemm.size import Size
-from kernelfarm_runtime.opencl import BoundKernel, build, load
-from kernelfarm_runtime.opencl.addresses import device_address
+from kernelfarm_runtime.backend import upload
+from kernelfarm_runtime.backends import Backends
+from kernelfarm_runtime.opencl.devices import listing_of
+from kernelfarm_runtime.scratch import SharedScratch
 
 UNTOUCHED = 0x5A
 SPARE_ELEMENTS = 64
@@ -31,36 +34,44 @@ def stored(values, layout, dtype, spare):
 
 
 class OnDevice:
-    def __init__(self, queue, kernel):
-        self.queue, self.plan = queue, kernel.plan
-        self.program = load(queue.context, queue.device, build(queue.context, queue.device, kernel).code)
+    def __init__(self, backend, kernel):
+        self.backend, self.plan = backend, kernel.plan
+        self.program = backend.load(kernel, backend.compile(kernel).code)
 
     def upload(self, host):
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        return cl.Buffer(self.queue.context, flags, hostbuf=host.view(np.uint8))
+        return upload(self.backend, host)
 
     def address(self, buffer):
-        return device_address(self.queue, buffer)
+        return self.backend.address(buffer)
 
     def multiply(self, variables, scalars, buffers):
-        bound = BoundKernel(self.queue, self.program, self.plan, variables, scalars, buffers)
+        variables = self.plan.all_variables(variables, self.backend.listing.compute_units)
+        launcher, scratch = self.backend.bind(self.program, self.plan, variables), SharedScratch(self.backend)
+        scratch.reserve(self.plan, variables)
         # The second finds the scratch memory as the first has left it.
         for _ in range(1 + any(each.zeroed for each in self.plan.scratch)):
-            bound.enqueue()
-        self.queue.finish()
+            launcher.launch(buffers | scratch.buffers, scalars)
+        self.backend.finish()
 
     def download(self, buffer, host):
-        cl.enqueue_copy(self.queue, host, buffer)
+        self.backend.read(buffer, host)
+
+
+@cache
+def backends_on(queue):
+    return Backends(listing_of(queue.device), queue)
 
 
 class Product:
-    """`machine` is an OpenCL queue, or makes something like OnDevice from a kernel."""
+    """`machine` is the OpenCL queue of a device, or makes something like OnDevice from a kernel."""
 
     def __init__(self, machine, problem_type, solution, architecture, spare=SPARE_ELEMENTS):
         self.problem_type, self.solution, self.spare = problem_type, solution, spare
         self.dtypes = [np.dtype(each.dtype_name(architecture.float8_encoding)) for each in problem_type.scalars]
         self.kernel = generate(problem_type, solution, architecture)
-        self.runner = machine(self.kernel) if callable(machine) else OnDevice(machine, self.kernel)
+        self.runner = (
+            machine(self.kernel) if callable(machine) else OnDevice(backends_on(machine).preferred, self.kernel)
+        )
 
     def run(self, size, a, b, c, alpha, beta, bias=None):
         """Takes the matrices as they are stored, and returns D with the memory around it."""

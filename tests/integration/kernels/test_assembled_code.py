@@ -11,9 +11,8 @@ from kernelfarm_kinds.gemm.automatic import automatic_spaces
 from kernelfarm_kinds.gemm.generator import generate
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.resolve import resolve
-from kernelfarm_runtime.cuda.card import ptx_for_cuda
+from kernelfarm_runtime.cuda.ptx import ptx_for_cuda
 from kernelfarm_shared.architectures import ARCHITECTURES
-from kernelfarm_worker.benches.gemm.baselines.cuda_timing import HELPERS
 from tests.integration.kernels.offline import ptx
 from tests.needs import program
 
@@ -33,10 +32,11 @@ def assembler_log(letters, transposes, size, folder):
     problem_type = ProblemType.from_letters(letters, transposes)
     space = automatic_spaces(problem_type, [size], SM_90)[0]
     solution = space.resolve(space.first_points(size, 132)[0])
-    code = ptx(generate(problem_type, solution, SM_90))
+    kernel = generate(problem_type, solution, SM_90)
+    code = ptx(kernel)
     # The driver states the threads, which limits the registers.
     code = re.sub(r"(\.entry gemm\([^)]*\))", rf"\1 .reqntid {solution.threads}", code)
-    return solution.path, assembled(ptx_for_cuda(code.encode()), folder, "--entry", "gemm")
+    return solution.path, assembled(ptx_for_cuda(code.encode(), kernel.plan), folder, "--entry", "gemm")
 
 
 @pytest.mark.parametrize(
@@ -60,13 +60,6 @@ def test_nothing_holds_up_the_tensor_cores(case, tmp_path):
 @pytest.mark.parametrize("letters", ["HHS", "F8HS", "S", "D"])
 def test_the_first_large_kernel_keeps_its_sums_in_registers(letters, tmp_path):
     assert " 0 bytes spill stores" in assembler_log(letters, "TN", (4096, 4096, 1, 4096), tmp_path)[1]
-
-
-def test_the_baselines_helpers_assemble(tmp_path):
-    assert re.findall(r"entry function '(\w+)'", assembled(HELPERS, tmp_path)) in (
-        ["pause", "flush"],
-        ["flush", "pause"],
-    )
 
 
 def test_no_asynchronous_copy_has_a_cache_policy():

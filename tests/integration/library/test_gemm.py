@@ -4,7 +4,7 @@ from pyopencl.array import to_device
 
 from kernelfarm import DeviceError, DeviceWarning, InputError, Library
 from kernelfarm_kinds.releases.catalogue import Catalogue
-from kernelfarm_runtime.library import launcher
+from kernelfarm_runtime.opencl.backend import OpenClBackend
 from kernelfarm_shared.architectures import ARCHITECTURES
 from tests.unit.library.winners import environment, release_file, tables, winner
 
@@ -118,7 +118,7 @@ def test_bad_arguments_are_named(library, arguments, options, cause):
 def test_a_second_load_compiles_nothing(library, release, monkeypatch):
     a, b = small(16, 32), small(32, 24)
     library.gemm(a, b)
-    monkeypatch.delattr(launcher, "build")
+    monkeypatch.delattr(OpenClBackend, "translate")
     np.testing.assert_array_equal(Library.load(release, library.queue).gemm(a, b), a @ b)
 
 
@@ -127,7 +127,7 @@ def test_a_general_kernel_that_is_wrong_is_never_used(library):
     stored = table.kernels[table.general]
     wrong = stored.kernel.model_copy(update={"source": stored.kernel.source.replace("ALPHA alpha", "ALPHA -alpha")})
     table.kernels[table.general] = stored.model_copy(update={"kernel": wrong})
-    with pytest.raises(DeviceError, match=r"general kernel .* is wrong"):
+    with pytest.raises(DeviceError, match=r"kernel .* gave a wrong answer"):
         Library(Catalogue([table]), library.queue).gemm(small(3, 3), small(3, 3))
 
 

@@ -1,13 +1,14 @@
 import importlib.util
 
-import pyopencl as cl
 import pytest
 
 from kernelfarm import Library
 from kernelfarm_kinds.releases.catalogue import Catalogue
+from kernelfarm_runtime.backend import Binary
+from kernelfarm_runtime.cuda import backend
 from kernelfarm_runtime.cuda import driver as cuda
-from kernelfarm_runtime.library.device import _listings
-from kernelfarm_runtime.library.launcher import Workshop
+from kernelfarm_runtime.opencl.backend import OpenClBackend
+from kernelfarm_runtime.opencl.devices import listings, open_queue
 from tests.integration.torch.driver import Driver
 from tests.needs import missing
 from tests.unit.library.winners import tables
@@ -20,21 +21,20 @@ def pytest_pycollect_makemodule():
 
 @pytest.fixture(scope="session")
 def queue():
-    return cl.CommandQueue(*_listings("cpu")[0].open())
+    return open_queue(next(each for each in listings() if each.type == "cpu"))
 
 
 @pytest.fixture
 def driver(queue, monkeypatch, tmp_path):
     """PyTorch's CPU passes for a card."""
     from kernelfarm.torch import decisions, linear
-    from kernelfarm_runtime.cuda import card
     from kernelfarm_runtime.library import tensors
 
     driver = Driver(queue)
     monkeypatch.setenv("KERNELFARM_DATA", str(tmp_path))
     monkeypatch.setattr(cuda, "function", driver.function)
-    monkeypatch.setattr(Workshop, "binary", lambda self, kernel: kernel.source.encode())
-    monkeypatch.setattr(tensors, "Card", lambda ordinal: card.Card(0))
+    monkeypatch.setattr(OpenClBackend, "translate", lambda self, kernel: Binary(kernel.source.encode(), ""))
+    monkeypatch.setattr(backend, "ptx_for_cuda", lambda code, plan: code)
     monkeypatch.setattr(tensors, "current_stream", lambda device: driver.stream)
     monkeypatch.setattr(linear, "current_stream", lambda device: driver.stream)
     monkeypatch.setattr(linear, "is_capturing", lambda: driver.capture is not None)
@@ -43,7 +43,16 @@ def driver(queue, monkeypatch, tmp_path):
     for module in (tensors, decisions):
         monkeypatch.setattr(module, "card_name", lambda device: queue.device.name.strip())
     yield driver
+    cuda.primary_context.cache_clear()
     assert (driver.faults, driver.thread.contexts, driver.thread.mode) == ([], 0, 0)
+
+
+@pytest.fixture
+def spoil(monkeypatch):
+    """Changes every kernel's source on its way to CUDA."""
+    return lambda old, new: monkeypatch.setattr(
+        backend, "ptx_for_cuda", lambda code, plan: code.replace(old.encode(), new.encode())
+    )
 
 
 @pytest.fixture

@@ -1,26 +1,22 @@
-"""Stands in for libcuda: card memory is host memory, and a module is OpenCL source that runs on the CPU.
-
-Calls arrive through C function pointers with the prototypes of cuda.h, so a number of the wrong width shows.
-"""
+"""Stands in for cuda-bindings: card memory is host memory, and a module is OpenCL source on the CPU."""
 
 import ctypes
 import itertools
 import re
 import threading
-from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
 import numpy as np
 import pyopencl as cl
 
-INVALID_VALUE, INVALID_CONTEXT, CAPTURE_UNSUPPORTED = 1, 201, 900
-_BYTES = {"float": 4, "double": 8, "float2": 8, "double2": 16, "int": 4, "uint": 4, "ulong": 8}
-_HANDLE = POINTER(c_uint64)
+from kernelfarm_runtime.cuda.driver import bindings
+
+_BYTES = {"float": 4, "double": 8, "float2": 8, "double2": 16, "int": 4, "uint": 4, "long": 8, "ulong": 8}
 _RELAXED = 2
 
 
-def api(*types, needs_context=True, unsafe_in_capture=False):
+def api(*, needs_context=True, unsafe_in_capture=False):
     def marked(method):
-        method.prototype = ctypes.CFUNCTYPE(c_int, *types), needs_context, unsafe_in_capture
+        method.rules = needs_context, unsafe_in_capture
         return method
 
     return marked
@@ -30,136 +26,161 @@ class _Thread(threading.local):
     contexts = mode = 0
 
 
+class Graph:
+    def __init__(self, run):
+        self.run, self.launches, self.user_objects = run, [], []
+
+    def __call__(self):
+        for each in self.launches:
+            self.run(*each)
+
+    def destroy(self):
+        for pointer, destructor in self.user_objects:
+            ctypes.CFUNCTYPE(None, ctypes.c_void_p)(int(destructor))(pointer)
+
+
 class Driver:
     def __init__(self, queue):
         self.queue, self.thread = queue, _Thread()
         # Handles and addresses that do not fit 32 bits.
         self.handles = itertools.count(1 << 40)
-        self.objects, self.memory, self.callbacks = {}, {}, {}
+        self.objects, self.memory = {}, {}
         self.stream, self.launches, self.faults = next(self.handles), [], []
         self.graph = self.capture = None
 
     def function(self, name):
-        if name not in self.callbacks:
-            method = getattr(self, name)
-            prototype, needs_context, unsafe = method.prototype
+        method, status = getattr(self, name), bindings().CUresult
+        needs_context, unsafe = method.rules
 
-            def checked(*arguments):
-                if needs_context and not self.thread.contexts:
-                    return INVALID_CONTEXT
-                if unsafe and self.capture and self.thread.mode != _RELAXED:
-                    return CAPTURE_UNSUPPORTED
-                try:
-                    method(*arguments)
-                except Exception as error:
-                    self.faults.append(error)
-                    return INVALID_VALUE
-                return 0
+        def checked(*arguments):
+            if needs_context and not self.thread.contexts:
+                return (status.CUDA_ERROR_INVALID_CONTEXT,)
+            if unsafe and self.capture and self.thread.mode != _RELAXED:
+                return (status.CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,)
+            try:
+                result = method(*arguments)
+            except Exception as error:
+                self.faults.append(error)
+                return (status.CUDA_ERROR_INVALID_VALUE,)
+            return status.CUDA_SUCCESS, *(result if isinstance(result, tuple) else [] if result is None else [result])
 
-            self.callbacks[name] = prototype(checked)
-        # As from a real library, it has no declared arguments.
-        return ctypes.CFUNCTYPE(c_int)(ctypes.cast(self.callbacks[name], c_void_p).value)
+        return checked
 
     def begin_capture(self):
-        self.graph, self.capture = [], next(self.handles)
+        self.graph, self.capture = Graph(self._run), next(self.handles)
 
     def end_capture(self):
-        """Returns what replays it."""
-        graph, self.capture = self.graph, None
-        return lambda: [self._run(*each) for each in graph]
+        """Returns the graph, which replays when it is called."""
+        self.capture = None
+        return self.graph
 
-    def _made(self, handle, thing=None):
-        handle[0] = next(self.handles)
-        self.objects[handle[0]] = thing
+    def _made(self, thing=None):
+        self.objects[handle := next(self.handles)] = thing
+        return handle
 
     def _run(self, kernel, groups, threads, values):
         for position, value in enumerate(values):
             kernel.set_arg(position, value)
         cl.enqueue_nd_range_kernel(self.queue, kernel, (groups * threads,), (threads,)).wait()
 
-    @api(POINTER(c_int), c_int, needs_context=False)
-    def cuDeviceGet(self, device, ordinal):
-        device[0] = ordinal
+    @api(needs_context=False)
+    def cuDeviceGet(self, ordinal):
+        return ordinal
 
-    @api(_HANDLE, c_int, needs_context=False)
-    def cuDevicePrimaryCtxRetain(self, context, device):
-        self._made(context)
+    @api(needs_context=False)
+    def cuDevicePrimaryCtxRetain(self, device):
+        return 1
 
-    @api(c_uint64, needs_context=False)
-    def cuCtxPushCurrent_v2(self, context):
-        self.thread.contexts += context in self.objects
+    @api(needs_context=False)
+    def cuCtxPushCurrent(self, context):
+        self.thread.contexts += context
 
-    @api(_HANDLE)
-    def cuCtxPopCurrent_v2(self, context):
+    @api()
+    def cuCtxPopCurrent(self):
         self.thread.contexts -= 1
 
-    @api(POINTER(c_int), needs_context=False)
+    @api(needs_context=False)
     def cuThreadExchangeStreamCaptureMode(self, mode):
-        mode[0], self.thread.mode = self.thread.mode, mode[0]
+        before, self.thread.mode = self.thread.mode, int(mode)
+        return before
 
-    @api(_HANDLE, c_uint)
-    def cuStreamCreate(self, stream, flags):
-        self._made(stream)
+    @api()
+    def cuStreamCreate(self, flags):
+        return self._made()
 
-    @api(c_uint64, unsafe_in_capture=True)
+    @api(unsafe_in_capture=True)
     def cuStreamSynchronize(self, stream):
         assert stream in self.objects, "it waited for the caller's stream"
 
-    @api(c_uint64, POINTER(c_int), _HANDLE, c_void_p, c_void_p, c_void_p)
-    def cuStreamGetCaptureInfo_v2(self, stream, status, capture, *unwanted):
-        if stream == self.stream and self.capture:
-            status[0], capture[0] = 1, self.capture
+    @api(needs_context=False)
+    def cuStreamGetCaptureInfo(self, stream):
+        return (1, self.capture, self.graph, [], 0) if stream == self.stream and self.capture else (0, 0, None, [], 0)
 
-    @api(_HANDLE, c_size_t, unsafe_in_capture=True)
-    def cuMemAlloc_v2(self, address, size):
+    @api()
+    def cuUserObjectCreate(self, pointer, destructor, references, flags):
+        return [pointer, destructor]
+
+    @api()
+    def cuGraphRetainUserObject(self, graph, user_object, references, flags):
+        graph.user_objects.append(user_object)
+
+    @api(unsafe_in_capture=True)
+    def cuMemAllocAsync(self, size, stream):
         memory = np.full(size + 256, 0x7F, np.uint8)
-        address[0] = memory.ctypes.data + -memory.ctypes.data % 256
-        self.memory[address[0]] = memory
+        self.memory[address := memory.ctypes.data + -memory.ctypes.data % 256] = memory
+        return address
 
-    @api(_HANDLE, c_size_t, c_uint64, unsafe_in_capture=True)
-    def cuMemAllocAsync(self, address, size, stream):
-        self.cuMemAlloc_v2(address, size)
-
-    @api(c_uint64, c_uint64, unsafe_in_capture=True)
+    @api(unsafe_in_capture=True)
     def cuMemFreeAsync(self, address, stream):
-        del self.memory[address]
+        self.memory.pop(address, None)
 
-    @api(c_uint64, c_uint64, c_size_t, c_uint64)
-    def cuMemcpyHtoDAsync_v2(self, to, source, size, stream):
+    @api()
+    def cuMemsetD32Async(self, address, value, count, stream):
+        self.cuMemcpyHtoDAsync(address, value.to_bytes(4, "little") * count, 4 * count, stream)
+
+    @api()
+    def cuMemcpyHtoDAsync(self, to, source, size, stream):
         assert stream in self.objects, "it copied on the caller's stream"
         ctypes.memmove(to, source, size)
 
-    cuMemcpyDtoHAsync_v2 = cuMemcpyHtoDAsync_v2
+    cuMemcpyDtoHAsync = cuMemcpyHtoDAsync
 
-    @api(_HANDLE, c_int, c_uint, c_uint64)
-    def cuTensorMapEncodeTiled(self, content, element, rank, address):
-        content[0] = address
+    @api()
+    def cuTensorMapEncodeTiled(self, element, rank, address, *shape):
+        made = bindings().CUtensorMap()
+        ctypes.memmove(made.getPtr(), address.to_bytes(8, "little"), 8)
+        return made
 
-    @api(_HANDLE, c_char_p, unsafe_in_capture=True)
-    def cuModuleLoadData(self, module, image):
+    @api(unsafe_in_capture=True)
+    def cuModuleLoadDataEx(self, image, *options):
         """Each pointer becomes a plain address."""
-        source = image.decode()
+        source = image.decode().rstrip("\0")
         listed = re.search(r"#define PARAMETERS((?:.*\\\n)*.*)", source)[1].replace("\\", "").split(",")
         declared = [(each.strip(), each.split()[-1].lstrip("*")) for each in listed]
         plain = [f"ulong at_{name}" if "*" in whole else whole for whole, name in declared]
         casts = "".join(f"{whole} = (global void *)at_{name};" for whole, name in declared if "*" in whole)
         program = cl.Program(self.queue.context, source.replace("(PARAMETERS) {", f"({', '.join(plain)}) {{{casts}"))
-        self._made(module, (program.build(), [_BYTES[each.split()[0]] for each in plain]))
+        return self._made((program.build(), [_BYTES[each.split()[0]] for each in plain]))
 
-    @api(_HANDLE, c_uint64, c_char_p)
-    def cuModuleGetFunction(self, function, module, name):
+    @api(unsafe_in_capture=True)
+    def cuModuleUnload(self, module):
+        self.objects.pop(module, None)
+
+    @api()
+    def cuModuleGetFunction(self, module, name):
         program, sizes = self.objects[module]
-        self._made(function, (cl.Kernel(program, name.decode()), sizes))
+        return self._made((cl.Kernel(program, name.decode()), sizes))
 
-    @api(c_uint64, *[c_uint] * 7, c_uint64, POINTER(c_void_p), c_void_p)
+    @api()
     def cuLaunchKernel(self, function, *arguments):
         groups, *grid, threads, y, z, shared, stream, cells, extra = arguments
-        assert (*grid, y, z, shared, extra) == (1, 1, 1, 1, 0, None)
+        assert (*grid, y, z, shared, extra) == (1, 1, 1, 1, 0, 0)
         kernel, sizes = self.objects[function]
-        launch = kernel, groups, threads, [ctypes.string_at(cells[at], size) for at, size in enumerate(sizes)]
+        cells = (ctypes.c_void_p * len(sizes)).from_address(cells)
+        launch = kernel, groups, threads, [ctypes.string_at(*each) for each in zip(cells, sizes, strict=True)]
         if stream == self.stream:
             self.launches.append(kernel.function_name)
         if stream == self.stream and self.capture:
-            self.graph.append(launch)
+            self.graph.launches.append(launch)
         else:
             self._run(*launch)

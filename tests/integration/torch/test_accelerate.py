@@ -10,7 +10,6 @@ from torch.nn.utils import parametrize, prune
 from kernelfarm import Library
 from kernelfarm.torch import accelerate, record
 from kernelfarm_kinds.releases.catalogue import Catalogue
-from kernelfarm_runtime.library.launcher import Workshop
 from kernelfarm_shared.architectures import ARCHITECTURES
 from tests.unit.library.winners import environment, release_file, tables, winner
 
@@ -106,11 +105,9 @@ def test_another_measurement_does_not_count(model, library_of, here, takes, chan
     assert not takes(small(2, 32))
 
 
-def test_a_kernel_that_fails_its_check_is_left_out(model, library, takes, monkeypatch):
-    monkeypatch.setattr(
-        Workshop, "binary", lambda self, kernel: kernel.source.replace("+= widen_c", "-= widen_c").encode()
-    )
-    assert "it gave a wrong answer" in accelerate(model, library).report()
+def test_a_kernel_that_fails_its_check_is_left_out(model, library, takes, spoil):
+    spoil("+= widen_c", "-= widen_c")
+    assert "gave a wrong answer" in accelerate(model, library).report()
     assert not takes(small(2, 32))
 
 

@@ -7,10 +7,10 @@ import torch
 
 from kernelfarm import DeviceError, InputError, Library
 from kernelfarm_kinds.releases.catalogue import Catalogue
-from kernelfarm_runtime.cuda.card import Card, ptx_for_cuda
-from kernelfarm_runtime.library.cuda_launcher import CudaLauncher
-from kernelfarm_runtime.library.launcher import Workshop
-from kernelfarm_shared.kernel import Argument, Kernel, Launch, LaunchPlan, TensorMap
+from kernelfarm_runtime.backends import Backends
+from kernelfarm_runtime.cuda.zeroed_scratch import ZeroedScratch
+from kernelfarm_runtime.opencl.devices import listing_of
+from kernelfarm_shared.kernel import Argument, Launch, LaunchPlan, TensorMap
 from tests.unit.library.winners import tables, winner
 
 SPLIT = {"GlobalSplitU": 2, "GlobalSplitUAlgorithm": "MultipleBuffer"}
@@ -61,35 +61,54 @@ def test_even_the_first_call_can_be_captured(library_of, driver):
         assert torch.equal(out, a @ b)
 
 
-def test_streams_and_graphs_share_no_counters(driver):
-    card = Card(0)
-    with card.aside():
-        places = [card.zeros("arrivals", 8, stream) for stream in (driver.stream, 0)]
-        assert card.zeros("arrivals", 4, driver.stream) == places[0]
-        for _ in range(2):
-            driver.begin_capture()
-            places.append(card.zeros("arrivals", 8, driver.stream))
-            driver.end_capture()
-        places.append(card.zeros("arrivals", 2 << 20, 0))
+@pytest.fixture
+def backend(queue, driver):
+    return Backends(listing_of(queue.device), queue).cuda(0)
+
+
+def test_streams_and_graphs_share_no_counters(driver, backend):
+    zeroed = ZeroedScratch(backend)
+    places = [zeroed.address("arrivals", 8, stream) for stream in (driver.stream, 0)]
+    assert zeroed.address("arrivals", 4, driver.stream) == places[0]
+    for _ in range(2):
+        driver.begin_capture()
+        places.append(zeroed.address("arrivals", 8, driver.stream))
+        driver.end_capture()
+    places.append(zeroed.address("arrivals", 2 << 20, 0))
     assert len(set(places)) == 5
     assert ctypes.string_at(places[-1], 2 << 20) == bytes(2 << 20)
 
 
-def test_a_graph_keeps_its_tensor_map_when_other_calls_follow(driver):
-    source = """#define PARAMETERS global const ulong *map, global float *d, float alpha, float beta
-    kernel void copy(PARAMETERS) { *d = *(global float *)*map; }"""
+def test_a_graphs_counters_are_freed_after_it_and_no_sooner(driver, backend):
+    zeroed = ZeroedScratch(backend)
+
+    def captured():
+        driver.begin_capture()
+        return int(zeroed.address("arrivals", 8, driver.stream)), driver.end_capture()
+
+    kept, _ = captured()
+    for _ in range(20):
+        captured()[1].destroy()
+    assert kept in driver.memory
+    assert len(driver.memory) == 2
+
+
+def test_a_graph_keeps_its_tensor_map_when_other_calls_follow(driver, backend):
+    source = """#define PARAMETERS ulong map, global float *d, float alpha, float beta
+    kernel void copy(PARAMETERS) { *d = *(global float *)map; }"""
     types = {"map": "buffer", "d": "buffer", "alpha": "float32", "beta": "float32"}
     arguments = tuple(Argument(name=name, type=kind) for name, kind in types.items())
     plan = LaunchPlan(
         launches=(Launch(function="copy", groups=1, threads=1, arguments=arguments),),
         tensor_maps=(TensorMap(name="map", buffer="a", element_bytes=4, extents=(1,), strides=(), box=(1,)),),
     )
-    card, a, d = Card(0), np.array([5, 7], np.float32), np.zeros(1, np.float32)
-    launcher = CudaLauncher(card, card.module(Kernel(source=source, plan=plan).source.encode()), plan, {})
+    a, d, scalars = np.array([5, 7], np.float32), np.zeros(1, np.float32), {"alpha": 1, "beta": 0}
+    launcher = backend.bind(backend.build(source), plan, {})
     driver.begin_capture()
-    launcher.launch(driver.stream, {"a": a.ctypes.data, "d": d.ctypes.data}, 0, 1, 0)
+    launcher.launch({"a": a.ctypes.data, "d": d.ctypes.data}, scalars, driver.stream)
     replay = driver.end_capture()
-    launcher.launch(driver.stream, {"a": a[1:].ctypes.data, "d": d.ctypes.data}, 0, 1, 0)
+    launcher.launch({"a": a[1:].ctypes.data, "d": d.ctypes.data}, scalars, driver.stream)
+    assert not driver.memory
     assert d[0] == 7
     replay()
     assert d[0] == 5
@@ -104,13 +123,11 @@ def test_threads_share_a_library(library_of):
 
 
 @pytest.mark.parametrize("fault", [("get_group_id(0)", "0u"), ("ALPHA, beta", "ALPHA, 0"), ("ALPHA, beta", "ALPHA, 1")])
-def test_a_kernel_that_is_wrong_through_cuda_never_sees_the_users_tensors(library_of, driver, monkeypatch, fault):
-    won = winner((16, 24, 1, 32))
-    spoilt = won.kernel.source.replace(*fault).encode()
-    monkeypatch.setattr(Workshop, "binary", lambda self, kernel: spoilt)
-    library = library_of(won)
+def test_a_kernel_that_is_wrong_through_cuda_never_sees_the_users_tensors(library_of, driver, spoil, fault):
+    spoil(*fault)
+    library = library_of(winner((16, 24, 1, 32)))
     for _ in range(2):
-        with pytest.raises(DeviceError, match="cannot be used through CUDA: it gave a wrong answer"):
+        with pytest.raises(DeviceError, match="gave a wrong answer"):
             library.gemm(small(24, 32), small(32, 16))
     assert not driver.launches
 
@@ -120,7 +137,7 @@ def test_a_kernel_for_one_size_is_checked_on_that_size(library_of):
     library = library_of(won)
     a, b, out = small(4, 1100), small(1100, 8), torch.ones(4, 8)
     assert torch.equal(library.gemm(a, b, beta=1, out=out), a @ b + 1)
-    assert list(library.on_card(a.device)._modules) == [won.kernel.hash]
+    assert library.on_card(a.device)._kernels._checked == {won.kernel.hash}
 
 
 def test_refusals_name_the_cause(library_of):
@@ -143,11 +160,3 @@ def test_tensors_on_the_cpu_are_refused(queue, tmp_path, monkeypatch):
     monkeypatch.setenv("KERNELFARM_DATA", str(tmp_path))
     with pytest.raises(InputError, match="Move them to a CUDA device"):
         Library(Catalogue(tables(winner())), queue).gemm(small(2, 2), small(2, 2))
-
-
-def test_opencls_launch_registers_are_replaced_or_refused():
-    ptx = b".target sm_90, texmode_independent\nmov.b32 %r1, %envreg0; mov.b32 %r2, %envreg3; mov.b32 %r3, %envreg6;"
-    wanted = b".target sm_90a, texmode_independent\nmov.b32 %r1, 0; mov.b32 %r2, 0; mov.b32 %r3, %nctaid.x;"
-    assert ptx_for_cuda(ptx) == ptx_for_cuda(wanted) == wanted
-    with pytest.raises(DeviceError, match="%envreg31,"):
-        ptx_for_cuda(b"mov.b32 %r1, %envreg31;")

@@ -7,7 +7,7 @@ from kernelfarm_kinds.registry import kind_named
 from kernelfarm_shared.protocol import LeaseLost, Receipt
 from kernelfarm_shared.spaces import Timing
 from tests.integration.worker.plain_kernels import faulty
-from tests.integration.worker.stage import ScriptedCoordinator, measure, solution, task
+from tests.integration.worker.scripted import ScriptedCoordinator, measure, solution, task
 
 SMALL = 9, 7, 1, 33
 

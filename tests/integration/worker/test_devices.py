@@ -21,7 +21,8 @@ def test_a_text_that_matches_nothing_lists_the_choices(cpu):
 
 
 def test_with_no_device_the_error_says_what_to_install(tmp_path, monkeypatch):
-    monkeypatch.setattr("kernelfarm_runtime.opencl.listing.intel_runtime_variables", dict)
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.prefix = '/no/cpu/extra'")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
     with pytest.raises(NoDeviceError, match=r"no OpenCL device was found.*pocl-opencl-icd.*proprietary"):

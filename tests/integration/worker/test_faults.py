@@ -5,9 +5,9 @@ import pytest
 from kernelfarm_shared.protocol import Outcome, Receipt
 from kernelfarm_shared.spaces import Timing
 from kernelfarm_worker.host.calibration import calibrate
-from kernelfarm_worker.sandbox.runner import Verdict
+from kernelfarm_worker.verdict import Verdict
 from tests.integration.worker.plain_kernels import faulty
-from tests.integration.worker.stage import ScriptedCoordinator, measure, task
+from tests.integration.worker.scripted import ScriptedCoordinator, measure, task
 
 pytestmark = pytest.mark.usefixtures("plain_kernels")
 

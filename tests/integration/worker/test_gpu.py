@@ -9,10 +9,9 @@ from kernelfarm_shared.spaces import Timing
 from kernelfarm_worker.host.calibration import calibrate
 from kernelfarm_worker.host.devices import NoDeviceError, devices_to_tune_on
 from kernelfarm_worker.host.occupancy import Occupancy
-from kernelfarm_worker.host.proofs import claimed_architecture
 from kernelfarm_worker.timing.sensors import Sensors
 from tests.integration.worker.plain_kernels import faulty
-from tests.integration.worker.stage import measure, solution, task, wait_until
+from tests.integration.worker.scripted import measure, solution, task, wait_until
 
 pytestmark = pytest.mark.gpu
 
@@ -44,12 +43,12 @@ def card():
 
 
 def test_every_path_of_the_card_is_proved(card):
-    assert card.environment.architecture == claimed_architecture(card.listing)
+    assert card.environment.architecture == card.listing.claimed_architecture()
     assert calibrate(card).calibration.clock_mhz > 0
 
 
 @pytest.mark.parametrize("letters", ["H", "HSS", "BBS", "F8B8SS", "F8F8S"])
-def test_every_path_passes_the_gate_at_its_true_precision(card, binaries, letters):
+def test_every_path_passes_the_finalist_checks_at_its_true_precision(card, binaries, letters):
     solutions = tuple(solution(card, letters, "TN", **each) for each in (VECTOR, MMA, WGMMA))
     tasks = [task("race", letters, "TN", size, solutions) for size in [(2048, 2048, 1, 16384), (24, 16, 1, 8192)]]
     measurements = measure(card, binaries, *tasks, time_limit_seconds=0)
@@ -87,8 +86,10 @@ def test_another_user_is_noticed_and_so_is_its_leaving(card):
 )
 @pytest.mark.parametrize("cache", ["warm", "cold"])
 def test_cublas_joins_the_race(card, binaries, monkeypatch, letters, transposes, batch, cache):
-    monkeypatch.setattr(card.sandbox, "_escorted", True)
+    monkeypatch.setattr(card.sandbox, "_with_baselines", True)
     solutions = (solution(card, letters, transposes),)
     race = task("race", letters, transposes, (512, 256, batch, 384), solutions, timing=Timing(cache=cache))
     [measurement] = measure(card, binaries, race)
     assert measurement.standing.baseline == "cuBLAS"
+    assert measurement.standing.baseline_version
+    assert measurement.standing.baseline_ns <= measurement.standing.first_choice_ns

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from kernelfarm_worker.processes import Child, ChildLost, device_lock
-from tests.integration.worker.stage import wait_until
+from tests.integration.worker.scripted import wait_until
 
 HOLD_LOCK = "from kernelfarm_worker.processes import device_lock as lock; held = lock('test'); held.__enter__()"
 

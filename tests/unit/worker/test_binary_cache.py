@@ -1,7 +1,7 @@
 import os
 
+from kernelfarm_runtime.backend import Binary
 from kernelfarm_runtime.binary_cache import BinaryCache
-from kernelfarm_runtime.opencl import Binary
 
 BINARY = Binary(b"\0code\0" * 100, "32 registers")
 

@@ -5,11 +5,11 @@ from kernelfarm_kinds.gemm.resolve import resolve
 from kernelfarm_runtime.binary_cache import BinaryCache
 from kernelfarm_shared.architectures import GENERIC
 from kernelfarm_worker.building.builds import Builds
-from tests.integration.worker.stage import task
+from tests.integration.worker.scripted import task
 
 
 class SlowPool(list):
-    def submit(self, kernel):
+    def submit(self, kernel, size):
         self.append(Future())
         return self[-1]
 

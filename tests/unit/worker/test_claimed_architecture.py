@@ -2,10 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from kernelfarm_runtime.opencl.listing import Listing
-from kernelfarm_worker.host.proofs import claimed_architecture
+from kernelfarm_runtime.listing import Listing
 
-CARD = Listing(0, 0, "", "", "card", "gpu", "0000:01:00.0", "", "", 132, 80 << 30, 48 << 10, 1024, frozenset(), None)
+CARD = Listing(
+    0, 0, "", "", "card", "gpu", "0000:01:00.0", "", "", 132, 80 << 30, 20 << 30, 0, 48 << 10, 1024, frozenset(), None
+)
 
 
 @pytest.mark.parametrize(
@@ -19,7 +20,7 @@ CARD = Listing(0, 0, "", "", "card", "gpu", "0000:01:00.0", "", "", 132, 80 << 3
     ],
 )
 def test_nvidia_cards(capability, name, paths, local_kb):
-    claimed = claimed_architecture(replace(CARD, compute_capability=capability))
+    claimed = replace(CARD, compute_capability=capability).claimed_architecture()
     assert (claimed.name, claimed.paths, claimed.local_memory_bytes >> 10) == (name, paths, local_kb)
     assert claimed.native_half
 
@@ -34,11 +35,11 @@ def test_nvidia_cards(capability, name, paths, local_kb):
     ],
 )
 def test_amd_cards(reported, name, paths, encoding):
-    claimed = claimed_architecture(replace(CARD, name=reported))
+    claimed = replace(CARD, name=reported).claimed_architecture()
     assert (claimed.name, claimed.paths, claimed.float8_encoding) == (name, paths, encoding)
 
 
 def test_a_small_device_narrows_the_generic_entry():
-    claimed = claimed_architecture(replace(CARD, max_threads=256, local_memory_bytes=32 << 10))
+    claimed = replace(CARD, max_threads=256, local_memory_bytes=32 << 10).claimed_architecture()
     assert (claimed.max_threads, claimed.local_memory_bytes) == (256, 32 << 10)
     assert not (claimed.double or claimed.native_half)

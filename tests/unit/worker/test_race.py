@@ -144,7 +144,7 @@ def test_slow_flushes_do_not_lengthen_a_race():
 
     def lap(order):
         card.now += 0.06 * len(order)
-        return Lap(card.lap(order).times_ns, throttled=False, flush_ns=60 * MILLISECOND)
+        return Lap(card.lap(order).times_ns, throttled=False, overhead_ns=60 * MILLISECOND)
 
     assert [len(each) for each in card.race(BRIEF, lap=lap).samples.values()] == [3, 3]
     assert len(screen(lap, 0, None).samples_ns) == 2

@@ -1,7 +1,6 @@
 import pytest
 
-from kernelfarm_shared.spaces import Timing
-from kernelfarm_worker.timing.sampling import as_configured, screen
+from kernelfarm_worker.timing.sampling import screen
 from kernelfarm_worker.timing.stopwatch import Lap, NoUsableTime
 
 
@@ -23,10 +22,3 @@ def test_an_impossible_time_is_taken_again():
     assert screen(laps(None, 5_000_000), 0, best_ns=1_000_000).time_ns == 5_000_000
     with pytest.raises(NoUsableTime):
         screen(laps(None, None, None), 0, best_ns=None)
-
-
-def test_the_config_protocol_keeps_the_best_mean_and_no_warm_up():
-    timing = Timing(protocol="config", warmups=1, launches_per_sync=2, syncs=2, repeats=2)
-    timed = as_configured(laps(1, 10, 20, 30, 100, 1, 50, 50, 50, 50), 0, timing)
-    assert timed.samples_ns == [10, 20, 30, 100, 50, 50, 50, 50]
-    assert timed.time_ns == 40

@@ -2,20 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-import pyopencl as cl
-
+from kernelfarm_runtime.backend import Backend
 from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.kernel import Kernel
 from kernelfarm_shared.spaces import Problem, SizeKey
-
-if TYPE_CHECKING:
-    from kernelfarm_worker.timing.stopwatch import CacheFlusher
-
-# Enqueues one run. Its time goes from the start of the first event to the end of the last.
-Run = Callable[[], list[cl.Event]]
+from kernelfarm_worker.timing.baseline_turns import Baseline
+from kernelfarm_worker.timing.stopwatch import Run
 
 
 @dataclass(frozen=True)
@@ -26,7 +21,7 @@ class Setup:
     size: SizeKey
     data: Json
     architecture: Architecture
-    operations: int
+    operations: int | None
 
 
 @dataclass(frozen=True)
@@ -49,34 +44,32 @@ class WrongResult(Exception):
     """Its text names the check that failed, the value seen and the one expected."""
 
 
-class Baseline(Protocol):
-    """A library's own way to do the same work."""
-
-    @property
-    def name(self) -> str: ...
-
-    def times_ns(self, runs: int) -> list[int]: ...
-
-
 class Bench(Protocol):
     """The buffers, inputs and references of one setup. Making one may raise Unfit."""
 
     def validate(self, candidate: Candidate, before_launch: Callable[[], None]) -> None:
-        """The checks that every candidate must pass. Raises WrongResult."""
+        """Runs the checks that every candidate must pass. Raises WrongResult."""
 
-    def gate(self, candidate: Candidate, before_launch: Callable[[], None]) -> None:
-        """The further checks that a winner must pass. Raises WrongResult."""
+    def validate_finalist(self, candidate: Candidate, before_launch: Callable[[], None]) -> None:
+        """Runs the further checks that a winner must pass. Raises WrongResult."""
+
+    def timed_run(self, candidate: Candidate, *, cold: bool) -> Run:
+        """The caches are emptied before each `cold` train, and no product of it may find its operands there."""
 
     def load_timed_data(self) -> None:
-        """Checks overwrite the inputs, so this comes between them and timing."""
+        """Writes the inputs that are timed. It is called after the checks and `timed_run`, just before timing."""
 
-    def timed_run(self, candidate: Candidate) -> Run: ...
-
-    def baseline(self, correct: Candidate, flusher: "CacheFlusher | None") -> Baseline | None:
-        """One that agrees with a validated kernel on the timed data, if the host has any."""
+    def baseline(self, correct: Candidate, *, cold: bool) -> Baseline | None:
+        """Returns a library that agrees with a validated kernel on the timed data, if the host has one."""
 
 
 class Benches(Protocol):
     """Makes the benches of one kind on one device, and keeps what they share."""
+
+    @property
+    def backend(self) -> Backend: ...
+
+    def prepare(self, setup: Setup, *, finalists: bool) -> None:
+        """May start the host's part of a bench that is needed soon, and returns at once."""
 
     def bench(self, setup: Setup) -> Bench: ...

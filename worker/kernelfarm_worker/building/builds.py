@@ -5,15 +5,17 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from kernelfarm_kinds.registry import kind_named
+from kernelfarm_runtime.backend import Binary
 from kernelfarm_runtime.binary_cache import BinaryCache
-from kernelfarm_runtime.opencl import Binary, BuildError
+from kernelfarm_runtime.errors import BuildError
 from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.canonical import Json, canonical_json
 from kernelfarm_shared.kernel import Kernel
 from kernelfarm_shared.protocol import Outcome, Task
+from kernelfarm_shared.spaces import SizeKey
 from kernelfarm_worker.benches.bench import Candidate
 from kernelfarm_worker.building.compilers import CompilePool, CompileTimeout
-from kernelfarm_worker.sandbox.runner import Verdict
+from kernelfarm_worker.verdict import Verdict
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Build:
 
 
 class Builds:
-    """Those of one batch. A kernel is generated and compiled once, however many sizes it runs on."""
+    """The builds of one batch. A kernel is generated and compiled once, however many sizes it runs on."""
 
     def __init__(self, architecture: Architecture, pool: CompilePool, cache: BinaryCache) -> None:
         self._architecture = architecture
@@ -56,7 +58,7 @@ class Builds:
             head_start.cancel()
 
     def start(self, task: Task, solution: Json) -> Build | Verdict:
-        """A verdict, if there is nothing to compile."""
+        """Returns a verdict if there is nothing to compile."""
         key = _key(task, solution)
         kind = kind_named(task.problem.kind)
         try:
@@ -69,7 +71,7 @@ class Builds:
             # A fault in the generator costs one candidate, as a fault in the compiler does.
             return Verdict(Outcome.COMPILE_ERROR, f"the generator failed: {error!r}")
         kernel_hash = kernel.hash
-        self._builds[key] = Build(solution, kernel, kernel_hash, self._binary(kernel, kernel_hash))
+        self._builds[key] = Build(solution, kernel, kernel_hash, self._binary(kernel, kernel_hash, task.size))
         return self._builds[key]
 
     def unfinished(self) -> list[Future[Binary]]:
@@ -79,7 +81,7 @@ class Builds:
         for binary in self.unfinished():
             binary.cancel()
 
-    def _binary(self, kernel: Kernel, kernel_hash: str) -> Future[Binary]:
+    def _binary(self, kernel: Kernel, kernel_hash: str, size: SizeKey) -> Future[Binary]:
         def keep(binary: Future[Binary]) -> None:
             # A library's kernel has no binary of its own: compiling it only fills the driver's cache.
             if not (binary.cancelled() or binary.exception() or kernel.call):
@@ -89,7 +91,7 @@ class Builds:
             binary: Future[Binary] = Future()
             binary.set_result(cached)
         else:
-            binary = self._pool.submit(kernel)
+            binary = self._pool.submit(kernel, size)
             binary.add_done_callback(keep)
         return binary
 

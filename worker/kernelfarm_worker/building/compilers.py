@@ -5,27 +5,30 @@ import os
 import queue
 import threading
 from concurrent.futures import Future
-from functools import cached_property, partial
+from functools import partial
 
-import pyopencl as cl
-
-from kernelfarm_runtime.opencl import Binary, BuildError, build
-from kernelfarm_runtime.opencl.listing import Listing, child_variables
+from kernelfarm_runtime.backend import Binary
+from kernelfarm_runtime.backends import Backends
+from kernelfarm_runtime.errors import BuildError
+from kernelfarm_runtime.listing import Listing
 from kernelfarm_shared.architectures import KernelPath
 from kernelfarm_shared.kernel import Kernel
+from kernelfarm_shared.spaces import SizeKey
 from kernelfarm_worker.benches.clblast.bench import compile_ahead
-from kernelfarm_worker.benches.clblast.library import Library
-from kernelfarm_worker.processes import Child, ChildLost, usable_cores, yield_to_timing
+from kernelfarm_worker.benches.clblast.library import clblast_on
+from kernelfarm_worker.processes import DRIVER_VARIABLES, Child, ChildLost, usable_cores, yield_to_timing
 
 DEADLINE_SECONDS = 120.0
 # One core feeds the device, and one runs the worker itself.
 _RESERVED_CORES = 2
-# Each process holds a context, which takes about half a gigabyte of a GPU's memory.
+# Each process holds up to two contexts, and each takes about half a gigabyte of a GPU's memory.
 _DEVICE_BYTES_PER_PROCESS = 4 << 30
 _MOST_PROCESSES = 32
 # One for the proof of each path.
 _FIRST_PROCESSES = len(KernelPath)
 _HEAD_START_SECONDS = 0.4
+# NVIDIA's driver makes a context with one hardware queue in half the time, and a compiler launches nothing.
+_VARIABLES = DRIVER_VARIABLES | {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 
 
 class CompileTimeout(BuildError):
@@ -35,21 +38,21 @@ class CompileTimeout(BuildError):
 class Compiler:
     def __init__(self, listing: Listing) -> None:
         yield_to_timing()
-        self._context, self._device = listing.open()
+        self._backends = Backends(listing)
+        # The contexts are made now, while no kernel waits for them.
+        self._backends.opencl.finish()
+        self._backends.preferred.finish()
 
-    @cached_property
-    def _library(self) -> Library:
-        return Library(cl.CommandQueue(self._context, self._device))
-
-    def compile(self, kernel: Kernel) -> Binary | BuildError:
+    def compile(self, kernel: Kernel, size: SizeKey) -> Binary | BuildError:
+        """The exception is returned, because one that escapes would end this process."""
         if kernel.call:
-            compile_ahead(self._library, kernel.call)
+            compile_ahead(clblast_on(self._backends), kernel.call, size)
             return Binary(b"", "")
         # PoCL compiles again for each group size. Told the sizes, it does so here and not at the first launch.
         sizes = dict.fromkeys(f"{launch.threads}-1-1-goffs0-smallgrid" for launch in kernel.plan.launches)
         os.environ["POCL_BINARY_SPECIALIZE_WG"] = ",".join(sizes)
         try:
-            return build(self._context, self._device, kernel)
+            return self._backends.preferred.compile(kernel)
         except BuildError as error:
             return BuildError(str(error))
 
@@ -67,8 +70,8 @@ class CompilePool:
     def __init__(self, listing: Listing, size: int) -> None:
         self.listing = listing
         self.size = size
-        self._requests: queue.SimpleQueue[tuple[Kernel, Future[Binary]] | None] = queue.SimpleQueue()
-        self._children = [Child(partial(Compiler, listing), child_variables()) for _ in range(size)]
+        self._requests: queue.SimpleQueue[tuple[Kernel, SizeKey, Future[Binary]] | None] = queue.SimpleQueue()
+        self._children = [Child(partial(Compiler, listing), _VARIABLES) for _ in range(size)]
         self._threads: list[threading.Thread] = []
         self._unfinished = 0
         self._closing = threading.Event()
@@ -84,14 +87,17 @@ class CompilePool:
             self._grow_to(min(_FIRST_PROCESSES, self.size))
             self._grow_to(self.size, _HEAD_START_SECONDS)
 
-    def submit(self, kernel: Kernel) -> Future[Binary]:
-        """The future raises BuildError if the kernel is at fault, and ChildLost if no compiler starts."""
+    def submit(self, kernel: Kernel, size: SizeKey = ()) -> Future[Binary]:
+        """The future raises BuildError if the kernel is at fault, and ChildLost if no compiler starts.
+
+        Only a kernel that CLBlast makes needs the size, which decides the routine that it is built in.
+        """
         future: Future[Binary] = Future()
         with self._lock:
             self._unfinished += 1
             self._grow_to(min(self._unfinished, self.size))
         future.add_done_callback(self._count_finished)
-        self._requests.put((kernel, future))
+        self._requests.put((kernel, size, future))
         return future
 
     def close(self) -> None:
@@ -122,21 +128,21 @@ class CompilePool:
             with contextlib.suppress(ChildLost, OSError):
                 child.wait_until_ready()
         while request := self._requests.get():
-            kernel, future = request
+            kernel, size, future = request
             if self._closing.is_set():
                 future.cancel()
             if future.set_running_or_notify_cancel():
                 try:
-                    future.set_result(_compile(child, kernel))
+                    future.set_result(_compile(child, kernel, size))
                 except Exception as error:
                     future.set_exception(error)
         child.stop()
 
 
-def _compile(child: Child[Compiler], kernel: Kernel) -> Binary:
+def _compile(child: Child[Compiler], kernel: Kernel, size: SizeKey) -> Binary:
     child.wait_until_ready()
     try:
-        result = child.call(DEADLINE_SECONDS, Compiler.compile, kernel)
+        result = child.call(DEADLINE_SECONDS, Compiler.compile, kernel, size)
     except ChildLost as loss:
         raise (CompileTimeout if loss.timed_out else BuildError)(f"compiling: {loss}") from None
     if isinstance(result, BuildError):

@@ -16,9 +16,11 @@ from kernelfarm_worker.building.builds import Build, Builds
 from kernelfarm_worker.host.calibration import calibrate
 from kernelfarm_worker.host.devices import Device
 from kernelfarm_worker.host.reporter import Reporter
-from kernelfarm_worker.sandbox.runner import Trial, Verdict
+from kernelfarm_worker.sandbox.runner import Trial
+from kernelfarm_worker.verdict import Verdict
 
 _PATIENCE_SECONDS = 0.1
+_TASKS_AHEAD = 4
 
 
 class BatchRun:
@@ -46,6 +48,7 @@ class BatchRun:
                     self._builds.start_all(self._tasks, head_start)
             with self._device.sandbox.only_while(lambda: self._wanted):
                 for number, task in enumerate(self._tasks):
+                    self._prepare(self._tasks[number + _TASKS_AHEAD if number else 0 : number + _TASKS_AHEAD + 1])
                     if task.purpose == "screen":
                         self._screen(number, task)
                     else:
@@ -53,6 +56,12 @@ class BatchRun:
         finally:
             self._builds.cancel()
             self._reporter.finish(TimeSpent(**self._seconds, idle=idle_seconds))
+
+    def _prepare(self, tasks: Iterable[Task]) -> None:
+        """Has the host make references while the device works. On a CPU that would disturb the timing."""
+        for task in () if self._takes_turns else tasks:
+            with self._spending("validating"):
+                self._device.sandbox.prepare(self._trial(task).setup, finalists=task.purpose == "race")
 
     def _screen(self, number: int, task: Task) -> None:
         trial = self._trial(task)
@@ -75,7 +84,7 @@ class BatchRun:
             self._reporter.add([_measurement(number, position, build, verdict)])
 
     def _as_they_are_built(self, task: Task) -> Iterator[int]:
-        """The positions of a task's solutions, so that one slow build does not keep the card from the others."""
+        """Yields the positions of a task's solutions, so that one slow build does not keep the card from the others."""
         if self._takes_turns:
             yield from range(len(task.solutions))
             return
@@ -106,7 +115,7 @@ class BatchRun:
                 verdicts[position] = entrant
                 continue
             with self._spending("validating"):
-                verdicts[position] = self._device.sandbox.validate(trial, entrant, gate=True)
+                verdicts[position] = self._device.sandbox.validate(trial, entrant, finalist=True)
             if verdicts[position].outcome is Outcome.OK:
                 entrants[position] = entrant
         if self._device_is_at_fault(verdicts.values()):
@@ -144,7 +153,7 @@ class BatchRun:
         return candidate if isinstance(candidate, Candidate) else None
 
     def _trial(self, task: Task) -> Trial:
-        operations = kind_named(task.problem.kind).operations(task.problem, task.size) or 0
+        operations = kind_named(task.problem.kind).operations(task.problem, task.size)
         setup = Setup(task.problem, task.size, task.data, self._architecture, operations)
         return Trial(setup, task.timing, self._device.sandbox.deadline_seconds(operations))
 

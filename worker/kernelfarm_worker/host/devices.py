@@ -1,18 +1,18 @@
 """The devices of this host on which a kernel has been built, run and found correct."""
 
 import logging
-import platform
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kernelfarm_kinds.registry import kind_named
-from kernelfarm_runtime.opencl.listing import Listing, Runtimes, child_variables
-from kernelfarm_shared.architectures import Architecture
+from kernelfarm_runtime.listing import Listing
+from kernelfarm_runtime.opencl import devices as opencl
 from kernelfarm_shared.environment import Environment, slug
+from kernelfarm_worker.benches.clblast.library import ClblastMissing
 from kernelfarm_worker.building.compilers import CompilePool, pool_size
 from kernelfarm_worker.host.proofs import ProofFailed, ProofKernel, prove
-from kernelfarm_worker.processes import Child, ChildLost
+from kernelfarm_worker.processes import DRIVER_VARIABLES, Child, ChildLost
 from kernelfarm_worker.sandbox.sandbox import Sandbox
 
 _LISTING_SECONDS = 120
@@ -42,18 +42,19 @@ class Device:
     sandbox: Sandbox = field(repr=False, compare=False)
     # Devices of one model share a pool.
     pool: CompilePool = field(repr=False, compare=False)
-    # The same with CLBlast, or else why there is none.
-    clblast: Environment | str = field(repr=False, compare=False)
+    # The same device with CLBlast. Without that library, `why_no_clblast` says what to do.
+    clblast: Environment | None = field(default=None, repr=False, compare=False)
+    why_no_clblast: str = field(default="", repr=False, compare=False)
 
     @property
     def environments(self) -> tuple[Environment, ...]:
-        return (self.environment,) if isinstance(self.clblast, str) else (self.environment, self.clblast)
+        return (self.environment, self.clblast) if self.clblast else (self.environment,)
 
     def environment_for(self, kind: str) -> Environment:
         for each in self.environments:
             if kind_named(kind).runs_in(each):
                 return each
-        raise NoDeviceError(self.clblast)
+        raise NoDeviceError(self.why_no_clblast)
 
     def close(self) -> None:
         self.sandbox.close()
@@ -61,7 +62,7 @@ class Device:
 
 
 def usable_devices(text: str | None = None) -> list[Device]:
-    """GPUs first. `text` picks devices by a part of their name, runtime or slot, or by `cpu` or `gpu`."""
+    """Returns GPUs first. `text` picks devices by a part of their name, runtime or slot, or by `cpu` or `gpu`."""
     failures: list[str] = []
     devices = _probe(_matching(_listings(), text), failures, for_work=False)
     for device in devices:
@@ -70,7 +71,7 @@ def usable_devices(text: str | None = None) -> list[Device]:
 
 
 def devices_to_tune_on(text: str | None = None) -> list[Device]:
-    """Every card of the first usable model, with the probe's processes kept and the compilers already starting.
+    """Returns every card of the first usable model, with the probe's processes kept and the compilers already starting.
 
     That saves seconds on a GPU. Hand them to `run_worker`, or close them.
     """
@@ -83,9 +84,10 @@ def devices_to_tune_on(text: str | None = None) -> list[Device]:
 
 
 def _listings() -> list[Listing]:
-    child = Child(Runtimes, child_variables())
+    # A driver is only ever loaded in a child process, which makes the list as it starts.
+    child = Child(opencl.listings, DRIVER_VARIABLES)
     try:
-        listings = child.call(_LISTING_SECONDS, Runtimes.listings)
+        listings = child.call(_LISTING_SECONDS, list.copy)
     except ChildLost as loss:
         raise NoDeviceError(f"OpenCL cannot list its devices: {loss}. {_WHAT_TO_INSTALL}") from None
     finally:
@@ -136,10 +138,12 @@ def _probe(listings: Sequence[Listing], failures: list[str], *, for_work: bool) 
                 sandbox.close()
                 failures.append(f"{listing.name} ({listing.platform}) fails the probe: {failure}")
             else:
-                environment = _environment(listing, proved.architecture)
-                found = sandbox.clblast_architecture()
-                clblast = found if isinstance(found, str) else _environment(listing, found)
-                return Device(environment, slot, listing.memory_bytes, listing, proved.kernel, sandbox, pool, clblast)
+                environment = listing.environment(proved.architecture)
+                device = Device(environment, slot, listing.memory_bytes, listing, proved.kernel, sandbox, pool)
+                try:
+                    return replace(device, clblast=listing.environment(sandbox.clblast_architecture()))
+                except ClblastMissing as error:
+                    return replace(device, why_no_clblast=str(error))
         return None
 
     slots = dict.fromkeys(each.slot for each in listings)
@@ -156,15 +160,3 @@ def _unless_none(devices: list[Device], failures: list[str]) -> list[Device]:
     for failure in failures:
         log.warning("%s; it is left out", failure)
     return devices
-
-
-def _environment(listing: Listing, architecture: Architecture) -> Environment:
-    return Environment(
-        device_model=listing.name[:200],
-        device_type=listing.type,
-        compute_units=listing.compute_units,
-        os=f"{platform.system()} {platform.machine()}",
-        driver=listing.driver[:200],
-        compiler=f"{listing.platform_version}; {listing.language}"[:400],
-        architecture=architecture,
-    )

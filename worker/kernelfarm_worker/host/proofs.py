@@ -5,11 +5,13 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from kernelfarm_kinds.gemm.generator import generate
+from kernelfarm_kinds.gemm.problem_type import KIND as GEMM
 from kernelfarm_kinds.gemm.proofs import proof
 from kernelfarm_kinds.gemm.resolve import resolve
-from kernelfarm_runtime.opencl import Binary, BuildError
-from kernelfarm_runtime.opencl.listing import Listing
-from kernelfarm_shared.architectures import ARCHITECTURES, GENERIC, Architecture, KernelPath, known_architecture
+from kernelfarm_runtime.backend import Binary
+from kernelfarm_runtime.errors import BuildError
+from kernelfarm_runtime.listing import Listing
+from kernelfarm_shared.architectures import Architecture, KernelPath
 from kernelfarm_shared.protocol import Outcome
 from kernelfarm_shared.spaces import Rejection, SizeKey, Timing
 from kernelfarm_worker.benches.bench import Candidate, Setup
@@ -52,7 +54,7 @@ class ProofKernel:
         return Trial(setup, Timing(), sandbox.deadline_seconds(operations))
 
     def prove(self, sandbox: Sandbox) -> None:
-        verdict = sandbox.validate(self.trial(sandbox), self.candidate(), gate=False)
+        verdict = sandbox.validate(self.trial(sandbox), self.candidate(), finalist=False)
         if verdict.outcome is not Outcome.OK:
             raise ProofFailed(f"{verdict.outcome}: {verdict.detail}")
 
@@ -64,30 +66,9 @@ class Proved:
     kernel: ProofKernel
 
 
-def claimed_architecture(listing: Listing) -> Architecture:
-    """The named entry, narrowed to what the runtime reports."""
-    capability = listing.compute_capability or (0, 0)
-    if capability == (9, 0):
-        named = ARCHITECTURES["sm_90"]
-    elif capability >= (8, 0):
-        # Only Hopper has wgmma.
-        named = ARCHITECTURES["sm_89" if capability >= (8, 9) else "sm_80"]
-    else:
-        # AMD's runtime names a card by its target id.
-        named = (listing.name.startswith("gfx") and known_architecture(listing.name)) or GENERIC
-    narrowed = {
-        "cpu": listing.type == "cpu",
-        "max_threads": min(named.max_threads, listing.max_threads),
-        "double": "cl_khr_fp64" in listing.extensions,
-        # NVIDIA compiles half arithmetic without advertising it.
-        "native_half": "cl_khr_fp16" in listing.extensions or capability >= (6, 0),
-    }
-    return _with_paths(named.model_copy(update=narrowed), named.paths, listing)
-
-
 def prove(listing: Listing, sandbox: Sandbox, pool: CompilePool) -> Proved:
     """Raises ProofFailed if even the vector path fails."""
-    claimed = claimed_architecture(listing)
+    claimed = listing.claimed_architecture()
     vector = ProofKernel(KernelPath.VECTOR, claimed, pool)
     others: dict[KernelPath, ProofKernel] = {}
     failures: dict[KernelPath, ProofFailed] = {}
@@ -96,6 +77,7 @@ def prove(listing: Listing, sandbox: Sandbox, pool: CompilePool) -> Proved:
             others[path] = ProofKernel(path, claimed, pool)
         except ProofFailed as failure:
             failures[path] = failure
+    sandbox.start_benches(GEMM)
     vector.prove(sandbox)
     for path, kernel in others.items():
         try:
@@ -104,12 +86,4 @@ def prove(listing: Listing, sandbox: Sandbox, pool: CompilePool) -> Proved:
             failures[path] = failure
     for path, reason in failures.items():
         log.warning("%s fails the proof of the %s path, and will not use it: %s", listing.name, path, reason)
-    return Proved(_with_paths(claimed, tuple(path for path in claimed.paths if path not in failures), listing), vector)
-
-
-def _with_paths(architecture: Architecture, paths: tuple[KernelPath, ...], listing: Listing) -> Architecture:
-    local_bytes = architecture.local_memory_bytes
-    # Only the wgmma proof shows that a kernel may have more local memory than the runtime reports.
-    if KernelPath.WGMMA not in paths:
-        local_bytes = min(local_bytes, listing.local_memory_bytes)
-    return architecture.model_copy(update={"paths": paths, "local_memory_bytes": local_bytes})
+    return Proved(listing.with_paths(claimed, tuple(path for path in claimed.paths if path not in failures)), vector)

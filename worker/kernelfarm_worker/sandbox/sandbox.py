@@ -6,14 +6,17 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from kernelfarm_runtime.opencl.listing import Listing, child_variables
+from kernelfarm_runtime.listing import Listing
 from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.protocol import Outcome
-from kernelfarm_worker.benches.bench import Candidate
+from kernelfarm_worker.benches.bench import Candidate, Setup
+from kernelfarm_worker.benches.clblast.library import ClblastMissing
 from kernelfarm_worker.benches.gemm.baselines.choice import baselines_are_wanted
-from kernelfarm_worker.processes import CalledOff, Child, ChildLost
-from kernelfarm_worker.sandbox.runner import YARDSTICK, Rig, Trial, Verdict
-from kernelfarm_worker.timing.baseline_turns import BASELINE
+from kernelfarm_worker.benches.registry import BENCHES
+from kernelfarm_worker.processes import DRIVER_VARIABLES, CalledOff, Child, ChildLost
+from kernelfarm_worker.sandbox.runner import YARDSTICK, Runner, Trial
+from kernelfarm_worker.timing.baseline_turns import is_baseline
+from kernelfarm_worker.verdict import Verdict
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +33,8 @@ class Sandbox:
 
     def __init__(self, listing: Listing) -> None:
         self._listing = listing
-        self._child = Child(partial(Rig, listing), child_variables())
-        self._escorted = baselines_are_wanted()
+        self._child = Child(partial(Runner, listing, BENCHES), DRIVER_VARIABLES)
+        self._with_baselines = baselines_are_wanted()
 
     def start(self) -> None:
         self._child.start()
@@ -49,28 +52,40 @@ class Sandbox:
         finally:
             self._child.is_wanted = before
 
-    def deadline_seconds(self, operations: int) -> float:
-        """For one run of one kernel."""
+    def deadline_seconds(self, operations: int | None) -> float:
+        """Returns how long one product may take."""
         kind = self._listing.type
         slowest = _SLOWEST_OPERATIONS_PER_SECOND_AND_UNIT.get(kind, _OTHER_SLOWEST) * self._listing.compute_units
-        return _BASE_SECONDS.get(kind, _OTHER_BASE_SECONDS) + operations / slowest
+        return _BASE_SECONDS.get(kind, _OTHER_BASE_SECONDS) + (operations or 0) / slowest
 
-    def clblast_architecture(self) -> Architecture | str:
-        """Or else why there is none."""
+    def start_benches(self, kind: str) -> None:
+        self._child.call(_BASE_SECONDS["cpu"], Runner.start_benches, kind)
+
+    def clblast_architecture(self) -> Architecture:
+        """Returns the device as CLBlast sees it. Raises ClblastMissing, with the reason, if it cannot be used."""
         try:
-            return self._child.call(_BASE_SECONDS["cpu"], Rig.clblast_architecture)
+            found = self._child.call(_BASE_SECONDS["cpu"], Runner.clblast_architecture)
         except ChildLost as loss:
-            return f"CLBlast cannot be used: {loss}"
+            raise ClblastMissing(f"CLBlast cannot be used: {loss}") from None
+        if isinstance(found, ClblastMissing):
+            raise found
+        return found
 
-    def validate(self, trial: Trial, candidate: Candidate, *, gate: bool) -> Verdict:
+    def prepare(self, setup: Setup, *, finalists: bool) -> None:
+        """Starts making test data and references in the background. A failure comes up again when they are used."""
+        self._child.wait_until_ready()
+        with suppress(ChildLost):
+            self._child.call(_BASE_SECONDS["cpu"], Runner.prepare, setup, finalists=finalists)
+
+    def validate(self, trial: Trial, candidate: Candidate, *, finalist: bool) -> Verdict:
         return self._guarded(
-            lambda: self._child.call(trial.deadline_seconds, Rig.validate, trial, candidate, gate=gate)
+            lambda: self._child.call(trial.deadline_seconds, Runner.validate, trial, candidate, finalist=finalist)
         )
 
     def screen(self, trial: Trial, candidate: Candidate, yardstick: Candidate | None, best_ns: int | None) -> Verdict:
         def attempt() -> Verdict:
             try:
-                return self._child.call(trial.deadline_seconds, Rig.screen, trial, candidate, yardstick, best_ns)
+                return self._child.call(trial.deadline_seconds, Runner.screen, trial, candidate, yardstick, best_ns)
             except ChildLost as loss:
                 if loss.subject != YARDSTICK:
                     raise
@@ -82,16 +97,18 @@ class Sandbox:
         """Starts again without an entrant that hangs or crashes."""
         running = dict(entrants)
         verdicts: dict[int, Verdict] = {}
-        pipelined = self._listing.type != "cpu"
+        pipelined, with_baseline = self._listing.type != "cpu", self._with_baselines
         while running:
             self._child.wait_until_ready()
             try:
-                how: dict[str, Any] = {"seconds_left": seconds_left, "pipelined": pipelined, "escorted": self._escorted}
-                return verdicts | self._child.call(trial.deadline_seconds, Rig.race, trial, running, **how)
+                how: dict[str, Any] = {"pipelined": pipelined, "with_baseline": with_baseline}
+                return verdicts | self._child.call(
+                    trial.deadline_seconds, Runner.race, trial, running, seconds_left=seconds_left, **how
+                )
             except ChildLost as loss:
-                if loss.subject == BASELINE:
-                    log.warning("races go on without a baseline, as the vendor's library failed: %s", loss)
-                    self._escorted = False
+                if is_baseline(loss.subject):
+                    log.warning("this race goes on without a baseline, as the vendor's library failed: %s", loss)
+                    with_baseline = False
                 elif loss.subject is not None:
                     verdicts[loss.subject] = _lost(loss)
                     del running[loss.subject]

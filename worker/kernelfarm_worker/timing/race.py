@@ -19,7 +19,7 @@ _ENOUGH_ROUNDS = 1000
 _LAP_NS = 10_000_000
 _MOST_RUNS_IN_LAP = 64
 _MOST_LAPS_LOST_IN_A_ROW = 20
-# Shorter kernels leave a card idle between launches, and never slow its clock.
+# Shorter kernels spend much of their time starting and ending, and do not slow a card's clock.
 _HEATING_NS = 40_000
 # Nor do kernels that mostly wait for memory: this is a tenth of what a unit's plain arithmetic can do.
 _HEATING_OPERATIONS_PER_NS_AND_UNIT = 40
@@ -62,12 +62,12 @@ def pace_for(times_ns: Sequence[int | None], operations_per_unit: float, *, gpu:
 
 
 def warm_up(lap: Callable[[Sequence[int]], Lap], first_times_ns: dict[int, int], seconds: float) -> None:
-    """Under the load of those who may win: a slow kernel draws less power, and would leave the clock high."""
+    """Loads the card with those who may win. A slow kernel draws less power, and would leave the clock high."""
     best = min(first_times_ns.values())
     order = [number for number, each in first_times_ns.items() if each <= 1.2 * best]
     end, count = time.monotonic() + seconds, 1
     while time.monotonic() < end:
-        count = _rounds_in_lap([best + lap(order * count).flush_ns] * len(order))
+        count = _rounds_in_lap([best + lap(order * count).overhead_ns] * len(order))
 
 
 def steady_race(run: Callable[[], RaceResult], pace: Pace) -> RaceResult:
@@ -80,7 +80,7 @@ def steady_race(run: Callable[[], RaceResult], pace: Pace) -> RaceResult:
 
 
 def kept_samples(times: Sequence[int], fewest: int) -> Sequence[int]:
-    """An even selection of a long race's samples, for the store."""
+    """Returns an even selection of a long race's samples, for the store."""
     return times[:: max(1, len(times) // max(fewest, _ENOUGH_ROUNDS))][:MAX_SAMPLES]
 
 
@@ -99,11 +99,11 @@ def race(
     fewest_rounds = min(max(fewest_rounds, _FEWEST_ROUNDS), MAX_SAMPLES - pace.stretch * _MOST_RUNS_IN_LAP)
     next_verdict = max(fewest_rounds, _FIRST_VERDICT_ROUND)
     started = clock()
-    rounds = laps_lost = flush_ns = 0
+    rounds = laps_lost = overhead_ns = 0
     settled = keep_throttled = False
     while True:
-        count = _rounds_in_lap([samples[each][-1] + flush_ns for each in running], pace.stretch) if rounds else 1
-        finished, flush_ns = _run_rounds(lap, running, count, shuffle, keep_throttled)
+        count = _rounds_in_lap([samples[each][-1] + overhead_ns for each in running], pace.stretch) if rounds else 1
+        finished, overhead_ns = _run_rounds(lap, running, count, shuffle, keep_throttled)
         for times in finished:
             for number, each in times.items():
                 samples[number].append(each)
@@ -136,18 +136,18 @@ def _run_rounds(
     shuffle: Callable[[list[int]], None],
     keep_throttled: bool,
 ) -> tuple[list[dict[int, int]], int]:
-    """The rounds in which every sample can be trusted, and the time of a flush."""
+    """Returns the rounds in which every sample can be trusted, and the overhead of a sample."""
     order: list[int] = []
     for _ in range(count):
         shuffle(running)
         order += running
     result = lap(order)
     if result.throttled and not keep_throttled:
-        return [], result.flush_ns
+        return [], result.overhead_ns
     pairs = list(zip(order, result.times_ns, strict=True))
     rounds = (pairs[start : start + len(running)] for start in range(0, len(pairs), len(running)))
     usable = ({number: each for number, each in times if each} for times in rounds)
-    return [times for times in usable if len(times) == len(running)], result.flush_ns
+    return [times for times in usable if len(times) == len(running)], result.overhead_ns
 
 
 def _rounds_in_lap(times_ns: Sequence[int], stretch: int = 1) -> int:

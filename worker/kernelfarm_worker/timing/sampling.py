@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from kernelfarm_shared.protocol import MAX_SAMPLES
 from kernelfarm_shared.spaces import Timing
 from kernelfarm_worker.processes import announce
-from kernelfarm_worker.timing.stopwatch import Lap, NoUsableTime
+from kernelfarm_worker.timing.stopwatch import Lap, NoUsableTime, Stopwatch
 
+# The start of a train costs every kernel about the same, so short trains rank kernels as a race's long ones do.
+SCREEN_TRAIN_NS = 200_000
 # Clocks differ by up to 15% between two screens. A kernel this far behind cannot be the best.
 _FAR_BEHIND = 1.3
 # Below this, more samples cost less than the validation before them, and a single one is noisy.
@@ -17,7 +19,6 @@ _CHEAP_NS = 200_000
 _SCREEN_NS = 4_000_000
 _MOST_SCREEN_SAMPLES = 9
 _ATTEMPTS = 3
-_MOST_QUEUED = 1000
 
 
 @dataclass(frozen=True)
@@ -27,22 +28,35 @@ class Timed:
     throttled: bool = False
 
 
+def fit_screen_train(stopwatch: Stopwatch, number: int, best_ns: int | None) -> None:
+    """Makes a train that is long enough to screen. Beside a best time that is as long, one product is enough."""
+    if (best_ns is None or best_ns < SCREEN_TRAIN_NS) and (lone_ns := stopwatch.times([number]).get(number)):
+        # Close rivals then have trains of about one length.
+        stopwatch.fit_trains({number: max(best_ns, lone_ns // 4) if best_ns else lone_ns}, SCREEN_TRAIN_NS)
+
+
 def screen(lap: Callable[[Sequence[int]], Lap], number: int, best_ns: int | None) -> Timed:
     samples, last = _trusted(lap, [number])
     first = samples[0]
     if best_ns is None or first < _CHEAP_NS or first <= _FAR_BEHIND * best_ns:
-        more = min(max(1, _SCREEN_NS // (first + last.flush_ns)), _MOST_SCREEN_SAMPLES - 1)
+        more = min(max(1, _SCREEN_NS // (first + last.overhead_ns)), _MOST_SCREEN_SAMPLES - 1)
         later, last = _trusted(lap, [number] * more)
         samples += later
     return Timed(samples, statistics.median_low(samples), last.throttled)
 
 
-def as_configured(lap: Callable[[Sequence[int]], Lap], number: int, timing: Timing) -> Timed:
-    """Tensile's protocol: the mean of each repeat, and the best of those."""
+def as_configured(stopwatch: Stopwatch, number: int, timing: Timing) -> Timed:
+    """Follows Tensile's protocol: the mean of each repeat, and the best of those. A sync's launches are a train."""
 
-    def run(count: int) -> list[int]:
-        laps = (lap([number] * min(_MOST_QUEUED, count - done)) for done in range(0, count, _MOST_QUEUED))
-        return [each for result in laps for each in result.times_ns if each]
+    def run(launches: int) -> list[int]:
+        """Returns a time for each launch, which is the mean of its train."""
+        times: list[int] = []
+        while launches:
+            stopwatch.set_products(number, launches)
+            products = stopwatch.products[number]
+            times += [each for each in stopwatch.lap([number]).times_ns if each] * products
+            launches -= products
+        return times
 
     samples: list[int] = []
     means = []

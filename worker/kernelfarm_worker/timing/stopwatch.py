@@ -1,33 +1,24 @@
-"""Times runs by the device's own events, and leaves out the samples that cannot be trusted."""
+"""Times trains of back-to-back products on a device, and leaves out the samples that cannot be trusted."""
 
+import math
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
-import numpy as np
-import pyopencl as cl
-
-from kernelfarm_runtime.opencl.programs import from_source
-from kernelfarm_worker.benches.bench import Run
+from kernelfarm_runtime.backend import Backend, Commands, Train
 from kernelfarm_worker.processes import announce
+from kernelfarm_worker.timing.cache_eviction import CacheEvictor
 from kernelfarm_worker.timing.sensors import Sensors
 
-# Twice what the fastest matrix unit of today does per nanosecond.
+LONGEST_TRAIN = 256
+# This is twice what the fastest matrix unit of today does per nanosecond.
 _MOST_OPERATIONS_PER_NS_AND_UNIT = 1 << 16
 # The host's clock and the device's are not the same clock.
 _HOST_CLOCK_SLACK = 1.1
 _LOWEST_CLOCK_SHARE = 0.75
-# NVIDIA reports its L1 as the cache, so a GPU's size cannot be asked for.
-GPU_FLUSH_BYTES = 256 << 20
-# It reads zeros. Writing would leave dirty lines, and favour the kernels that evict fewer of them.
-_FLUSH = """
-kernel void flush(global uint4 *zeros) {
-  const uint4 read = zeros[get_global_id(0)];
-  if (read.x | read.y | read.z | read.w) zeros[get_global_id(0)] = 0;
-}
-"""
+# A lap may take this many times as long as its trains did before, besides the deadline of one product.
+_LAP_ALLOWANCE = 10
 
 
 class NoUsableTime(Exception):
@@ -35,63 +26,52 @@ class NoUsableTime(Exception):
 
 
 @dataclass(frozen=True)
+class Run:
+    """A kernel or a baseline that is ready to be timed."""
+
+    # It is given the product's place in its train, by which cold operands rotate.
+    queue_product: Callable[[int], Commands]
+    longest_train: int = LONGEST_TRAIN
+
+
+@dataclass(frozen=True)
 class Lap:
-    """Some runs, one after another. An impossible time is None."""
+    """The samples of some trains that ran one after another. Each is the time of one product, or None if impossible."""
 
     times_ns: Sequence[int | None]
     throttled: bool
-    # What each run costs besides, under cold caches. On a CPU it can be a thousand times the run.
-    flush_ns: int = 0
-
-
-class CacheFlusher:
-    def __init__(self, queue: cl.CommandQueue) -> None:
-        self._queue = queue
-
-    def flush(self) -> cl.Event:
-        kernel, zeros = self._reader
-        return cl.enqueue_nd_range_kernel(self._queue, kernel, (zeros.size // 16,), None)
-
-    @cached_property
-    def _reader(self) -> tuple[cl.Kernel, cl.Buffer]:
-        context, device = self._queue.context, self._queue.device
-        wanted = max(2 * device.global_mem_cache_size, 1 << 20)
-        if not device.type & cl.device_type.CPU:
-            wanted = max(wanted, GPU_FLUSH_BYTES)
-        zeros = cl.Buffer(context, cl.mem_flags.READ_WRITE, min(wanted, device.max_mem_alloc_size) >> 20 << 20)
-        cl.enqueue_fill_buffer(self._queue, zeros, np.zeros(4, np.uint32), 0, zeros.size)
-        kernel = cl.Kernel(from_source(context, device, _FLUSH), "flush")
-        kernel.set_arg(0, zeros)
-        return kernel, zeros
+    # What a sample cost on average besides its time: the rest of its train, and the eviction of a cold cache.
+    overhead_ns: int = 0
 
 
 class Stopwatch:
-    """Runs are known by number.
+    """Times the runs of one screen or race. Callers name each by its number.
 
-    Pipelined, a lap is queued whole, which keeps a GPU under steady load; but a fault then has no one to blame.
+    With `pipelined`, a lap is queued whole. That keeps a GPU under steady load, but a fault then has no one to blame.
     """
 
     def __init__(
         self,
-        queue: cl.CommandQueue,
-        runs: Mapping[int, Run],
+        backend: Backend,
         *,
-        operations: int,
+        operations: int | None,
         deadline_seconds: float,
         sensors: Sensors,
-        flusher: CacheFlusher | None,
+        evictor: CacheEvictor | None,
         pipelined: bool,
+        clock_ns: Callable[[], int] = time.perf_counter_ns,
     ) -> None:
-        self._queue = queue
-        self._runs = runs
-        self._deadline_seconds = deadline_seconds
-        self._sensors = sensors
-        self._flusher = flusher
-        self._pipelined = pipelined
-        self.operations_per_unit = operations // queue.device.max_compute_units
-        self.shortest_ns = max(1, self.operations_per_unit // _MOST_OPERATIONS_PER_NS_AND_UNIT)
+        self._backend, self._sensors, self._pipelined = backend, sensors, pipelined
+        self._deadline_seconds, self._clock_ns = deadline_seconds, clock_ns
+        self._evict = evictor.evict if evictor else None
+        self.operations_per_unit = (operations or 0) // backend.listing.compute_units
+        self._shortest_ns = max(1, self.operations_per_unit // _MOST_OPERATIONS_PER_NS_AND_UNIT)
+        self._runs: dict[int, Run] = {}
+        self._trains: dict[int, Train] = {}
+        self._last_ns: dict[int, int] = {}
         self._clocks: list[int] = []
-        self._last_flush: cl.Event | None = None
+        # The length of each run's train.
+        self.products: dict[int, int] = {}
 
     @property
     def clock_mhz(self) -> int | None:
@@ -100,32 +80,53 @@ class Stopwatch:
     def forget_clocks(self) -> None:
         self._clocks.clear()
 
-    def lap(self, order: Sequence[int]) -> Lap:
-        started = time.perf_counter_ns()
-        if self._pipelined:
-            announce(None, self._deadline_seconds)
-        launched = [self._launch(number) for number in order]
-        self._queue.flush()
-        # Asked now, while the device still works.
-        throttled = self._is_throttled()
-        for events in launched:
-            if len(launched) > 1 and self._pipelined and time.perf_counter_ns() - started > 1e9:
-                announce(None, self._deadline_seconds)
-            events[-1].wait()
-        longest_ns = _HOST_CLOCK_SLACK * (time.perf_counter_ns() - started)
-        times = (events[-1].profile.end - events[0].profile.start for events in launched)
-        flush_ns = max(self._last_flush.profile.end - self._last_flush.profile.start, 0) if self._last_flush else 0
-        return Lap([each if self.shortest_ns <= each <= longest_ns else None for each in times], throttled, flush_ns)
+    def add(self, number: int, run: Run) -> None:
+        self._runs[number], self.products[number] = run, 1
+        self._trains.pop(number, None)
 
-    def _launch(self, number: int) -> list[cl.Event]:
-        if not self._pipelined:
+    def set_products(self, number: int, wanted: int) -> None:
+        products = max(1, min(wanted, self._runs[number].longest_train))
+        if products != self.products[number]:
+            self.products[number] = products
+            self._trains.pop(number, None)
+
+    def fit_trains(self, times_ns: Mapping[int, int], train_ns: int) -> None:
+        """Makes trains of about `train_ns`. Close rivals get equal lengths, so a train's start costs each the same."""
+        for number, time_ns in times_ns.items():
+            self.set_products(number, math.ceil(train_ns / max(min(times_ns.values()), time_ns / 2)))
+
+    def times(self, numbers: Sequence[int]) -> dict[int, int]:
+        """Returns the possible times of one lap, by run."""
+        return {number: each for number, each in zip(numbers, self.lap(numbers).times_ns, strict=True) if each}
+
+    def lap(self, order: Sequence[int]) -> Lap:
+        for number in set(order) - self._trains.keys():
             announce(number, self._deadline_seconds)
-        if self._flusher:
-            self._last_flush = self._flusher.flush()
-        events = self._runs[number]()
-        if not self._pipelined:
-            events[-1].wait()
-        return events
+            self._trains[number] = self._backend.train(self._runs[number].queue_product, self.products[number])
+        started = self._clock_ns()
+        parts = [order] if self._pipelined or len(set(order)) == 1 else [[number] for number in order]
+        laps = [self._queued_together(part) for part in parts]
+        times = [each for lap in laps for each in lap.times_ns]
+        overhead_ns = max(0, self._clock_ns() - started - sum(filter(None, times))) // len(order)
+        return Lap(times, any(lap.throttled for lap in laps), overhead_ns)
+
+    def _queued_together(self, order: Sequence[int]) -> Lap:
+        expected_seconds = sum(self._last_ns.get(number, 0) for number in order) / 1e9
+        announce(order[0] if len(set(order)) == 1 else None, self._deadline_seconds + _LAP_ALLOWANCE * expected_seconds)
+        started = self._clock_ns()
+        wait = self._backend.queue_lap([self._trains[number] for number in order], self._evict)
+        # The sensors are asked now, while the device still works.
+        throttled = self._is_throttled()
+        trains_ns = wait()
+        longest_ns = _HOST_CLOCK_SLACK * (self._clock_ns() - started)
+        times: list[int | None] = []
+        for number, train_ns in zip(order, trains_ns, strict=True):
+            time_ns = round(train_ns / self.products[number])
+            is_possible = self._shortest_ns <= time_ns and train_ns <= longest_ns
+            times.append(time_ns if is_possible else None)
+            if is_possible:
+                self._last_ns[number] = train_ns
+        return Lap(times, throttled)
 
     def _is_throttled(self) -> bool:
         clock = self._sensors.clock_mhz()

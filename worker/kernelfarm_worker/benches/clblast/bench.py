@@ -7,20 +7,22 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 
-import numpy as np
 import pyopencl as cl
 
 from kernelfarm_kinds.clblast.families import FAMILIES, WHOLE_GEMM
 from kernelfarm_kinds.clblast.precisions import Precision
 from kernelfarm_kinds.clblast.rules import Parameters
 from kernelfarm_kinds.clblast.subject import Subject
-from kernelfarm_runtime.opencl import BuildError
+from kernelfarm_runtime.backends import Backends
+from kernelfarm_runtime.errors import BuildError
 from kernelfarm_shared.kernel import ClblastCall
-from kernelfarm_worker.benches.bench import Candidate, LaunchFailed, Run, Setup, Unfit
+from kernelfarm_shared.spaces import SizeKey
+from kernelfarm_worker.benches.bench import Candidate, LaunchFailed, Setup, Unfit
 from kernelfarm_worker.benches.clblast import invert
 from kernelfarm_worker.benches.clblast.cases import Case
-from kernelfarm_worker.benches.clblast.library import Library, StatusError, library_on, scalar
+from kernelfarm_worker.benches.clblast.library import Clblast, StatusError, clblast_on, scalar
 from kernelfarm_worker.benches.clblast.routines import Routine, routine_for
+from kernelfarm_worker.timing.stopwatch import Run
 
 _BUILD_FAILED = -11
 # The library keeps every program that it has built.
@@ -29,45 +31,43 @@ _MOST_PROGRAMS = 200
 _COPIES_ON_DEVICE = 10
 
 
-def compile_ahead(library: Library, call: ClblastCall) -> None:
+def compile_ahead(clblast: Clblast, call: ClblastCall, size: SizeKey) -> None:
     """Fills the driver's cache, for the kernels that do not depend on other winners."""
     family, precision = Subject.of(call.family, call.precision)
     if family.id not in ("invert", "gemm_routine", WHOLE_GEMM.id):
-        routine = routine_for(family.id, precision, family.default_sizes[0], call.parameters)
-        _build(library, precision, routine, {family.id: call.parameters, **routine.steering})
-        library.forget_programs()
+        routine = routine_for(family.id, precision, size, call.parameters)
+        _build(clblast, precision, routine, {family.id: call.parameters, **routine.steering})
+        clblast.forget_programs()
 
 
-def _build(library: Library, precision: Precision, routine: Routine, changes: Mapping[str, Parameters]) -> None:
+def _build(clblast: Clblast, precision: Precision, routine: Routine, changes: Mapping[str, Parameters]) -> None:
     """The library builds a routine's program before it refuses a size of 0, so nothing is launched."""
     empty = replace(routine, arguments=tuple(0 if isinstance(each, int) else each for each in routine.arguments))
     named = dict.fromkeys(routine.shapes) | dict.fromkeys(("alpha", "beta"), scalar(0, precision))
     # A real failure comes up again at the launch.
     with contextlib.suppress(StatusError):
-        library.override(precision, changes)
-        library.call(routine.name, precision, empty.typed_arguments(named))
+        clblast.override(precision, changes)
+        clblast.call(routine.name, precision, empty.typed_arguments(named))
 
 
 class ClblastBenches:
-    def __init__(self, queue: cl.CommandQueue) -> None:
-        self.library = library_on(queue)
+    def __init__(self, backends: Backends) -> None:
+        self.clblast, self.backend = clblast_on(backends), backends.opencl
         self.programs: set[str] = set()
-        self._spare = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 4)
 
-    def mark_start(self) -> cl.Event:
-        """A real command, since not every runtime gives a marker a time."""
-        return cl.enqueue_fill_buffer(self.library.queue, self._spare, np.zeros(4, np.uint8), 0, 4)
+    def prepare(self, setup: Setup, *, finalists: bool) -> None:
+        """The cases depend on each candidate's routine, so nothing is made ahead."""
 
     def bench(self, setup: Setup) -> "ClblastBench":
         if len(self.programs) > _MOST_PROGRAMS:
-            self.library.forget_programs()
+            self.clblast.forget_programs()
             self.programs.clear()
         return ClblastBench(self, setup)
 
 
 class ClblastBench:
     def __init__(self, shared: ClblastBenches, setup: Setup) -> None:
-        self._shared, self._library, self._queue = shared, shared.library, shared.library.queue
+        self._shared, self._clblast, self._queue = shared, shared.clblast, shared.clblast.queue
         self._family, self._precision = self._subject = Subject.from_problem(setup.problem)
         self._built_in = self._subject.built_in(setup.architecture)
         self._size = setup.size
@@ -76,23 +76,25 @@ class ClblastBench:
         names = {Subject(family, self._precision).name: family.id for family in FAMILIES.values()}
         self._winners = {names[name]: each for name, each in setup.data.get("winners", {}).items() if name in names}
         self._cases: dict[tuple[str, int], Case] = {}
-        self._invert_kernel = cache(lambda items: invert.invert_kernel(self._library, self._precision, dict(items)))
+        self._invert_kernel = cache(lambda items: invert.invert_kernel(self._clblast, self._precision, dict(items)))
 
     def validate(self, candidate: Candidate, before_launch: Callable[[], None]) -> None:
         self._pass([0], candidate, before_launch)
 
-    def gate(self, candidate: Candidate, before_launch: Callable[[], None]) -> None:
+    def validate_finalist(self, candidate: Candidate, before_launch: Callable[[], None]) -> None:
         self._pass([1, 2, 0], candidate, before_launch)
 
     def load_timed_data(self) -> None:
         for case in self._cases.values():
             case.restore_output()
 
-    def timed_run(self, candidate: Candidate) -> Run:
+    def timed_run(self, candidate: Candidate, *, cold: bool) -> Run:
+        """Each sample is one call, as it is in CLBlast's own tuners."""
         routine = self._routine(candidate)
-        return self._launcher(candidate, routine, self._case(routine, 1))
+        launch = self._launcher(candidate, routine, self._case(routine, 1))
+        return Run(lambda _: launch(), longest_train=1)
 
-    def baseline(self, correct: Candidate, flusher: object) -> None:
+    def baseline(self, correct: Candidate, *, cold: bool) -> None:
         """The built-in parameters race as an entrant."""
 
     def _pass(self, seeds: list[int], candidate: Candidate, before_launch: Callable[[], None]) -> None:
@@ -124,23 +126,23 @@ class ClblastBench:
             self._cases[key] = Case(self._queue, routine, self._precision, seed, exact=seed % 2 == 0)
         return self._cases[key]
 
-    def _launcher(self, candidate: Candidate, routine: Routine, case: Case) -> Run:
+    def _launcher(self, candidate: Candidate, routine: Routine, case: Case) -> Callable[[], list[cl.Event]]:
         if routine.name == "invert":
             kernel = self._invert_kernel(tuple(candidate.solution.items()))
             return lambda: [invert.launch(self._queue, kernel, routine, case.buffers)]
         named = {name: ctypes.c_void_p(buffer.int_ptr) for name, buffer in case.buffers.items()}
         scalars = {"alpha": scalar(case.alpha, self._precision), "beta": scalar(case.beta, self._precision)}
         arguments, changes = routine.typed_arguments(named | scalars), self._changes(candidate.solution, routine)
-        _build(self._library, self._precision, routine, changes)
+        _build(self._clblast, self._precision, routine, changes)
 
         def run() -> list[cl.Event]:
             if routine.name == "trsv":
                 case.restore_output()  # Solved again and again, it would sink into subnormal numbers.
             try:
                 # A change of parameters is slow, and no part of a user's call. So it comes before the start.
-                self._library.override(self._precision, changes)
-                start = [] if routine.one_kernel else [self._shared.mark_start()]
-                return [*start, self._library.call(routine.name, self._precision, arguments)]
+                self._clblast.override(self._precision, changes)
+                start = [] if routine.one_kernel else [self._shared.backend.mark()]
+                return [*start, self._clblast.call(routine.name, self._precision, arguments)]
             except StatusError as error:
                 raise (BuildError if error.status == _BUILD_FAILED else LaunchFailed)(str(error)) from None
 

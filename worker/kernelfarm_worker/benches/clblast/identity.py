@@ -5,7 +5,7 @@ import pyopencl as cl
 from kernelfarm_kinds.clblast.precisions import PRECISIONS
 from kernelfarm_kinds.clblast.subject import Subject
 from kernelfarm_shared.architectures import Architecture, ClblastBuild, ClblastDevice
-from kernelfarm_worker.benches.clblast.library import Library
+from kernelfarm_worker.benches.clblast.library import Clblast
 
 _TYPES = {cl.device_type.CPU: "CPU", cl.device_type.GPU: "GPU", cl.device_type.ACCELERATOR: "accelerator"}
 _VENDORS = {
@@ -19,7 +19,7 @@ _NAMES_ADRENO_SINCE = 1, 6, 0
 
 
 def device_names(device: cl.Device, version: tuple[int, ...]) -> ClblastDevice:
-    """Those under which the library looks its parameters up."""
+    """Returns the names under which the library looks its parameters up."""
     device_type, name, architecture = _TYPES.get(device.type, "default"), device.name, ""
     if "cl_nv_device_attribute_query" in device.extensions:
         architecture = f"SM{device.compute_capability_major_nv}.{device.compute_capability_minor_nv}"
@@ -33,10 +33,10 @@ def device_names(device: cl.Device, version: tuple[int, ...]) -> ClblastDevice:
     )
 
 
-def architecture_with(library: Library) -> Architecture:
+def architecture_with(clblast: Clblast) -> Architecture:
     """The library goes by what the runtime reports, not by what our own kernels have proved."""
-    device = library.queue.device
-    names = device_names(device, library.version)
+    device = clblast.queue.device
+    names = device_names(device, clblast.version)
     extra = names.name if "cl_amd_device_attribute_query" in device.extensions else ""
     tuner_facts = {
         "platform_vendor": device.platform.vendor,
@@ -48,7 +48,7 @@ def architecture_with(library: Library) -> Architecture:
     built_in = [
         (Subject.of(family_id, precision.bits).name, tuple(parameters.values()))
         for precision in PRECISIONS.values()
-        for family_id, parameters in library.built_in(precision).items()
+        for family_id, parameters in clblast.built_in(precision).items()
     ]
     return Architecture(
         name="clblast",
@@ -57,8 +57,8 @@ def architecture_with(library: Library) -> Architecture:
         native_half="cl_khr_fp16" in device.extensions,
         double="cl_khr_fp64" in device.extensions,
         clblast=ClblastBuild(
-            version=library.version,
-            digest=library.digest,
+            version=clblast.version,
+            digest=clblast.digest,
             device=names,
             tuner_facts=tuple(tuner_facts.items()),
             built_in=tuple(built_in),

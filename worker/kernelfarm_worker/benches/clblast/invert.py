@@ -8,25 +8,24 @@ import pyopencl as cl
 from kernelfarm_kinds.clblast.families import FAMILIES
 from kernelfarm_kinds.clblast.precisions import Precision
 from kernelfarm_kinds.clblast.rules import Parameters
-from kernelfarm_runtime.opencl.programs import from_source
 from kernelfarm_worker.benches.bench import Unfit
-from kernelfarm_worker.benches.clblast.library import Library
+from kernelfarm_worker.benches.clblast.library import Clblast
 from kernelfarm_worker.benches.clblast.routines import Routine
 
 _KERNEL = FAMILIES["invert"].kernel
 _PARTS = b"#define SetToZero", b"void TripleMatMulPart1(", f"void {_KERNEL}(".encode()
 
 
-def invert_kernel(library: Library, precision: Precision, parameters: Parameters) -> cl.Kernel:
-    texts = library.path.read_bytes().split(b"\0")
+def invert_kernel(clblast: Clblast, precision: Precision, parameters: Parameters) -> cl.Kernel:
+    texts = clblast.path.read_bytes().split(b"\0")
     defined = {"PRECISION": precision.bits, "ROUTINE_INVERT": 1, **parameters}
     source = "".join(f"#define {name} {value}\n" for name, value in defined.items()).encode()
     for part in _PARTS:
         if part not in source:
             if not (holders := [text for text in texts if part in text]):
-                raise Unfit(f"{library.path.name} does not hold the source of {_KERNEL}")
+                raise Unfit(f"{clblast.path.name} does not hold the source of {_KERNEL}")
             source += min(holders, key=len) + b"\n"
-    return cl.Kernel(from_source(library.queue.context, library.queue.device, source.decode(errors="replace")), _KERNEL)
+    return cl.Kernel(clblast.backend.build(source.decode(errors="replace")), _KERNEL)
 
 
 def launch(queue: cl.CommandQueue, kernel: cl.Kernel, routine: Routine, buffers: Mapping[str, cl.Buffer]) -> cl.Event:

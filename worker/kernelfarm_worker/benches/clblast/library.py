@@ -15,6 +15,7 @@ import pyopencl as cl
 from kernelfarm_kinds.clblast.families import FAMILIES, Family
 from kernelfarm_kinds.clblast.precisions import Precision
 from kernelfarm_kinds.clblast.rules import Parameters
+from kernelfarm_runtime.backends import Backends
 
 LIBRARY_SETTING = "KERNELFARM_CLBLAST_LIBRARY"
 
@@ -32,7 +33,7 @@ _STATUSES = {
 }
 
 
-class LibraryMissing(Exception):
+class ClblastMissing(Exception):
     """Its text says how to get the library."""
 
 
@@ -58,10 +59,10 @@ class _Map(ctypes.Structure):
     )
 
 
-class Library:
-    def __init__(self, queue: cl.CommandQueue) -> None:
-        self.queue = queue
-        self._device = ctypes.c_void_p(queue.device.int_ptr)
+class Clblast:
+    """The library, and a record of the parameters that are in force."""
+
+    def __init__(self, backends: Backends) -> None:
         self._in_force: dict[tuple[str, int], Parameters] = {}
         self._built_in = cache(self._retrieve)
         name = os.environ.get(LIBRARY_SETTING) or "libclblast.so.1"
@@ -69,12 +70,15 @@ class Library:
             self._functions = ctypes.CDLL(name)
             self._retrieve_parameters = getattr(self._functions, _RETRIEVE)
         except OSError as error:
-            raise LibraryMissing(
+            raise ClblastMissing(
                 f"CLBlast cannot be loaded ({error}). Install it (Debian and Ubuntu: 'apt install libclblast1'), "
                 "or name a build with --clblast-library"
             ) from None
         except AttributeError:
-            raise LibraryMissing(f"{name} is not a CLBlast of 1.4 or newer, built with GCC's C++ library") from None
+            raise ClblastMissing(f"{name} is not a CLBlast of 1.4 or newer, built with GCC's C++ library") from None
+        self.backend = backends.opencl
+        self.queue = self.backend.queue
+        self._device = ctypes.c_void_p(self.queue.device.int_ptr)
 
     @cached_property
     def path(self) -> Path:
@@ -88,11 +92,11 @@ class Library:
 
     @property
     def version(self) -> tuple[int, ...]:
-        """From the file's name, as the library has no call for it."""
+        """Comes from the file's name, as the library has no call for it."""
         return tuple(map(int, re.findall("[0-9]{1,6}", self.path.name.partition(".so")[2])[:3]))
 
     def built_in(self, precision: Precision) -> dict[str, Parameters]:
-        """By family. An override cannot be undone, so they are read before the first."""
+        """Returns them by family. An override cannot be undone, so they are read before the first."""
         return {family.id: found for family in FAMILIES.values() if (found := self._built_in(family.id, precision))}
 
     def override(self, precision: Precision, changes: Mapping[str, Parameters]) -> None:
@@ -137,9 +141,9 @@ class Library:
 
 
 @cache
-def library_on(queue: cl.CommandQueue) -> Library:
+def clblast_on(backends: Backends) -> Clblast:
     """Overrides hold for the whole process, so all its users must share one record of them."""
-    return Library(queue)
+    return Clblast(backends)
 
 
 class _ComplexSingle(ctypes.Structure):

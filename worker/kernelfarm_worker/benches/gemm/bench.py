@@ -1,136 +1,175 @@
 """Checks and runs GEMM kernels on one size."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, lru_cache
-
-import pyopencl as cl
+from functools import cached_property
 
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.promises import broken_promise
 from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.gemm.solution import Solution
 from kernelfarm_kinds.gemm.timed_data import TimedData
-from kernelfarm_runtime.opencl import BoundKernel, load
-from kernelfarm_worker.benches.bench import Baseline, Candidate, Run, Setup, WrongResult
-from kernelfarm_worker.benches.gemm.baselines.call import Call
+from kernelfarm_runtime.backend import Buffer, Commands, Program
+from kernelfarm_runtime.backends import Backends
+from kernelfarm_runtime.scratch import SharedScratch
+from kernelfarm_worker.benches.bench import Candidate, Setup, Unfit, WrongResult
+from kernelfarm_worker.benches.gemm.baselines.call import Algorithm, Call
 from kernelfarm_worker.benches.gemm.baselines.choice import vendor_gemm
-from kernelfarm_worker.benches.gemm.cases import Case, exact_case, extreme_cases, in_place, real_case, without_c
+from kernelfarm_worker.benches.gemm.cases import Case, extreme_cases
 from kernelfarm_worker.benches.gemm.checkers import Checkers
-from kernelfarm_worker.benches.gemm.matrices import Matrices
+from kernelfarm_worker.benches.gemm.checks import Check, HostData
+from kernelfarm_worker.benches.gemm.matrices import Matrices, check_fit
 from kernelfarm_worker.benches.gemm.product import Product
-from kernelfarm_worker.benches.gemm.reference import Reference, compare, reference_for
-from kernelfarm_worker.benches.gemm.timed_case import timed_case
-from kernelfarm_worker.timing.stopwatch import CacheFlusher
+from kernelfarm_worker.benches.gemm.reference import compare
+from kernelfarm_worker.benches.gemm.rotation import Rotation
+from kernelfarm_worker.timing.baseline_turns import Baseline
+from kernelfarm_worker.timing.stopwatch import LONGEST_TRAIN, Run
 
 _LOADED_PROGRAMS = 256
 _REPEATED_RUNS = 3
 # Tiles and loop depths divide this, or come close, so a size that keeps its remainders keeps its edges and tails.
 _PERIOD = 256
 
-Check = tuple[Case, Reference]
-
 
 class GemmBenches:
-    def __init__(self, queue: cl.CommandQueue) -> None:
-        self.checkers = Checkers(queue)
-        self.program = lru_cache(_LOADED_PROGRAMS)(lambda code: load(queue.context, queue.device, code))
+    def __init__(self, backends: Backends) -> None:
+        self.backends, self.backend = backends, backends.preferred
+        self.checkers, self.host_data = Checkers(self.backend), HostData()
+        self._programs: dict[bytes, Program] = {}
+
+    def prepare(self, setup: Setup, *, finalists: bool) -> None:
+        product, data = _product_and_data(setup)
+        # A size that is too large for the device may be too large for the host as well.
+        with suppress(Unfit):
+            check_fit(product, self.backend.listing)
+            self.host_data.first_checks(product)
+            self.host_data.timed(product, data)
+            if finalists:
+                self.host_data.finalist_checks(product, data)
 
     def bench(self, setup: Setup) -> "GemmBench":
-        problem_type = ProblemType.from_problem(setup.problem)
-        data = TimedData.model_validate(setup.data)
-        size = Size.of(problem_type, setup.size).at_offsets(*data.offsets)
-        return GemmBench(self, Product(problem_type, size, setup.architecture.float8_encoding), data)
+        return GemmBench(self, *_product_and_data(setup))
+
+    def program(self, candidate: Candidate) -> Program:
+        """Keeps the most recently used ones loaded."""
+        program = self._programs.pop(candidate.code, None) or self.backend.load(candidate.kernel, candidate.code)
+        if len(self._programs) >= _LOADED_PROGRAMS:
+            del self._programs[next(iter(self._programs))]
+        self._programs[candidate.code] = program
+        return program
 
 
 class GemmBench:
     def __init__(self, shared: GemmBenches, product: Product, data: TimedData) -> None:
-        self._shared = shared
-        self._product = product
-        self._data = data
+        self._shared, self._backend = shared, shared.backend
+        self._product, self._data = product, data
         self._matrices = Matrices(shared.checkers, product)
+        self._rotation: Rotation | None = None
 
     def validate(self, candidate: Candidate, before_launch: Callable[[], None]) -> None:
         self._pass(self._first_checks, candidate, before_launch)
 
-    def gate(self, candidate: Candidate, before_launch: Callable[[], None]) -> None:
-        self._pass(self._further_checks, candidate, before_launch)
+    def validate_finalist(self, candidate: Candidate, before_launch: Callable[[], None]) -> None:
+        self._pass(self._finalist_checks, candidate, before_launch)
         bench = self._smaller or self
         if broken_promise(self._product.problem_type, Solution.from_json(candidate.solution), bench._product.size):
             bench = self
         bench._pass(bench._extreme_checks, candidate, before_launch)
-        # Races show when every unit of a GPU is contended. A CPU's few cores are contended at any size.
-        if not self._shared.checkers.queue.device.type & cl.device_type.CPU:
+        # Data races show when every unit of a GPU is contended. A CPU's few cores are contended at any size.
+        if self._backend.listing.type != "cpu":
             bench = self
         exact, reference = bench._first_checks[0]
-        repeated = replace(exact, name="repeated exact check"), reference
+        repeated = Check(replace(exact, name="repeated exact check"), reference)
         bench._pass([repeated] * _REPEATED_RUNS, candidate, before_launch)
 
     def load_timed_data(self) -> None:
         self._matrices.load(self._timed)
+        # Only the first copy is checked, so the others change only where products add to their own output.
+        if self._rotation and self._timed.in_place and self._timed.beta:
+            self._rotation.refresh("d")
 
-    def timed_run(self, candidate: Candidate) -> Run:
-        return self._bound(candidate, self._timed).enqueue
+    def timed_run(self, candidate: Candidate, *, cold: bool) -> Run:
+        launch, case = self._bound(candidate), self._timed
+        return self._run(lambda buffers: launch(buffers, case), LONGEST_TRAIN, cold=cold)
 
-    def baseline(self, correct: Candidate, flusher: CacheFlusher | None) -> Baseline | None:
-        case, queue = self._timed, self._shared.checkers.queue
-        call = Call(queue, self._product, self._matrices.buffers(case), self._alpha(case), case.beta, flusher)
+    def baseline(self, correct: Candidate, *, cold: bool) -> Baseline | None:
         if not self._product.problem_type.strided_batched:
             return None
-        self.load_timed_data()
-        self.timed_run(correct)()
-        first_column = call.first_column()
-        self.load_timed_data()
-        return vendor_gemm(call, first_column)
+        case, launch = self._timed, self._bound(correct)
+        call = Call(self._shared.backends, self._product, self._matrices.buffers(case), self._alpha(case), case.beta)
+        if not (gemm := vendor_gemm(call, lambda buffers: launch(buffers, case), lambda: self._matrices.load(case))):
+            return None
+        runs = [self._run(each, gemm.longest_train, cold=cold) for each in gemm.algorithms]
+        return Baseline(gemm.name, gemm.version, runs)
+
+    def _run(self, algorithm: Algorithm, longest_train: int, *, cold: bool) -> Run:
+        if not cold:
+            buffers = self._matrices.buffers(self._timed)
+            return Run(lambda _: algorithm(buffers), longest_train)
+        copies, longest_cold_train = self._cold_buffers
+        return Run(lambda place: algorithm(copies[place % len(copies)]), min(longest_train, longest_cold_train))
+
+    @cached_property
+    def _cold_buffers(self) -> tuple[list[dict[str, Buffer]], int]:
+        """The buffers of each product of a cold train, and the longest such train."""
+        case, matrices = self._timed, self._matrices
+        reads_c = case.beta and not case.in_place
+        used = {name: each for name, each in matrices.operands.items() if name != "c" or reads_c}
+        self._rotation = Rotation(self._backend, used, sum(map(matrices.touched_bytes, used)))
+        matrices.load(case)
+        for name in used:
+            self._rotation.refresh(name)
+        copies = [matrices.buffers(case) | matrices.arguments(each) for each in self._rotation.copies]
+        return [each | {"c": each["d"]} if case.in_place else each for each in copies], self._rotation.longest_train
 
     def _alpha(self, case: Case) -> complex:
-        return case.alpha / math.prod(self._product.scales) if self._product.problem_type.scaled else case.alpha
+        return case.alpha / self._product.epilogue.scale if self._product.problem_type.scaled else case.alpha
 
-    def _pass(self, checks: list[Check], candidate: Candidate, before_launch: Callable[[], None]) -> None:
+    def _pass(self, checks: Iterable[Check], candidate: Candidate, before_launch: Callable[[], None]) -> None:
         path = Solution.from_json(candidate.solution).path
+        before_launch()
+        # The checks share their scratch memory, so a kernel that does not leave it zeroed fails the second.
+        launch = self._bound(candidate)
         try:
             for case, reference in checks:
                 before_launch()
-                kernel = self._bound(candidate, case)
                 self._matrices.load(case)
-                kernel.enqueue()
+                launch(self._matrices.buffers(case), case)
                 seen = self._matrices.take_result(reference.weights, case.name)
                 compare(seen, reference, self._product, path, case.name)
         except WrongResult:
             self._matrices.restore_guards()
             raise
 
-    def _bound(self, candidate: Candidate, case: Case) -> BoundKernel:
-        return BoundKernel(
-            self._shared.checkers.queue,
-            self._shared.program(candidate.code),
-            candidate.kernel.plan,
-            self._product.size.variables,
-            {"alpha": self._alpha(case), "beta": case.beta},
-            self._matrices.buffers(case),
-        )
+    def _bound(self, candidate: Candidate) -> Callable[[Mapping[str, Buffer], Case], Commands]:
+        """Returns what queues one product. Its scratch memory is its own, so a faulty kernel spoils no other's."""
+        plan, backend = candidate.kernel.plan, self._backend
+        variables = plan.all_variables(self._product.size.variables, backend.listing.compute_units)
+        launcher, scratch = backend.bind(self._shared.program(candidate), plan, variables), SharedScratch(backend)
+        scratch.reserve(plan, variables)
 
-    def _check(self, case: Case, seed: int) -> Check:
-        return case, reference_for(case, self._product, seed)
+        def launch(buffers: Mapping[str, Buffer], case: Case) -> Commands:
+            return launcher.launch({**buffers, **scratch.buffers}, {"alpha": self._alpha(case), "beta": case.beta})
+
+        return launch
 
     @cached_property
     def _timed(self) -> Case:
-        return timed_case(self._product, self._data)
+        return self._shared.host_data.timed(self._product, self._data).result()
 
     @cached_property
     def _first_checks(self) -> list[Check]:
-        return [self._check(exact_case(self._product, 1), 1), self._check(real_case(self._product, 1), 1)]
+        return [each.result() for each in self._shared.host_data.first_checks(self._product)]
 
     @cached_property
-    def _further_checks(self) -> list[Check]:
-        second, third = exact_case(self._product, 2), exact_case(self._product, 3)
-        return [self._check(in_place(second) if self._timed.in_place else second, 2), self._check(without_c(third), 3)]
+    def _finalist_checks(self) -> list[Check]:
+        return [each.result() for each in self._shared.host_data.finalist_checks(self._product, self._data)]
 
     @cached_property
     def _extreme_checks(self) -> list[Check]:
         exact, reference = self._first_checks[0]
-        return [(case, reference) for case in extreme_cases(self._product, exact)]
+        return [Check(case, reference) for case in extreme_cases(self._product, exact)]
 
     @cached_property
     def _smaller(self) -> "GemmBench | None":
@@ -138,8 +177,14 @@ class GemmBench:
         return None if size is None else GemmBench(self._shared, replace(self._product, size=size), self._data)
 
 
+def _product_and_data(setup: Setup) -> tuple[Product, TimedData]:
+    problem_type, data = ProblemType.from_problem(setup.problem), TimedData.model_validate(setup.data)
+    size = Size.of(problem_type, setup.size).at_offsets(*data.offsets)
+    return Product(problem_type, size, setup.architecture.float8_encoding), data
+
+
 def smaller_size(problem_type: ProblemType, size: Size) -> Size | None:
-    """Keeps the edges, the tail of K, the alignment and the gaps between columns. None if it saves little."""
+    """Returns a size with the same edges, tail of K, alignment and gaps between columns. None if it saves little."""
     m, n, k = (min(each, 2 * _PERIOD + each % _PERIOD) for each in (size.m, size.n, size.k))
     tight = Size.of(problem_type, (m, n, min(size.batch, 3), k))
     if 2 * tight.multiply_adds >= size.multiply_adds:

@@ -1,15 +1,17 @@
-"""The four matrices of a product on the device, each between guard bands."""
+"""The operands of a product on the device. Each matrix lies between guard bands."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import pyopencl as cl
 
+from kernelfarm_kinds.gemm.operands import Role, operands_of
 from kernelfarm_kinds.gemm.size import Layout
-from kernelfarm_runtime.opencl.addresses import device_address
+from kernelfarm_runtime.backend import Buffer, upload
+from kernelfarm_runtime.listing import Listing
 from kernelfarm_worker.benches.bench import Unfit, WrongResult
 from kernelfarm_worker.benches.gemm.cases import Case
 from kernelfarm_worker.benches.gemm.checkers import GUARD_BYTE, Checkers
@@ -27,50 +29,64 @@ class _Matrix:
     layout: Layout
     dtype: np.dtype[Any]
     lines_are_rows: bool
-    whole: cl.Buffer
-    inner: cl.Buffer
+    whole: Buffer
+    inner: Buffer
 
 
 class Matrices:
     """NaN surrounds the inputs and fills the gaps between their columns, so a stray read spoils the result."""
 
     def __init__(self, checkers: Checkers, product: Product) -> None:
-        self._checkers = checkers
-        size, problem_type, scalars = product.size, product.problem_type, product.problem_type.scalars
+        check_fit(product, checkers.backend.listing)
+        self._checkers, self._backend = checkers, checkers.backend
+        size, problem_type = product.size, product.problem_type
+        self._strided = problem_type.strided_batched
+        lines_are_rows = {"a": problem_type.transpose_a, "b": not problem_type.transpose_b}
         plans = {
-            "a": (size.a, product.dtype(scalars.a), problem_type.transpose_a),
-            "b": (size.b, product.dtype(scalars.b), not problem_type.transpose_b),
-            "c": (size.c, product.dtype(scalars.dest), False),
-            "d": (size.d, product.dtype(scalars.dest), False),
+            each.name: (
+                each.layout(size),
+                product.dtype(each.scalar(problem_type)),
+                lines_are_rows.get(each.name, False),
+            )
+            for each in operands_of(problem_type, Role.MATRIX)
         }
-        _check_layouts({name: layout for name, (layout, _, _) in plans.items()})
-        _check_memory([_whole_bytes(layout, dtype) for layout, dtype, _ in plans.values()], checkers.queue.device)
         self._matrices = {name: self._allocate(*plan) for name, plan in plans.items()}
         self._d = self._matrices["d"]
-        self._nan = checkers.upload(stored(np.full(size.m, math.nan), self._d.dtype))
-        self._zero_starts = checkers.upload(np.zeros(size.batch * size.n, np.int64))
-        self._uploads: WeakKeyDictionary[Case, dict[str, tuple[cl.Buffer, cl.Buffer]]] = WeakKeyDictionary()
-        self._sums: cl.Buffer | None = None
+        self._nan = upload(self._backend, stored(np.full(size.m, math.nan), self._d.dtype))
+        self._zero_starts = upload(self._backend, np.zeros(size.batch * size.n, np.int64))
+        self._uploads: WeakKeyDictionary[Case, dict[str, tuple[Buffer, Buffer]]] = WeakKeyDictionary()
+        self._sums: Buffer | None = None
         self.restore_guards()
-        self._arguments = {
-            name: matrix.inner if problem_type.strided_batched else self._addresses(matrix)
-            for name, matrix in self._matrices.items()
-        }
-        if problem_type.bias:
-            self._arguments["bias"] = checkers.upload(stored(np.append(product.bias, [math.nan] * 8), self._d.dtype))
-        if problem_type.scaled:
-            for name, scale in zip(("scale_a", "scale_b"), product.scales, strict=True):
-                self._arguments[name] = checkers.upload(np.array([scale], np.float32))
+        # The memory of every operand.
+        self.operands = {name: matrix.inner for name, matrix in self._matrices.items()}
+        for each in operands_of(problem_type):
+            if each.role is not Role.MATRIX:
+                values = np.append(product.epilogue.values[each.name], [math.nan] * 8)
+                self.operands[each.name] = upload(
+                    self._backend, stored(values, product.dtype(each.scalar(problem_type)))
+                )
+        self._arguments = self.arguments(self.operands)
 
-    def buffers(self, case: Case) -> dict[str, cl.Buffer]:
+    def buffers(self, case: Case) -> dict[str, Buffer]:
         return self._arguments | {"c": self._arguments["d"]} if case.in_place else self._arguments
 
+    def arguments(self, operands: Mapping[str, Buffer]) -> dict[str, Buffer]:
+        """Returns what a kernel is given for this memory. Without strides between batches, it takes their addresses."""
+        listed = () if self._strided else self._matrices.keys() & operands.keys()
+        return {**operands, **{name: self._addresses(self._matrices[name], operands[name]) for name in listed}}
+
+    def touched_bytes(self, name: str) -> int:
+        """Returns how much of an operand's memory a product uses. The gaps between columns do not count."""
+        if not (matrix := self._matrices.get(name)):
+            return int(self.operands[name].size)
+        rows, columns, batch, _, batch_stride, *_ = matrix.layout
+        return rows * columns * (batch if batch_stride else 1) * matrix.dtype.itemsize
+
     def restore_guards(self) -> None:
-        """Needed again only after a kernel has misbehaved."""
+        """It is needed again only after a kernel has misbehaved."""
         for matrix in self._matrices.values():
             nan = stored(np.full(8 // part_of(matrix.dtype).itemsize, math.nan), part_of(matrix.dtype))
-            word = (np.full(8, GUARD_BYTE, np.uint8) if matrix is self._d else nan).view(np.uint64)
-            cl.enqueue_fill_buffer(self._checkers.queue, matrix.whole, word, 0, matrix.whole.size)
+            self._backend.fill(matrix.whole, bytes([GUARD_BYTE] * 8) if matrix is self._d else nan.tobytes())
 
     def load(self, case: Case) -> None:
         """Writes the inputs afresh, and poisons the output."""
@@ -78,20 +94,20 @@ class Matrices:
             patterns = {"a": case.a, "b": case.b, "c": case.c}
             self._uploads[case] = {name: self._upload(each, self._matrices[name]) for name, each in patterns.items()}
         uploads = self._uploads[case]
-        for name, upload in (
+        for name, pattern in (
             uploads | {"d": uploads["c"] if case.in_place else (self._nan, self._zero_starts)}
         ).items():
             matrix = self._matrices[name]
-            self._checkers.fill(matrix.inner, matrix.layout, matrix.dtype.itemsize, *upload, matrix.lines_are_rows)
+            self._checkers.fill(matrix.inner, matrix.layout, matrix.dtype.itemsize, *pattern, matrix.lines_are_rows)
 
     def take_result(self, weights: Floats | None, check: str) -> Floats:
-        """D, or D times the weights. Raises WrongResult if anything beside D's elements was written."""
+        """Returns D, or D times the weights. Raises WrongResult if anything beside D's elements was written."""
         d = self._d
         width = 1 if weights is None else PROJECTED_COLUMNS
         if self._sums is None:
             count = d.layout.batch * -(-d.layout.columns // width) * d.layout.rows
-            self._sums = cl.Buffer(self._checkers.queue.context, cl.mem_flags.READ_WRITE, 16 * count)
-        factors = self._checkers.upload((np.ones(d.layout.columns) if weights is None else weights).astype(np.float32))
+            self._sums = self._backend.allocate(16 * count)
+        factors = upload(self._backend, (np.ones(d.layout.columns) if weights is None else weights).astype(np.float32))
         sums = self._checkers.project(d.inner, d.layout, d.dtype, factors, width, self._sums)
         if (offset := self._checkers.stray_write(d.whole)) is not None:
             element = (offset - _BAND_BYTES) // d.dtype.itemsize - d.layout.offset
@@ -103,17 +119,27 @@ class Matrices:
             return sums if weights is None else sums.sum(axis=1)
 
     def _allocate(self, layout: Layout, dtype: np.dtype[Any], lines_are_rows: bool) -> _Matrix:
-        whole = cl.Buffer(self._checkers.queue.context, cl.mem_flags.READ_WRITE, _whole_bytes(layout, dtype))
-        inner = whole.get_sub_region(_BAND_BYTES, max(layout.offset + layout.elements, 1) * dtype.itemsize)
+        whole = self._backend.allocate(_whole_bytes(layout, dtype))
+        inner = self._backend.part(whole, _BAND_BYTES, max(layout.offset + layout.elements, 1) * dtype.itemsize)
         return _Matrix(layout, dtype, lines_are_rows, whole, inner)
 
-    def _upload(self, pattern: Pattern, matrix: _Matrix) -> tuple[cl.Buffer, cl.Buffer]:
-        return self._checkers.upload(stored(pattern.table, matrix.dtype)), self._checkers.upload(pattern.starts)
+    def _upload(self, pattern: Pattern, matrix: _Matrix) -> tuple[Buffer, Buffer]:
+        return upload(self._backend, stored(pattern.table, matrix.dtype)), upload(self._backend, pattern.starts)
 
-    def _addresses(self, matrix: _Matrix) -> cl.Buffer:
-        """Last batch first, so that a kernel which steps on from the first address goes astray."""
+    def _addresses(self, matrix: _Matrix, memory: Buffer) -> Buffer:
+        """Lists the last batch first, so that a kernel which steps on from the first address goes astray."""
         steps = np.arange(matrix.layout.batch, dtype=np.uint64)[::-1] * matrix.layout.batch_stride
-        return self._checkers.upload(device_address(self._checkers.queue, matrix.inner) + steps * matrix.dtype.itemsize)
+        return upload(self._backend, self._backend.address(memory) + steps * matrix.dtype.itemsize)
+
+
+def check_fit(product: Product, listing: Listing) -> None:
+    """Raises Unfit if no kernel can be measured on this product."""
+    matrices, size = operands_of(product.problem_type, Role.MATRIX), product.size
+    _check_layouts({each.name: each.layout(size) for each in matrices})
+    dtypes = (product.dtype(each.scalar(product.problem_type)) for each in matrices)
+    _check_memory(
+        [_whole_bytes(each.layout(size), dtype) for each, dtype in zip(matrices, dtypes, strict=True)], listing
+    )
 
 
 def _whole_bytes(layout: Layout, dtype: np.dtype[Any]) -> int:
@@ -128,15 +154,15 @@ def _check_layouts(layouts: dict[str, Layout]) -> None:
             raise Unfit(f"the elements of {name.upper()} overlap: {why}")
 
 
-def _check_memory(sizes: list[int], device: cl.Device) -> None:
-    usable = int(_USABLE_MEMORY * device.global_mem_size)
+def _check_memory(sizes: list[int], listing: Listing) -> None:
+    usable = int(_USABLE_MEMORY * listing.memory_bytes)
     if sum(sizes) > usable:
         raise Unfit(
             f"the matrices need {sum(sizes) >> 20:,} MiB, and the device can spare {usable >> 20:,} "
-            f"of its {device.global_mem_size >> 20:,} MiB"
+            f"of its {listing.memory_bytes >> 20:,} MiB"
         )
-    if max(sizes) > device.max_mem_alloc_size:
+    if max(sizes) > listing.largest_buffer_bytes:
         raise Unfit(
             f"one matrix needs {max(sizes) >> 20:,} MiB, "
-            f"and the device's largest buffer is {device.max_mem_alloc_size >> 20:,} MiB"
+            f"and the device's largest buffer is {listing.largest_buffer_bytes >> 20:,} MiB"
         )

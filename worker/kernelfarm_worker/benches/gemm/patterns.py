@@ -1,6 +1,7 @@
 """Matrices that cost almost nothing to make, whatever their size."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import ml_dtypes  # noqa: F401 - teaches NumPy the names of bfloat16 and the 8-bit floats
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 Floats = NDArray[Any]
 Integers = NDArray[np.int64]
 
-# Below this many lines, multiplying them out is quicker than correlating the whole table.
-_FEW_LINES = 512
+# Below this many lines, multiplying them out is quicker than correlating the table.
+_FEW_LINES = 128
+_BAND_GAP = 64
 
 
 @dataclass(frozen=True)
@@ -29,26 +31,26 @@ class Pattern:
     length: int
 
     def lines(self) -> Floats:
-        """Indexed by batch, line and position."""
+        """Returns the elements by batch, line and position."""
         return self._windows[self.starts]
 
     def dot_each_line(self, vector: Floats) -> Floats:
-        """Indexed by batch and line."""
-        if self.starts.size < _FEW_LINES:
-            return self.lines() @ vector
-        return np.correlate(self.table, vector)[self.starts]
+        """Returns each line times a vector, by batch and line."""
+        dots = np.zeros(len(self._windows), np.result_type(self.table, vector))
+        for first, end in self._bands:
+            dots[first:end] = np.correlate(self.table[first : end + self.length - 1], vector.conj())
+        return dots[self.starts]
 
     def sum_of_lines(self, weights: Floats) -> Floats:
-        """Takes weights by batch and line, and is indexed by batch and position."""
-        windows = self._windows
-        return np.array(
-            [
-                each @ windows[starts]
-                if len(starts) < _FEW_LINES
-                else np.correlate(self.table, _totals_by_start(starts, each, len(windows)).conj())
-                for starts, each in zip(self.starts, weights, strict=True)
-            ]
-        )
+        """Takes weights by batch and line, and returns the weighted sum of the lines, by batch and position."""
+        if self.starts.shape[1] < _FEW_LINES:
+            return np.array([each @ self._windows[starts] for starts, each in zip(self.starts, weights, strict=True)])
+        sums = np.zeros((len(self.starts), self.length), np.result_type(self.table, weights))
+        for row, starts, each in zip(sums, self.starts, weights, strict=True):
+            totals = _totals_by_start(starts, each, len(self._windows)).conj()
+            for first, end in self._bands:
+                row += np.correlate(self.table[first : end + self.length - 1], totals[first:end])
+        return sums
 
     def scaled(self, factor: float) -> Self:
         return replace(self, table=self.table * factor)
@@ -60,9 +62,16 @@ class Pattern:
         return replace(self, table=self.table.conj())
 
     def unpacked(self) -> list[Self]:
-        """Of a table of 4xi8 elements: one pattern for each of their bytes."""
+        """Returns one pattern for each byte of a table of 4xi8 elements."""
         lanes = self.table.astype(np.int32).view(np.int8).reshape(-1, 4).T
         return [replace(self, table=each.astype(np.float64)) for each in lanes]
+
+    @cached_property
+    def _bands(self) -> list[tuple[int, int]]:
+        """The ranges of the table in which lines start. Between them lie long stretches that need no work."""
+        used = np.unique(self.starts)
+        bands = np.split(used, np.flatnonzero(np.diff(used) > _BAND_GAP) + 1)
+        return [(int(each[0]), int(each[-1]) + 1) for each in bands if each.size]
 
     @property
     def _windows(self) -> Floats:

@@ -1,15 +1,15 @@
 """The product that a baseline is asked for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
-import numpy as np
-import pyopencl as cl
-from numpy.typing import NDArray
-
+from kernelfarm_runtime.backend import Backend, Buffer, Commands
+from kernelfarm_runtime.backends import Backends
 from kernelfarm_worker.benches.gemm.product import Product
-from kernelfarm_worker.timing.stopwatch import CacheFlusher
+
+# Queues one product on these buffers.
+Algorithm = Callable[[Mapping[str, Buffer]], Commands]
 
 
 class Unavailable(Exception):
@@ -18,28 +18,33 @@ class Unavailable(Exception):
 
 @dataclass(frozen=True)
 class Call:
-    queue: cl.CommandQueue
+    backends: Backends
     product: Product
-    # They hold the timed data.
-    buffers: Mapping[str, cl.Buffer]
+    # They hold the timed data, on the preferred back end.
+    buffers: Mapping[str, Buffer]
     alpha: complex
     beta: complex
-    # Only where caches are to be cold.
-    flusher: CacheFlusher | None
+
+    @property
+    def backend(self) -> Backend:
+        return self.backends.preferred
 
     @property
     def operations(self) -> str:
-        """N, T or C, for A and for B."""
+        """Returns N, T or C, for A and for B."""
         each = self.product.problem_type
         if each.conjugate_a > each.transpose_a or each.conjugate_b > each.transpose_b:
             raise Unavailable
         return each.spelling[1]
 
-    def empty_column(self) -> NDArray[Any]:
-        return np.empty(self.product.size.m, self.product.dtype(self.product.problem_type.scalars.dest))
 
-    def first_column(self) -> NDArray[Any]:
-        column = self.empty_column()
-        start = self.product.size.d.offset * column.itemsize
-        cl.enqueue_copy(self.queue, column.view(np.uint8), self.buffers["d"], src_offset=start)
-        return column
+class VendorGemm(Protocol):
+    """A library's ways to compute one call. Making one raises Unavailable if it has none."""
+
+    name: str
+    version: str
+    # The library's own choice comes first.
+    algorithms: list[Algorithm]
+    # It reads C from D's memory.
+    works_in_place: bool
+    longest_train: int

@@ -2,18 +2,16 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable
 from functools import cache
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-import pyopencl as cl
 from numpy.typing import NDArray
 
-from kernelfarm_runtime.cuda.driver import CudaError
-from kernelfarm_worker.benches.bench import Baseline
-from kernelfarm_worker.benches.clblast.library import LibraryMissing, StatusError
-from kernelfarm_worker.benches.gemm.baselines.call import Call, Unavailable
+from kernelfarm_runtime.backends import DEVICE_ERRORS
+from kernelfarm_worker.benches.clblast.library import ClblastMissing, StatusError
+from kernelfarm_worker.benches.gemm.baselines.call import Algorithm, Call, Unavailable, VendorGemm
 from kernelfarm_worker.benches.gemm.baselines.clblast import ClblastGemm
 from kernelfarm_worker.benches.gemm.baselines.cublas import CublasGemm
 
@@ -24,29 +22,42 @@ SETTING = "KERNELFARM_BASELINE"
 _LARGEST_DIFFERENCE = 0.1
 
 
-class VendorGemm(Baseline, Protocol):
-    def first_column(self) -> NDArray[Any]:
-        """Of D, after one product."""
-
-
 def baselines_are_wanted() -> bool:
     return os.environ.get(SETTING, "").lower() not in ("off", "none", "false", "0")
 
 
-def vendor_gemm(call: Call, first_column: NDArray[Any]) -> Baseline | None:
-    """`first_column` is what a validated kernel gives."""
-    makers: Mapping[str, Any] = {"cuBLAS": CublasGemm, "CLBlast": ClblastGemm}
-    for name, make in makers.items():
-        try:
-            gemm: VendorGemm = make(call)
-            if agrees(first_column, gemm.first_column()):
-                return gemm
-            _warn_once(f"{name} is no baseline for {call.product.problem_type.name}: it gives another result")
-        except (Unavailable, LibraryMissing):
-            continue
-        except (CudaError, StatusError, cl.Error) as error:
-            _warn_once(f"{name} is no baseline for {call.product.problem_type.name}: {error}")
-    return None
+def vendor_gemm(call: Call, validated: Algorithm, load_data: Callable[[], None]) -> VendorGemm | None:
+    """Returns the device's library, with those of its algorithms that agree with a validated kernel."""
+    make = CublasGemm if call.backend.listing.compute_capability else ClblastGemm
+    subject = f"{make.name} is no baseline for {call.product.problem_type.name}"
+
+    def first_column(algorithm: Algorithm, *, in_place: bool) -> NDArray[Any]:
+        size, buffers, backend = call.product.size, call.buffers, call.backend
+        column = np.empty(size.m, call.product.dtype(call.product.problem_type.scalars.dest))
+        load_data()
+        if in_place:
+            backend.read(buffers["c"], column, size.c.offset * column.itemsize)
+            backend.write(buffers["d"], np.nan_to_num(column), size.d.offset * column.itemsize)
+        algorithm(buffers)
+        backend.read(buffers["d"], column, size.d.offset * column.itemsize)
+        return column
+
+    try:
+        gemm: VendorGemm = make(call)
+        ours = first_column(validated, in_place=False)
+        right = [each for each in gemm.algorithms if agrees(ours, first_column(each, in_place=gemm.works_in_place))]
+    except (Unavailable, ClblastMissing):
+        return None
+    except (*DEVICE_ERRORS, StatusError) as error:
+        # If the failure has spoiled the context, this raises, and the race starts again without the baseline.
+        call.backend.finish()
+        _warn_once(f"{subject}: {error}")
+        return None
+    if gemm.algorithms[0] not in right:
+        _warn_once(f"{subject}: it gives another result")
+        return None
+    gemm.algorithms = right
+    return gemm
 
 
 def agrees(ours: NDArray[Any], theirs: NDArray[Any]) -> bool:

@@ -1,0 +1,78 @@
+"""Times products as applications run them: back to back, in a CUDA graph."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from kernelfarm_runtime.backend import Commands
+from kernelfarm_runtime.cuda import driver as cuda
+from kernelfarm_runtime.cuda.handles import Owned
+
+_NON_BLOCKING = 1
+# The host takes some 10 µs to start a graph on an idle card. Beside a train this long, that does not count.
+_LONG_TRAIN_NS = 5_000_000
+
+
+@dataclass
+class GraphTrain:
+    graph: Owned
+    # It keeps alive the memory and the modules that the graph names.
+    queue_product: Callable[[int], Commands]
+    is_short: bool
+
+
+class GraphTimer:
+    def __init__(self, card: str | int, stream: Any) -> None:
+        self._card, self._stream = card, stream
+        self._events: list[Any] = []
+        self.capturing: Any = None
+
+    def capture(self, queue_product: Callable[[int], Commands], products: int) -> GraphTrain:
+        with cuda.context_on(self._card):
+            relaxed = cuda.bindings().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+            cuda.call("cuStreamBeginCapture", self._capture_stream, relaxed)
+            self.capturing = self._capture_stream
+            try:
+                for place in range(products):
+                    queue_product(place)
+            finally:
+                self.capturing = None
+                status, captured = cuda.function("cuStreamEndCapture")(self._capture_stream)
+            if status:
+                raise cuda.failure("cuStreamEndCapture", status)
+            template = Owned(self._card, captured, "cuGraphDestroy")
+            graph = Owned(self._card, cuda.call("cuGraphInstantiate", template.handle, 0), "cuGraphExecDestroy")
+            cuda.call("cuGraphUpload", graph.handle, self._stream)
+        return GraphTrain(graph, queue_product, is_short=products > 1)
+
+    def queue_lap(
+        self, trains: Sequence[GraphTrain], before_each: Callable[[], object] | None
+    ) -> Callable[[], list[int]]:
+        with cuda.context_on(self._card):
+            self._events += [cuda.call("cuEventCreate", 0) for _ in range(2 * len(trains) - len(self._events))]
+            spans = [self._events[2 * place : 2 * place + 2] for place in range(len(trains))]
+            if trains[0].is_short:
+                # An untimed run keeps the card busy while the host gets ahead of it.
+                cuda.call("cuGraphLaunch", trains[0].graph.handle, self._stream)
+            for train, (start, end) in zip(trains, spans, strict=True):
+                if before_each:
+                    before_each()
+                cuda.call("cuEventRecord", start, self._stream)
+                cuda.call("cuGraphLaunch", train.graph.handle, self._stream)
+                cuda.call("cuEventRecord", end, self._stream)
+
+        def times_ns() -> list[int]:
+            with cuda.context_on(self._card):
+                cuda.call("cuStreamSynchronize", self._stream)
+                times = [round(1e6 * cuda.call("cuEventElapsedTime", *span)) for span in spans]
+            for train, time_ns in zip(trains, times, strict=True):
+                train.is_short = time_ns < _LONG_TRAIN_NS
+            return times
+
+        return times_ns
+
+    @cached_property
+    def _capture_stream(self) -> Any:
+        # Python may free memory on the back end's own stream at any moment, and a graph must not capture that.
+        return cuda.call("cuStreamCreate", _NON_BLOCKING)

@@ -1,0 +1,71 @@
+"""What a runtime says about a device, and the architecture and environment that follow from it."""
+
+import platform
+from dataclasses import dataclass
+
+from kernelfarm_shared.architectures import ARCHITECTURES, GENERIC, Architecture, KernelPath, known_architecture
+from kernelfarm_shared.environment import Environment
+
+CPU_SLOT = "cpu"
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One device as one runtime lists it."""
+
+    platform_index: int
+    device_index: int
+    platform: str
+    platform_version: str
+    name: str
+    type: str
+    slot: str
+    driver: str
+    language: str
+    compute_units: int
+    memory_bytes: int
+    largest_buffer_bytes: int
+    cache_bytes: int
+    local_memory_bytes: int
+    max_threads: int
+    extensions: frozenset[str]
+    # Only NVIDIA's cards have one.
+    compute_capability: tuple[int, int] | None
+
+    def environment(self, architecture: Architecture) -> Environment:
+        return Environment(
+            device_model=self.name[:200],
+            device_type=self.type,
+            compute_units=self.compute_units,
+            os=f"{platform.system()} {platform.machine()}",
+            driver=self.driver[:200],
+            compiler=f"{self.platform_version}; {self.language}"[:400],
+            architecture=architecture,
+        )
+
+    def claimed_architecture(self) -> Architecture:
+        """Returns the device's named architecture, narrowed to what the runtime reports. No kernel has proved it."""
+        capability = self.compute_capability or (0, 0)
+        if capability == (9, 0):
+            named = ARCHITECTURES["sm_90"]
+        elif capability >= (8, 0):
+            # Only Hopper has wgmma.
+            named = ARCHITECTURES["sm_89" if capability >= (8, 9) else "sm_80"]
+        else:
+            # AMD's runtime names a card by its target id.
+            named = (self.name.startswith("gfx") and known_architecture(self.name)) or GENERIC
+        narrowed = {
+            "cpu": self.type == "cpu",
+            "max_threads": min(named.max_threads, self.max_threads),
+            "double": "cl_khr_fp64" in self.extensions,
+            # NVIDIA compiles half arithmetic without advertising it.
+            "native_half": "cl_khr_fp16" in self.extensions or capability >= (6, 0),
+        }
+        return self.with_paths(named.model_copy(update=narrowed), named.paths)
+
+    def with_paths(self, architecture: Architecture, paths: tuple[KernelPath, ...]) -> Architecture:
+        local_bytes = architecture.local_memory_bytes
+        # Only the wgmma proof shows that a kernel may have more local memory than the runtime reports.
+        if KernelPath.WGMMA not in paths:
+            local_bytes = min(local_bytes, self.local_memory_bytes)
+        return architecture.model_copy(update={"paths": paths, "local_memory_bytes": local_bytes})

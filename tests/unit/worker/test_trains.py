@@ -1,0 +1,49 @@
+"""A train's start costs a few microseconds, which no application pays for each product."""
+
+import pytest
+
+from kernelfarm_shared.spaces import Timing
+from kernelfarm_worker.sandbox.racing import interleaved_race
+from kernelfarm_worker.timing.baseline_turns import Baseline
+from kernelfarm_worker.timing.sampling import as_configured, fit_screen_train, screen
+from kernelfarm_worker.timing.stopwatch import Run
+from tests.unit.worker.simulated_backend import Device
+
+START_NS = 4400
+
+
+def test_a_race_reports_the_time_of_one_product_among_many_and_both_times_of_the_baseline():
+    device = Device({0: 3100, 1: 3300, -1: 4900, -2: 4500, -3: 6000}, START_NS)
+    baseline = Baseline("cuBLAS", "13.1.0", [device.run(number) for number in (-1, -2, -3)])
+    verdicts = interleaved_race(device.stopwatch, {0: "b", 1: "a"}, baseline, Timing(), seconds_left=0, gpu=True)
+    standing = verdicts[0].standing
+    assert (standing.place, standing.baseline, standing.baseline_version) == (1, "cuBLAS", "13.1.0")
+    times = verdicts[0].timed.time_ns, standing.baseline_ns, standing.first_choice_ns
+    assert times == pytest.approx((3100, 4500, 4900), rel=0.01)
+
+
+@pytest.mark.parametrize("best_ns", [None, 3000])
+def test_screens_rank_close_kernels_as_a_race_does(best_ns):
+    device, screened = Device({0: 3100, 1: 3200, 2: 3050}, START_NS), {}
+    for number in device.times_ns:
+        fit_screen_train(device.stopwatch, number, best_ns)
+        screened[number] = screen(device.stopwatch.lap, number, best_ns).time_ns
+    assert sorted(screened, key=screened.get) == [2, 0, 1]
+    assert screened[0] == pytest.approx(3100, rel=0.06)
+
+
+def test_a_long_kernel_is_screened_with_no_extra_run():
+    device = Device({0: 9_000_000})
+    fit_screen_train(device.stopwatch, 0, 1_000_000)
+    assert screen(device.stopwatch.lap, 0, 1_000_000).time_ns == 9_000_000
+    assert device.lengths == [1]
+
+
+def test_the_config_protocol_launches_exactly_as_it_says_and_keeps_no_warm_up():
+    device = Device({0: 1000}, start_ns=600)
+    device.stopwatch.add(0, Run(lambda place: [0], longest_train=4))
+    timing = Timing(protocol="config", warmups=1, launches_per_sync=6, syncs=2, repeats=2)
+    timed = as_configured(device.stopwatch, 0, timing)
+    assert device.lengths == [1, 4, 2, 4, 2] * 2
+    assert timed.samples_ns == ([1150] * 4 + [1300] * 2) * 4
+    assert timed.time_ns == 1200

@@ -1,0 +1,77 @@
+"""Makes the cases of a product and their references. That needs no device, so it is done ahead, on other cores."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from kernelfarm_kinds.gemm.timed_data import TimedData
+from kernelfarm_worker.benches.gemm.cases import Case, exact_case, in_place, real_case, without_c
+from kernelfarm_worker.benches.gemm.product import Product
+from kernelfarm_worker.benches.gemm.reference import Reference, reference_for
+from kernelfarm_worker.benches.gemm.timed_case import timed_case
+
+_THREADS = 3
+# A job comes back to each of its sizes many times. This much of the host's memory keeps their cases.
+_MOST_BYTES = 1 << 30
+
+Made = TypeVar("Made")
+
+
+class Check(NamedTuple):
+    case: Case
+    reference: Reference
+
+
+class HostData:
+    """Each method starts the work if it is not under way, and returns at once."""
+
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(_THREADS)
+        self._made: OrderedDict[tuple[Any, ...], Future[Any]] = OrderedDict()
+
+    def timed(self, product: Product, data: TimedData) -> Future[Case]:
+        return self._started(timed_case, product, data)
+
+    def first_checks(self, product: Product) -> list[Future[Check]]:
+        """Every candidate takes these. The first is exact."""
+        return [self._started(_check, product, each, 1) for each in (exact_case, real_case)]
+
+    def finalist_checks(self, product: Product, data: TimedData) -> list[Future[Check]]:
+        is_in_place = data.c_equals_d and product.size.c == product.size.d
+        second = _exact_in_place if is_in_place else exact_case
+        return [self._started(_check, product, second, 2), self._started(_check, product, _exact_without_c, 3)]
+
+    def _started(self, make: Callable[..., Made], *arguments: Any) -> Future[Made]:
+        if (key := (make, *arguments)) not in self._made:
+            self._forget_oldest()
+            self._made[key] = self._threads.submit(partial(make, *arguments))
+        self._made.move_to_end(key)
+        return self._made[key]
+
+    def _forget_oldest(self) -> None:
+        held = sum(map(_bytes, self._made.values()))
+        while held > _MOST_BYTES:
+            held -= _bytes(self._made.popitem(last=False)[1])
+
+
+def _check(product: Product, make_case: Callable[[Product, int], Case], seed: int) -> Check:
+    case = make_case(product, seed)
+    return Check(case, reference_for(case, product, seed))
+
+
+def _exact_in_place(product: Product, seed: int) -> Case:
+    return in_place(exact_case(product, seed))
+
+
+def _exact_without_c(product: Product, seed: int) -> Case:
+    return without_c(exact_case(product, seed))
+
+
+def _bytes(made: Future[Check | Case]) -> int:
+    if not made.done() or made.exception():
+        return 0
+    result = made.result()
+    case, values = (result.case, result.reference.values.nbytes) if isinstance(result, Check) else (result, 0)
+    return 2 * values + sum(each.table.nbytes + each.starts.nbytes for each in (case.a, case.b, case.c))

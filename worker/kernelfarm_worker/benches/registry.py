@@ -1,0 +1,15 @@
+"""The bench of each kind."""
+
+from collections.abc import Callable
+
+from kernelfarm_kinds.clblast.subject import KIND as CLBLAST
+from kernelfarm_kinds.gemm.problem_type import KIND as GEMM
+from kernelfarm_runtime.backends import Backends
+from kernelfarm_worker.benches.bench import Benches
+from kernelfarm_worker.benches.clblast.bench import ClblastBenches
+from kernelfarm_worker.benches.gemm.bench import GemmBenches
+
+BenchesMaker = Callable[[Backends], Benches]
+
+# The sandbox's process imports each maker by its module and name, so it cannot be a lambda or a local class.
+BENCHES: dict[str, BenchesMaker] = {GEMM: GemmBenches, CLBLAST: ClblastBenches}

@@ -1,0 +1,86 @@
+"""Runs one final race on a stopwatch, from the first lap to the verdicts."""
+
+import math
+import statistics
+from collections.abc import Mapping
+
+from kernelfarm_shared.protocol import Outcome, Standing
+from kernelfarm_shared.spaces import Timing
+from kernelfarm_worker.timing import race, sampling
+from kernelfarm_worker.timing.baseline_turns import FIRST_CHOICE, Baseline, BaselineTurns, strongest_algorithms
+from kernelfarm_worker.timing.sampling import SCREEN_TRAIN_NS, Timed
+from kernelfarm_worker.timing.standings import standing, standings
+from kernelfarm_worker.timing.stopwatch import Stopwatch
+from kernelfarm_worker.verdict import Verdict
+
+# The start of a train costs a GPU a few microseconds, which is then under half a percent of a sample.
+_RACE_TRAIN_NS = 1_000_000
+_THROTTLED = "the card was throttled in every attempt, so these samples were kept; check its cooling and power"
+
+
+def timed_verdict(timed: Timed, stopwatch: Stopwatch, place: Standing | None = None) -> Verdict:
+    detail = _THROTTLED if timed.throttled else ""
+    return Verdict(Outcome.OK, detail, timed, clock_mhz=stopwatch.clock_mhz, standing=place)
+
+
+def interleaved_race(
+    stopwatch: Stopwatch,
+    names: Mapping[int, str],
+    baseline: Baseline | None,
+    timing: Timing,
+    *,
+    seconds_left: float,
+    gpu: bool,
+) -> dict[int, Verdict]:
+    entrants = list(names)
+    algorithms = strongest_algorithms(stopwatch, baseline, SCREEN_TRAIN_NS) if baseline else []
+    times = _fit_trains(stopwatch, entrants + algorithms)
+    times = {number: times[number] for number in entrants if number in times}
+    pace = race.pace_for(list(times.values()), stopwatch.operations_per_unit, gpu=gpu)
+    if seconds_left <= 0:
+        pace = race.HURRIED
+    if times:
+        race.warm_up(stopwatch.lap, times, pace.warm_up)
+    launches = timing.launches_per_sync * timing.syncs * timing.repeats
+    fewest = math.ceil(launches / min(stopwatch.products[number] for number in entrants))
+    turns = BaselineTurns(stopwatch.lap, stopwatch.products, algorithms)
+
+    def run() -> race.RaceResult:
+        stopwatch.forget_clocks()
+        turns.start_over()
+        return race.race(turns.lap, entrants, pace, fewest, seconds_left)
+
+    result = race.steady_race(run, pace)
+    places = standings(result.samples, names)
+    if baseline and FIRST_CHOICE in (baseline_times := turns.times_ns()):
+        beside = {
+            "baseline": baseline.name,
+            "baseline_version": baseline.version,
+            "baseline_ns": min(baseline_times.values()),
+            "first_choice_ns": baseline_times[FIRST_CHOICE],
+        }
+        places = {number: place.model_copy(update=beside) for number, place in places.items()}
+    timed = {
+        number: Timed(race.kept_samples(samples, fewest), statistics.median_low(samples), result.throttled)
+        for number, samples in result.samples.items()
+    }
+    return {number: timed_verdict(each, stopwatch, places[number]) for number, each in timed.items()}
+
+
+def configured_race(stopwatch: Stopwatch, names: Mapping[int, str], timing: Timing) -> dict[int, Verdict]:
+    timed = {number: sampling.as_configured(stopwatch, number, timing) for number in names}
+    order = sorted(names, key=lambda number: (timed[number].time_ns, names[number]))
+    return {
+        number: timed_verdict(timed[number], stopwatch, standing(place, place == 1, timed[number].samples_ns))
+        for place, number in enumerate(order, 1)
+    }
+
+
+def _fit_trains(stopwatch: Stopwatch, numbers: list[int]) -> dict[int, int]:
+    """Returns a first time for each run. A lone product's time is mostly its start, so short ones take two steps."""
+    times = stopwatch.times(numbers)
+    if times and min(times.values()) < SCREEN_TRAIN_NS:
+        stopwatch.fit_trains(times, SCREEN_TRAIN_NS)
+        times = stopwatch.times(numbers)
+    stopwatch.fit_trains(times, _RACE_TRAIN_NS)
+    return times
