@@ -17,13 +17,13 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from kernelfarm_runtime.library.launcher import Launcher
 from pyopencl.array import Array, to_device
 
 from kernelfarm import Library
 from kernelfarm_kinds.gemm.size import Layout, Size
 from kernelfarm_kinds.releases.selection import Call, Selector
 from kernelfarm_kinds.releases.tables import Table
-from kernelfarm_runtime.library.launcher import Launcher
 
 _LARGE = 3
 _TRAINS = 60

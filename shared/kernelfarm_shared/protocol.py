@@ -53,6 +53,8 @@ class Enrolment(Value):
     # The first is the device's own. Any others add something of its host's, such as an installed CLBlast.
     environments: tuple[Environment, ...] = Field(min_length=1, max_length=16)
     memory_bytes: int = Field(ge=0, lt=1 << 53)
+    # Of the library that joins its races: cuBLAS on NVIDIA's cards, and else CLBlast. None if the host has neither.
+    baseline_version: str | None = Field(default=None, max_length=100)
 
 
 class DeviceStatus(Value):
@@ -135,6 +137,7 @@ class Standing(Value):
     high_ns: Nanoseconds
     # The baseline, such as cuBLAS, that ran in the same race.
     baseline: str | None = Field(default=None, max_length=100)
+    # The enrolment's, unless that library failed in this race. It is set even where the library has no such product.
     baseline_version: str | None = Field(default=None, max_length=100)
     # The time of its best algorithm, and of the one that it chooses by itself.
     baseline_ns: Nanoseconds | None = None

@@ -15,6 +15,10 @@ Point = tuple[int, ...]
 # A size as it is stored and shown. Its kind gives the numbers their meaning.
 SizeKey = tuple[int, ...]
 
+# How workers take a sample. Times of different methods do not compare.
+# 1: one product between two events. 2: the mean of a train of products that run back to back.
+TIMING_METHOD = 2
+
 # What users have already is replaced only for a gain that noise cannot explain.
 GAIN_OVER_BASELINE = 1.01
 # The name of a baseline that is one of the candidates.

@@ -31,7 +31,8 @@ def test_clblast_joins_the_races_of_the_types_that_it_has(device, binaries):
     ]
     standings = [each.standing for each in measure(device, binaries, *tasks, time_limit_seconds=0)]
     assert [each.baseline for each in standings] == ["CLBlast", "CLBlast", "CLBlast", None]
-    assert all(each.baseline_version and each.first_choice_ns == each.baseline_ns > 0 for each in standings[:3])
+    assert {each.baseline_version for each in standings} == {device.sandbox.baseline_version()} != {None}
+    assert all(each.first_choice_ns == each.baseline_ns > 0 for each in standings[:3])
 
 
 def race_beside_a_dying_library(runner, trial, entrants, *, with_baseline, **options):
@@ -48,3 +49,4 @@ def test_a_library_that_crashes_costs_only_that_races_baseline(device, binaries,
     tasks = [race(device, "S", (m, 9, 1, 21)) for m in (13, 14)]
     first, second = measure(device, binaries, *tasks, time_limit_seconds=0)
     assert (first.outcome, first.standing.baseline, second.standing.baseline) == ("ok", None, "CLBlast")
+    assert first.standing.baseline_version is None

@@ -31,7 +31,7 @@ def test_the_samples_of_a_warm_up_race_do_not_count():
 
 def test_the_first_choice_and_the_fastest_other_algorithm_race():
     device = Device({-1: 5000, -2: 4800, -3: 4000, -4: 4100, -5: 90_000}, start_ns=3000)
-    baseline = Baseline("vendor", "1", [device.run(number) for number in device.times_ns])
+    baseline = Baseline("vendor", [device.run(number) for number in device.times_ns])
     assert strongest_algorithms(device.stopwatch, baseline, 200_000) == [FIRST_CHOICE, -3]
 
 

@@ -14,10 +14,10 @@ START_NS = 4400
 
 def test_a_race_reports_the_time_of_one_product_among_many_and_both_times_of_the_baseline():
     device = Device({0: 3100, 1: 3300, -1: 4900, -2: 4500, -3: 6000}, START_NS)
-    baseline = Baseline("cuBLAS", "13.1.0", [device.run(number) for number in (-1, -2, -3)])
+    baseline = Baseline("cuBLAS", [device.run(number) for number in (-1, -2, -3)])
     verdicts = interleaved_race(device.stopwatch, {0: "b", 1: "a"}, baseline, Timing(), seconds_left=0, gpu=True)
     standing = verdicts[0].standing
-    assert (standing.place, standing.baseline, standing.baseline_version) == (1, "cuBLAS", "13.1.0")
+    assert (standing.place, standing.baseline) == (1, "cuBLAS")
     times = verdicts[0].timed.time_ns, standing.baseline_ns, standing.first_choice_ns
     assert times == pytest.approx((3100, 4500, 4900), rel=0.01)
 

@@ -40,6 +40,10 @@ class LaunchFailed(Exception):
     """A library refused to run the kernel."""
 
 
+class BaselineFailed(Exception):
+    """A library that should have joined a race could not, this time."""
+
+
 class WrongResult(Exception):
     """Its text names the check that failed, the value seen and the one expected."""
 
@@ -60,7 +64,10 @@ class Bench(Protocol):
         """Writes the inputs that are timed. It is called after the checks and `timed_run`, just before timing."""
 
     def baseline(self, correct: Candidate, *, cold: bool) -> Baseline | None:
-        """Returns a library that agrees with a validated kernel on the timed data, if the host has one."""
+        """Returns a library that agrees with a validated kernel on the timed data, if the host has one.
+
+        Raises BaselineFailed.
+        """
 
 
 class Benches(Protocol):

@@ -74,6 +74,7 @@ class DeviceLoop:
                 slot=device.slot,
                 environments=device.environments,
                 memory_bytes=device.memory_bytes,
+                baseline_version=device.sandbox.baseline_version(),
             )
         )
         log.info("%s at %s is device %d", device.environment.device_model, device.slot, self._status.id)

@@ -55,7 +55,6 @@ def interleaved_race(
     if baseline and FIRST_CHOICE in (baseline_times := turns.times_ns()):
         beside = {
             "baseline": baseline.name,
-            "baseline_version": baseline.version,
             "baseline_ns": min(baseline_times.values()),
             "first_choice_ns": baseline_times[FIRST_CHOICE],
         }

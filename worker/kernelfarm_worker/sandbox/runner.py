@@ -3,6 +3,7 @@
 import gc
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -13,9 +14,19 @@ from kernelfarm_runtime.listing import Listing
 from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.protocol import Outcome
 from kernelfarm_shared.spaces import Timing
-from kernelfarm_worker.benches.bench import Bench, Benches, Candidate, LaunchFailed, Setup, Unfit, WrongResult
+from kernelfarm_worker.benches.bench import (
+    BaselineFailed,
+    Bench,
+    Benches,
+    Candidate,
+    LaunchFailed,
+    Setup,
+    Unfit,
+    WrongResult,
+)
 from kernelfarm_worker.benches.clblast.identity import architecture_with
 from kernelfarm_worker.benches.clblast.library import ClblastMissing, clblast_on
+from kernelfarm_worker.benches.gemm.baselines.choice import vendor_version
 from kernelfarm_worker.benches.registry import BenchesMaker
 from kernelfarm_worker.processes import announce, device_lock
 from kernelfarm_worker.sandbox.racing import configured_race, interleaved_race, timed_verdict
@@ -64,6 +75,9 @@ class Runner:
         """Builds the kernels that a kind's checks use."""
         self._benches(kind)
 
+    def baseline_version(self) -> str | None:
+        return vendor_version(self._backends)
+
     def clblast_architecture(self) -> Architecture | ClblastMissing:
         """The exception is returned, because one that escapes would end this process."""
         try:
@@ -106,19 +120,26 @@ class Runner:
     ) -> dict[int, Verdict]:
         names, gpu = {number: each.kernel_hash for number, each in entrants.items()}, self._listing.type != "cpu"
         with device_lock(self._listing.slot):
-            baseline = None
-            if with_baseline and trial.timing.protocol == "race":
+            baseline = version = None
+            if with_baseline:
                 announce(FIRST_CHOICE, trial.deadline_seconds + _BASELINE_START_SECONDS)
-                correct = next(iter(entrants.values()))
-                baseline = self._bench(trial.setup).baseline(correct, cold=trial.timing.cache == "cold")
+                with suppress(BaselineFailed):
+                    if trial.timing.protocol == "race":
+                        correct = next(iter(entrants.values()))
+                        baseline = self._bench(trial.setup).baseline(correct, cold=trial.timing.cache == "cold")
+                    version = self.baseline_version()
                 announce(None, trial.deadline_seconds)
             stopwatch = self._stopwatch(trial, entrants, pipelined=pipelined)
             try:
                 if trial.timing.protocol == "config":
-                    return configured_race(stopwatch, names, trial.timing)
-                return interleaved_race(stopwatch, names, baseline, trial.timing, seconds_left=seconds_left, gpu=gpu)
+                    verdicts = configured_race(stopwatch, names, trial.timing)
+                else:
+                    verdicts = interleaved_race(
+                        stopwatch, names, baseline, trial.timing, seconds_left=seconds_left, gpu=gpu
+                    )
             except NoUsableTime:
                 return dict.fromkeys(entrants, _IMPOSSIBLE)
+        return {number: _with_baseline_version(each, version) for number, each in verdicts.items()}
 
     def _validate(self, trial: Trial, candidate: Candidate, *, finalist: bool) -> Verdict:
         def before_launch() -> None:
@@ -185,3 +206,9 @@ class Runner:
         time_ns = sampling.screen(stopwatch.lap, YARDSTICK, None).time_ns
         self._last_yardstick = key, time.monotonic(), time_ns
         return time_ns
+
+
+def _with_baseline_version(verdict: Verdict, version: str | None) -> Verdict:
+    return replace(
+        verdict, standing=verdict.standing and verdict.standing.model_copy(update={"baseline_version": version})
+    )

@@ -61,6 +61,13 @@ class Sandbox:
     def start_benches(self, kind: str) -> None:
         self._child.call(_BASE_SECONDS["cpu"], Runner.start_benches, kind)
 
+    def baseline_version(self) -> str | None:
+        """Returns the version of the library that joins races, if one does."""
+        with suppress(ChildLost):
+            if self._with_baselines:
+                return self._child.call(_BASE_SECONDS["cpu"], Runner.baseline_version)
+        return None
+
     def clblast_architecture(self) -> Architecture:
         """Returns the device as CLBlast sees it. Raises ClblastMissing, with the reason, if it cannot be used."""
         try:

@@ -20,7 +20,6 @@ class Baseline:
     """A library's own ways to do the same work. The first is the one that it chooses by itself."""
 
     name: str
-    version: str
     algorithms: Sequence[Run]
 
 

@@ -101,7 +101,7 @@ class GemmBench:
         if not (gemm := vendor_gemm(call, lambda buffers: launch(buffers, case), lambda: self._matrices.load(case))):
             return None
         runs = [self._run(each, gemm.longest_train, cold=cold) for each in gemm.algorithms]
-        return Baseline(gemm.name, gemm.version, runs)
+        return Baseline(gemm.name, runs)
 
     def _run(self, algorithm: Algorithm, longest_train: int, *, cold: bool) -> Run:
         if not cold:

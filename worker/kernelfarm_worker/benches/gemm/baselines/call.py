@@ -42,7 +42,6 @@ class VendorGemm(Protocol):
     """A library's ways to compute one call. Making one raises Unavailable if it has none."""
 
     name: str
-    version: str
     # The library's own choice comes first.
     algorithms: list[Algorithm]
     # It reads C from D's memory.

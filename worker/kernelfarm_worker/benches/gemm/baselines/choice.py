@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelfarm_runtime.backends import DEVICE_ERRORS
-from kernelfarm_worker.benches.clblast.library import ClblastMissing, StatusError
+from kernelfarm_runtime.backends import DEVICE_ERRORS, Backends
+from kernelfarm_worker.benches.bench import BaselineFailed
+from kernelfarm_worker.benches.clblast.library import ClblastMissing, StatusError, clblast_on
 from kernelfarm_worker.benches.gemm.baselines.call import Algorithm, Call, Unavailable, VendorGemm
 from kernelfarm_worker.benches.gemm.baselines.clblast import ClblastGemm
-from kernelfarm_worker.benches.gemm.baselines.cublas import CublasGemm
+from kernelfarm_worker.benches.gemm.baselines.cublas import CublasGemm, cublas_version
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,16 @@ _LARGEST_DIFFERENCE = 0.1
 
 def baselines_are_wanted() -> bool:
     return os.environ.get(SETTING, "").lower() not in ("off", "none", "false", "0")
+
+
+def vendor_version(backends: Backends) -> str | None:
+    """Returns the version of the device's library, if the host has it."""
+    try:
+        if backends.listing.compute_capability:
+            return cublas_version()
+        return ".".join(map(str, clblast_on(backends).version)) or "unknown"
+    except (Unavailable, ClblastMissing):
+        return None
 
 
 def vendor_gemm(call: Call, validated: Algorithm, load_data: Callable[[], None]) -> VendorGemm | None:
@@ -52,7 +63,7 @@ def vendor_gemm(call: Call, validated: Algorithm, load_data: Callable[[], None])
         # If the failure has spoiled the context, this raises, and the race starts again without the baseline.
         call.backend.finish()
         _warn_once(f"{subject}: {error}")
-        return None
+        raise BaselineFailed from error
     if gemm.algorithms[0] not in right:
         _warn_once(f"{subject}: it gives another result")
         return None

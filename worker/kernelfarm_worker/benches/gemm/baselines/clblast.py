@@ -31,7 +31,6 @@ class ClblastGemm:
         self._call, self._precision = call, precision_named(problem_type.letters)
         self._clblast = clblast_on(call.backends)
         self._clblast.override(self._precision, {})
-        self.version = ".".join(map(str, self._clblast.version))
         self.algorithms: list[Algorithm] = [self._queue_product]
         self._operations = [_OPERATIONS[each] for each in call.operations]
 

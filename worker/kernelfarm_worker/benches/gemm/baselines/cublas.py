@@ -67,7 +67,6 @@ class CublasGemm:
         layouts = size.a, size.b, size.c, size.d
         if not size.k or scalars.a not in _DATA_TYPES or any(each.offset for each in layouts):
             raise Unavailable
-        self.version = version()
         self._backend, held = cast(CudaBackend, call.backend), ExitStack()
         finalize(self, held.close)
         self._workspace = self._backend.allocate(_WORKSPACE_BYTES)
@@ -146,7 +145,7 @@ def library() -> ctypes.CDLL:
     raise Unavailable
 
 
-def version() -> str:
+def cublas_version() -> str:
     """Raises Unavailable if the library is not installed."""
     major, rest = divmod(library().cublasLtGetVersion(), 10_000)
     return f"{major}.{rest // 100}.{rest % 100}"
