@@ -1,4 +1,4 @@
-"""Races finished kernels against each other or against a library. It shares no timing code with the worker."""
+"""Races kernels against each other or CLBlast, by OpenCL's events. It shares no timing code with the worker."""
 
 import json
 import os
@@ -18,39 +18,28 @@ import pyopencl as cl
 
 from kernelfarm_kinds.gemm.problem_type import TRIPLES, ProblemType
 from kernelfarm_kinds.gemm.size import Layout, Size
-from kernelfarm_runtime.opencl import BoundKernel, build, load
+from kernelfarm_runtime.backends import Backends
+from kernelfarm_runtime.opencl.devices import listings
+from kernelfarm_runtime.scratch import SharedScratch
 from kernelfarm_shared.kernel import Kernel
 
-FLUSH_BYTES = 256 << 20
-_FLUSH_NS = 1e5
 _TURN_NS = 3e6
 # A prime, so that no two columns repeat each other.
 _DISTINCT_VALUES = 1_000_003
 
 
 class Side(Protocol):
-    def turn(self, runs: int, cold: bool) -> list[float]:
+    def turn(self, runs: int) -> list[float]:
         """Queues that many products, waits, and returns the nanoseconds of each by the device's events."""
 
 
 @cache
-def _context() -> cl.Context:
-    devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
-    device = max(devices, key=lambda each: (bool(each.type & cl.device_type.GPU), each.max_compute_units))
-    return cl.Context([device])
+def fastest_device() -> Backends:
+    return Backends(max(listings(), key=lambda each: (each.type == "gpu", each.compute_units)))
 
 
-@cache
 def fastest_queue() -> cl.CommandQueue:
-    return cl.CommandQueue(_context(), properties=cl.command_queue_properties.PROFILING_ENABLE)
-
-
-@cache
-def _flusher() -> Callable[[], cl.Event]:
-    """It reads, and so leaves no dirty lines for the product to write back."""
-    queue, source = fastest_queue(), "kernel void flush(global int4 *x) { if (any(x[get_global_id(0)])) *x = 0; }"
-    zeros = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.zeros(FLUSH_BYTES, np.uint8))
-    return partial(cl.Program(queue.context, source).build().flush, queue, (FLUSH_BYTES // 16,), None, zeros)
+    return fastest_device().opencl.queue
 
 
 class Inputs:
@@ -84,40 +73,42 @@ def _shape(layout: Layout) -> tuple[int, int, int]:
 
 
 class OurKernel:
-    def __init__(self, kernel: Kernel, inputs: Inputs, code: bytes | None = None) -> None:
-        self._queue = queue = fastest_queue()
-        self._inputs = inputs
-        program = load(queue.context, queue.device, code or build(queue.context, queue.device, kernel).code)
-        scalars = {"alpha": 1, "beta": 0}
-        self._bound = BoundKernel(queue, program, kernel.plan, inputs.size.variables, scalars, inputs.buffers)
+    """It is launched through OpenCL on every device, as CLBlast's and Kernel Tuner's kernels are."""
 
-    def turn(self, runs: int, cold: bool) -> list[float]:
-        launched = []
-        for _ in range(runs):
-            if cold:
-                _flusher()()
-            launched.append(self._bound.enqueue())
-        self._queue.finish()
+    def __init__(self, kernel: Kernel, inputs: Inputs) -> None:
+        self._backend, self._inputs = fastest_device().opencl, inputs
+        backend, plan = self._backend, kernel.plan
+        variables, scratch = (
+            plan.all_variables(inputs.size.variables, backend.listing.compute_units),
+            SharedScratch(backend),
+        )
+        scratch.reserve(plan, variables)
+        launcher = backend.bind(backend.load(kernel, backend.compile(kernel).code), plan, variables)
+        self._launch = partial(launcher.launch, inputs.buffers | scratch.buffers, {"alpha": 1, "beta": 0})
+
+    def turn(self, runs: int) -> list[float]:
+        launched = [self._launch() for _ in range(runs)]
+        self._backend.finish()
         return [events[-1].profile.end - events[0].profile.start for events in launched]
 
     def result(self) -> np.ndarray:
-        self._bound.enqueue()
-        result = np.empty_like(self._inputs.d)
-        cl.enqueue_copy(self._queue, result.view(np.uint8), self._inputs.buffers["d"])
+        self._launch()
+        self._backend.read(self._inputs.buffers["d"], result := np.empty_like(self._inputs.d))
         return result
 
 
-def race(sides: Mapping[Any, Side], *, seconds: float = 1.0, cold: bool = False) -> dict[Any, float]:
-    """Median nanoseconds. The sides take short turns in random order, after half that time of the same load."""
-    quickest = min(side.turn(2, cold)[-1] for side in sides.values()) + cold * _FLUSH_NS
+def race(sides: Mapping[Any, Side], *, seconds: float = 1.0) -> dict[Any, float]:
+    """Returns median nanoseconds. The sides take short turns in random order, after half that time of the same load."""
+    quickest = min(side.turn(2)[-1] for side in sides.values())
     runs = min(max(round(_TURN_NS / quickest), 1), 30)
     samples: dict[Any, list[float]] = {name: [] for name in sides}
     warm = time.monotonic() + seconds / 2
     while time.monotonic() < warm + seconds or min(map(len, samples.values())) < 5:
-        counted = time.monotonic() >= warm
+        is_counted = time.monotonic() >= warm
         for name in random.sample(list(sides), len(sides)):
-            # A turn's first run pays for the change of context and the host's delay.
-            samples[name] += sides[name].turn(1 + runs, cold)[1:] * counted
+            # A turn's first run pays for the host's delay.
+            times = sides[name].turn(1 + runs)[1:]
+            samples[name] += times if is_counted else []
     return {name: statistics.median(times) for name, times in samples.items()}
 
 

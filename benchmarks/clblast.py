@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from arena import Inputs, Tuning, cold_caches, fastest_queue, race
+from arena import Inputs, Tuning, cold_caches, fastest_device, fastest_queue, race
 
 from kernelfarm_kinds.clblast.precisions import PRECISIONS
 from kernelfarm_kinds.gemm.problem_type import ProblemType
-from kernelfarm_worker.benches.clblast.library import Library
+from kernelfarm_worker.benches.clblast.library import Clblast
 from kernelfarm_worker.benches.clblast.routines import COLUMN_MAJOR, PLAIN, TRANSPOSED
 
 SINGLE = PRECISIONS[32]
@@ -25,7 +25,7 @@ SINGLE = PRECISIONS[32]
 class Sgemm:
     """The whole call, with any copy or transposition that the library adds."""
 
-    def __init__(self, library: Library, inputs: Inputs, changes: dict[str, Any]) -> None:
+    def __init__(self, library: Clblast, inputs: Inputs, changes: dict[str, Any]) -> None:
         self._library, self._inputs, self._changes = library, inputs, changes
         side, zero = ctypes.c_size_t(inputs.size.m), ctypes.c_size_t(0)
         a, b, d = ((ctypes.c_void_p(inputs.buffers[name].int_ptr), zero, side) for name in "abd")
@@ -33,7 +33,7 @@ class Sgemm:
         layouts = COLUMN_MAJOR, *(TRANSPOSED if each else PLAIN for each in transposes)
         self._arguments = *layouts, side, side, side, ctypes.c_float(1), *a, *b, ctypes.c_float(0), *d
 
-    def turn(self, runs: int, cold: bool) -> list[float]:
+    def turn(self, runs: int) -> list[float]:
         queue, spare = self._library.queue, self._inputs.buffers["c"]
         self._library.override(SINGLE, self._changes)
         spans = [(cl.enqueue_fill_buffer(queue, spare, np.zeros(4, np.uint8), 0, 4), self._call()) for _ in range(runs)]
@@ -41,7 +41,7 @@ class Sgemm:
         return [end.profile.end - start.profile.end for start, end in spans]
 
     def result(self) -> np.ndarray:
-        self.turn(1, False)
+        self.turn(1)
         cl.enqueue_copy(self._library.queue, result := np.empty_like(self._inputs.d), self._inputs.buffers["d"])
         return result
 
@@ -60,7 +60,7 @@ def main() -> None:
         options = "xgemm", "--sizes", f"{side}x{side}x{side}", "--budget", arguments.budget
         tuning = Tuning(Path(name, "out"), *options, command="clblast tune", environment=cold_caches(Path(name)))
     winner = tuning.winners["XgemmSingle", (side, side, 1, side)]
-    library = Library(fastest_queue())
+    library = Clblast(fastest_device())
     row = {
         "device": fastest_queue().device.name,
         "clblast": ".".join(map(str, library.version)),

@@ -9,13 +9,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from arena import Inputs, OurKernel, Tuning, fastest_queue, race
+from arena import Inputs, OurKernel, Tuning, fastest_device, fastest_queue, race
 from clblast import Sgemm
 
 from kernelfarm_kinds.clblast.families import FAMILIES
 from kernelfarm_kinds.gemm.problem_type import ProblemType
-from kernelfarm_worker.benches.clblast.library import Library
-from kernelfarm_worker.processes import intel_runtime_variables
+from kernelfarm_worker.benches.clblast.library import Clblast
 
 # All that a large GEMM may run.
 _FAMILIES = "xgemm", "xgemm_direct", "copy", "transpose"
@@ -29,7 +28,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="for the measurements, which a later run goes on from")
     arguments = parser.parse_args()
     side, cube = arguments.side, "x".join([str(arguments.side)] * 3)
-    os.environ |= intel_runtime_variables() | {"KERNELFARM_BASELINE": "off"}
+    os.environ |= {"KERNELFARM_BASELINE": "off"}
     with tempfile.TemporaryDirectory() as name:
         out, common = Path(name), ("--device", "cpu", "--data", arguments.keep or name)
         found = {}
@@ -40,7 +39,7 @@ def main() -> None:
             own = (each for each in tuning.job["winners"] if each["problem_type"] == f"{FAMILIES[family].camel}Single")
             found[family] = next(own)["solution"]
             print(f"CLBlast {family}: {tuning.job['outcomes']['ok']} sets in {tuning.seconds:.0f} s", flush=True)
-        library = Library(fastest_queue())
+        library = Clblast(fastest_device())
         print(f"{fastest_queue().device.name}, CLBlast {'.'.join(map(str, library.version))}, in GFLOP/s")
         for transposes in ("NN", "NT", "TN", "TT"):
             options = "--type", "S", "--trans", transposes, "--sizes", cube, "--budget", arguments.budget

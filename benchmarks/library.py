@@ -1,4 +1,4 @@
-"""Holds `kernelfarm.Library` against the farm: its speed on tuned sizes, its host time, and its choice on other sizes.
+"""Compares `kernelfarm.Library` with the farm: its speed on tuned sizes, its host time, and its choice on other sizes.
 
 python benchmarks/library.py [--type HHS] [--trans TN] [--sizes 30] [--budget 50s] [--keep DIR] [--json]
 On a CPU: python benchmarks/library.py --type S --sizes 6 --smallest 16 --largest 256 --budget 30s
@@ -17,13 +17,15 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from kernelfarm_runtime.library.launcher import Launcher
 from pyopencl.array import Array, to_device
 
 from kernelfarm import Library
 from kernelfarm_kinds.gemm.size import Layout, Size
 from kernelfarm_kinds.releases.selection import Call, Selector
 from kernelfarm_kinds.releases.tables import Table
+from kernelfarm_runtime.backends import Backends
+from kernelfarm_runtime.opencl.devices import listing_of
+from kernelfarm_runtime.scratch import SharedScratch
 
 _LARGE = 3
 _TRAINS = 60
@@ -41,7 +43,8 @@ class Bench:
         self.library = Library.load(release)
         self.queue = queue = self.library.queue
         profiling = cl.CommandQueue(queue.context, queue.device, cl.command_queue_properties.PROFILING_ENABLE)
-        self.profiled = Library.load(release, profiling)
+        self.profiled = Backends(listing_of(queue.device), profiling).opencl
+        self.programs: dict[str, Any] = {}
         self.table: Table = next(each for each in self.library.catalogue.tables if each.rows)
         self.selector = Selector(self.table)
         values = np.resize(np.random.default_rng(0).standard_normal(1_000_003, np.float32), largest * largest)
@@ -100,14 +103,22 @@ class Bench:
     def times_ns(self, size: Size) -> dict[str, float]:
         """Of every tuned kernel that can run it, taken in turns."""
         kernels = [key for key in self.selector.estimates if self.selector.can_run(key, Call(size))]
-        workshop = self.profiled._workshop
-        launchers = {key: Launcher(workshop, self.table.kernels[key].kernel, size.variables) for key in kernels}
+        backend, launchers = self.profiled, {}
+        scratch = SharedScratch(backend)
+        for key in kernels:
+            kernel = self.table.kernels[key].kernel
+            if key not in self.programs:
+                self.programs[key] = backend.load(kernel, backend.compile(kernel).code)
+            variables = kernel.plan.all_variables(size.variables, backend.listing.compute_units)
+            scratch.reserve(kernel.plan, variables)
+            launchers[key] = backend.bind(self.programs[key], kernel.plan, variables)
         a, b, d = (each.base_data for each in self.memory)
+        buffers = {"a": a, "b": b, "c": d, "d": d} | scratch.buffers
         samples: dict[str, list[int]] = {key: [] for key in kernels}
         for _ in range(8):
             # The first launch keeps the device busy while the second is queued. Their ends are one product apart.
             pairs = {
-                key: [each.enqueue({"a": a, "b": b, "c": d, "d": d}, 1, 0, ()) for _ in range(2)]
+                key: [each.launch(buffers, {"alpha": 1, "beta": 0})[-1] for _ in range(2)]
                 for key, each in launchers.items()
             }
             self.profiled.queue.finish()

@@ -1,14 +1,15 @@
-"""Lets a farm tune each case, and races its winner against cuBLAS. Needs an NVIDIA card and PyTorch.
+"""Lets a farm tune each case, and races its winner against cuBLASLt in CUDA graphs. Needs an NVIDIA card and PyTorch.
 
-python benchmarks/vendor.py --results FILE [CASE ... | --only TEXT | --outside] [--budget 15s] [--keep DIR]
+python benchmarks/vendor.py --results FILE [CASE ... | --only TEXT | --outside] [--budget 15s] [--cache warm] [--runs 3]
 python benchmarks/vendor.py --results FILE --table
 
 A case is TYPE/TRANSPOSES/MxNxK[:batch]. Each is added to FILE when it is done, and one that FILE holds for the same
-kernels and card model is not run again. So several runs make one table.
+kernels, cache and card model is not run again. So several runs make one table.
 """
 
 import argparse
 import hashlib
+import itertools
 import json
 import os
 import statistics
@@ -19,13 +20,14 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from arena import Inputs, OurKernel, cold_caches, exported_kernel, race
+from arena import cold_caches
 from suite import OUTSIDE, SUITE, cases
 
-from kernelfarm import Client, JobOptions
+from kernelfarm import Client, JobOptions, Library
 from kernelfarm.files import write_export
 from kernelfarm_kinds import gemm
 from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.gemm_kind.submission import parse_sizes
 from kernelfarm_server.dashboard.roofline import DATA_SHEETS, dot
 from kernelfarm_shared.jobs import parse_duration
@@ -48,7 +50,7 @@ def generator_digest() -> str:
 
 def tuned(wanted: Sequence[str], done: Sequence[Row], arguments: argparse.Namespace, folder: Path) -> list[Row]:
     """The races come later, as a worker stands back from a card that another process uses."""
-    options = JobOptions(budget_seconds=parse_duration(arguments.budget), cache="cold", fresh=True)
+    options = JobOptions(budget_seconds=parse_duration(arguments.budget), cache=arguments.cache, fresh=True)
     rows = []
     with (
         servers.Api(data=arguments.keep or folder) as api,
@@ -56,34 +58,53 @@ def tuned(wanted: Sequence[str], done: Sequence[Row], arguments: argparse.Namesp
         Client(api.url, api.token(f"benchmark-{time.time_ns()}", "submitter")) as client,
     ):
         common = {"device": next(client.devices()).details.device_model, "generator": generator_digest()}
-        known = {row["case"] for row in done if common.items() <= row.items()}
-        for case in (each for each in wanted if each not in known):
+        common["cache"] = arguments.cache
+        known = {(row["case"], row["run"]) for row in done if common.items() <= row.items()}
+        for run, case in itertools.product(range(arguments.runs), wanted):
+            if (case, run) in known:
+                continue
             started = time.monotonic()
             job = client.wait(client.submit_type(*case.split("/"), options).id)
             seconds = time.monotonic() - started
             outcomes = {name: count for name, count in job.outcomes.items() if count}
             print(f"{case}: {seconds:.1f} s, {job.failure or json.dumps(outcomes)}", file=sys.stderr, flush=True)
             for winner in job.winners:
-                write_export(client.export([job.id]), folder)
+                write_export(client.export([job.id]), folder / str(job.id))
                 found = {"tuning_seconds": seconds, "outcomes": outcomes, "winner": winner.model_dump(mode="json")}
-                rows.append({"case": case} | common | found)
+                rows.append({"case": case, "run": run} | common | found)
     return rows
 
 
 def raced(row: Row, folder: Path) -> Row:
-    from cublas import Cublas
+    import graphs
 
     letters, transposes, _ = row["case"].split("/")
-    inputs = Inputs(ProblemType.from_letters(letters, transposes), tuple(row["winner"]["size"]))
-    ours, cublas = OurKernel(exported_kernel(folder, row["winner"]), inputs), Cublas(inputs)
-    times = race({"ours_ns": ours, "cublas_ns": cublas}, seconds=0.6, cold=True)
-    if not (difference := cublas.difference(ours.result())) < _LARGEST_DIFFERENCE[letters]:
+    problem_type, winner = ProblemType.from_letters(letters, transposes), row["winner"]
+    operands = graphs.Operands(problem_type, Size.of(problem_type, winner["size"]), cold=row["cache"] == "cold")
+    ours = graphs.ours(Library.load(folder / str(winner["job"])), operands, winner["kernel_hash"])
+    algorithms = graphs.cublas_algorithms(operands)
+    if not (difference := graphs.difference(ours, algorithms[0], operands)) < _LARGEST_DIFFERENCE[letters]:
         raise SystemExit(f"{row['case']}: the two results differ by {difference:.2g} of their norm")
-    return row | times
+    others = graphs.race(dict(enumerate(algorithms[1:] or algorithms)), operands, winner["time_ns"], brief=True)
+    # The fastest is timed afresh, so that its luck in the selection does not count.
+    sides = {
+        "ours_ns": ours,
+        "first_ns": algorithms[0],
+        "best_ns": (algorithms[1:] or algorithms)[min(others, key=others.get)],
+    }
+    times = graphs.race(sides, operands, winner["time_ns"])
+    return row | times | {"best_ns": min(times["first_ns"], times["best_ns"])}
 
 
-def _ratio(row: Row) -> float:
-    return float(row["cublas_ns"] / row["ours_ns"])
+def _ratio(row: Row, against: str = "best_ns") -> float:
+    return float(row[against] / row["ours_ns"])
+
+
+def _agrees(row: Row) -> bool:
+    """Says whether the farm's time is within 3% or 0.2 µs of this race's, and its speedup within 0.03 or 3%."""
+    winner, ratio = row["winner"], _ratio(row)
+    time_agrees = abs(winner["time_ns"] - row["ours_ns"]) <= max(0.03 * row["ours_ns"], 200)
+    return time_agrees and abs((winner["speedup"] or 0) - ratio) <= 0.03 * max(ratio, 1)
 
 
 def _sides(row: Row) -> list[int]:
@@ -102,31 +123,41 @@ def _roofline_share(row: Row) -> str:
 
 
 def table(rows: Sequence[Row]) -> Iterator[str]:
-    yield "| Case | Ours, µs | cuBLAS, µs | Ratio | Of the roofline | Path | Tuning, s |\n|---|---|---|---|---|---|---|"
+    columns = "Case", "Ours, µs", "cuBLAS's best, µs", "Speedup", "Over its first choice", "The farm's µs and speedup"
+    yield f"| {' | '.join(columns)} | Of the roofline | Path |\n|---|---|---|---|---|---|---|---|"
     for row in rows:
-        times = f"{row['ours_ns'] / 1000:,.1f} | {row['cublas_ns'] / 1000:,.1f} | {_ratio(row):.2f}"
-        found = f"{row['winner']['solution']['Path']} | {row['tuning_seconds']:.0f}"
-        yield f"| {row['case']} | {times} | {_roofline_share(row)} | {found} |"
+        times = f"{row['ours_ns'] / 1000:,.1f} | {row['best_ns'] / 1000:,.1f}"
+        times += f" | {_ratio(row):.2f} | {_ratio(row, 'first_ns'):.2f}"
+        winner = row["winner"]
+        reported = (
+            f"{winner['time_ns'] / 1000:,.1f}; {winner['speedup'] or 0:.2f}{'' if _agrees(row) else ' (differs)'}"
+        )
+        yield f"| {row['case']} | {times} | {reported} | {_roofline_share(row)} | {winner['solution']['Path']} |"
 
     def large(family: str) -> Callable[[Row], bool]:
         return lambda row: min(_sides(row)) >= 4096 and _FAMILIES[row["case"].partition("/")[0]] == family
 
     groups = {f"Large {family}": large(family) for family in _FAMILIES.values()}
     groups |= {"Skinny": lambda row: min(_sides(row)) <= 16, "All": lambda row: True}
-    yield "\n| Cases | Count | Geometric mean | Worst |\n|---|---|---|---|"
+    yield "\n| Cases | Count | Against the best: geometric mean | Median | Worst | Against the first: mean | Median |"
+    yield "|---|---|---|---|---|---|---|"
     for name, belongs in groups.items():
-        if ratios := [_ratio(row) for row in rows if belongs(row)]:
-            yield f"| {name} | {len(ratios)} | {statistics.geometric_mean(ratios):.3f} | {min(ratios):.2f} |"
+        best, first = ([_ratio(row, against) for row in rows if belongs(row)] for against in ("best_ns", "first_ns"))
+        if best:
+            figures = statistics.geometric_mean(best), statistics.median(best), min(best)
+            figures += statistics.geometric_mean(first), statistics.median(first)
+            yield f"| {name} | {len(best)} | {' | '.join(f'{each:.2f}' for each in figures)} |"
+    yield f"\nThe farm's time and speedup agree with this race in {sum(map(_agrees, rows))} of {len(rows)} cases."
 
 
 def show(rows: Sequence[Row]) -> None:
-    """Of the card model and kernels of the last row."""
-    latest = {row["case"]: row for row in rows if all(row[key] == rows[-1][key] for key in ("device", "generator"))}
+    """Prints the rows that have the last one's card model, kernels and cache."""
+    alike = [row for row in rows if all(row[key] == rows[-1][key] for key in ("device", "generator", "cache"))]
     parts = {"The suite": cases(SUITE), "Outside the suite": cases(OUTSIDE)}
-    parts["Others"] = [case for case in latest if case not in cases(SUITE | OUTSIDE)]
+    parts["Others"] = list(dict.fromkeys(row["case"] for row in alike if row["case"] not in cases(SUITE | OUTSIDE)))
     for title, names in parts.items():
-        if found := [latest[case] for case in names if case in latest]:
-            print(f"\n{title} on {rows[-1]['device']}: {len(found)} of {len(names)} cases\n", *table(found), sep="\n")
+        if found := [row for case in names for row in alike if row["case"] == case]:
+            print(f"\n{title} on {rows[-1]['device']}, with a {rows[-1]['cache']} cache\n", *table(found), sep="\n")
 
 
 def main() -> None:
@@ -137,6 +168,8 @@ def main() -> None:
     parser.add_argument("--outside", action="store_true", help="the shapes outside the suite")
     parser.add_argument("--table", action="store_true", help="run nothing")
     parser.add_argument("--budget", default="15s", help="for the tuning of each case")
+    parser.add_argument("--cache", default="cold", choices=("cold", "warm"))
+    parser.add_argument("--runs", type=int, default=1, help="how often each case is tuned afresh")
     parser.add_argument("--device", default="nvidia")
     parser.add_argument("--keep", type=Path, help="for the farm's database, which the dashboard can show")
     arguments = parser.parse_args()

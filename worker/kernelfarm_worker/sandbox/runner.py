@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
-from kernelfarm_runtime.backend import Backend
 from kernelfarm_runtime.backends import DEVICE_ERRORS, Backends
 from kernelfarm_runtime.errors import BuildError
 from kernelfarm_runtime.listing import Listing
@@ -65,7 +64,7 @@ class Runner:
         self._backends.preferred.finish()
         self._sensors = Sensors(listing.slot if listing.compute_capability else None)
         self._benches: Callable[[str], Benches] = cache(lambda kind: makers[kind](self._backends))
-        self._evictor: Callable[[Backend], CacheEvictor] = cache(CacheEvictor)
+        self._evictor = cache(lambda kind: CacheEvictor(self._benches(kind).backend))
         self._current: tuple[Setup, Bench] | None = None
         self._last_yardstick: tuple[tuple[Trial, str], float, int] | None = None
         # The modules never go away, and need not be searched whenever a bench does.
@@ -185,7 +184,7 @@ class Runner:
             operations=trial.setup.operations,
             deadline_seconds=trial.deadline_seconds,
             sensors=self._sensors,
-            evictor=self._evictor(backend) if cold else None,
+            evictor=self._evictor(trial.setup.problem.kind) if cold else None,
             pipelined=pipelined,
         )
         for number, each in candidates.items():

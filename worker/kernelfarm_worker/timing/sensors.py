@@ -25,7 +25,7 @@ class Sensors:
         return self._read(lambda card: pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM))
 
     def throttled(self) -> bool:
-        return bool((self._read(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0) & _THROTTLE_REASONS)
+        return bool((self._read(pynvml.nvmlDeviceGetCurrentClocksEventReasons) or 0) & _THROTTLE_REASONS)
 
     def load_percent(self) -> int | None:
         """The share of the last sixth of a second, or on some cards the last second, in which a kernel ran."""

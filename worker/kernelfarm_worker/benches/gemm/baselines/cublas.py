@@ -20,7 +20,7 @@ from kernelfarm_runtime.cuda.backend import CudaBackend
 from kernelfarm_worker.benches.gemm.baselines.call import Algorithm, Call, Unavailable
 from kernelfarm_worker.timing.stopwatch import LONGEST_TRAIN
 
-_NAMES = "libcublasLt.so.13", "libcublasLt.so.12"
+_MAJOR_VERSIONS = 13, 12
 # What NVIDIA recommends for Hopper.
 _WORKSPACE_BYTES = 32 << 20
 # It offers 4 to 8.
@@ -134,10 +134,13 @@ def describe_matrix(held: ExitStack, scalar: Scalar, layout: Layout) -> c_void_p
 @cache
 def library() -> ctypes.CDLL:
     """Loads the system's, or else that of the wheels which PyTorch brings."""
+    # A library of a later major version than the driver's loads, and then fails.
+    newest = cuda.call("cuDriverGetVersion") // 1000
+    names = [f"libcublasLt.so.{major}" for major in _MAJOR_VERSIONS if major <= newest]
     package = importlib.util.find_spec("nvidia")
     folders = (package and package.submodule_search_locations) or ()
-    in_wheels = (str(path) for folder in folders for name in _NAMES for path in Path(folder).glob(f"*/lib/{name}"))
-    for name in (*_NAMES, *in_wheels):
+    in_wheels = (str(path) for folder in folders for name in names for path in Path(folder).glob(f"*/lib/{name}"))
+    for name in (*names, *in_wheels):
         try:
             return ctypes.CDLL(name)
         except OSError:
