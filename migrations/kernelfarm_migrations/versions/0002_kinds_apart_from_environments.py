@@ -1,6 +1,6 @@
 """A device has any number of environments, an environment has no kind, and a size may have no count of operations.
 
-No table is made anew: SQLite cannot drop a table that others refer to while it checks foreign keys.
+Columns are dropped in batch mode, which copies the table on SQLite, because its version 3.34 cannot drop one.
 """
 
 import sqlalchemy as sa
@@ -14,10 +14,13 @@ WHOLE = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     _list_environments_of_devices()
-    op.drop_column("environments", "kind")
-    _let_operations_be_null()
-    # It was always the target's operations over the winner's time.
-    op.drop_column("winners", "gflops")
+    with op.batch_alter_table("environments") as environments:
+        environments.drop_column("kind")
+    with op.batch_alter_table("targets") as targets:
+        targets.alter_column("operations", nullable=True)
+    with op.batch_alter_table("winners") as winners:
+        # It was always the target's operations over the winner's time.
+        winners.drop_column("gflops")
     op.alter_column("targets", "reference_solution_id", new_column_name="yardstick_solution_id")
     op.alter_column("targets", "reference_score_ns", new_column_name="yardstick_score_ns")
     op.alter_column("measurements", "reference_ns", new_column_name="yardstick_ns")
@@ -37,12 +40,5 @@ def _list_environments_of_devices() -> None:
         "INSERT INTO device_environments (device_id, environment_id) SELECT id, environment_id FROM devices "
         "UNION SELECT id, library_environment_id FROM devices WHERE library_environment_id IS NOT NULL"
     )
-    op.drop_column("devices", "library_environment_id")
-
-
-def _let_operations_be_null() -> None:
-    """Moves the values to a new column, because SQLite cannot take NOT NULL off an old one."""
-    op.alter_column("targets", "operations", new_column_name="required_operations")
-    op.add_column("targets", sa.Column("operations", sa.Double(), nullable=True))
-    op.execute("UPDATE targets SET operations = required_operations")
-    op.drop_column("targets", "required_operations")
+    with op.batch_alter_table("devices") as devices:
+        devices.drop_column("library_environment_id")

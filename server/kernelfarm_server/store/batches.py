@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from kernelfarm_server.store.database import Now, Row
+from kernelfarm_server.store.database import Now, Row, new_id
 from kernelfarm_server.store.jobs import ACTIVE_STATES, in_scope
 from kernelfarm_server.store.schema import batches, environments, jobs, runs
 
@@ -30,8 +30,7 @@ def work_of(stored: Sequence[Sequence[Any]]) -> list[Work]:
 
 
 def add(connection: sa.Connection, run_id: int, values: Mapping[str, Any]) -> int:
-    statement = batches.insert().returning(batches.c.id)
-    return int(connection.execute(statement, {"run_id": run_id, "state": "queued", **values}).scalar_one())
+    return new_id(connection.execute(batches.insert(), {"run_id": run_id, "state": "queued", **values}))
 
 
 _OWN = batches.c.run_id == runs.c.id
@@ -67,21 +66,25 @@ _OLDEST = (
 )
 _LEASE = (
     batches.update()
-    .where(batches.c.id == _OLDEST.scalar_subquery(), batches.c.state == "queued")
+    .where(batches.c.id == sa.bindparam("batch_id"))
     .values(
         state="leased",
         claimed_at=Now(),
         lease_until=Now() + sa.bindparam("seconds", type_=sa.Double),
     )
-    .returning(batches)
 )
+_ONE = sa.select(batches).where(batches.c.id == sa.bindparam("batch_id"))
 
 
 def lease_next(connection: sa.Connection, run_id: int, device_id: int, owner: str, seconds: float) -> Row | None:
-    lease = {"of_run": run_id, "device_id": device_id, "owner": owner, "seconds": seconds}
+    batch_id = connection.scalar(_OLDEST, {"of_run": run_id})
+    if batch_id is None:
+        return None
+    lease = {"batch_id": batch_id, "device_id": device_id, "owner": owner, "seconds": seconds}
     # Not a counter: a database that is restored from a backup gives out the same ids again.
     lease["fencing_token"] = secrets.randbits(31)
-    return connection.execute(_LEASE, lease).first()
+    connection.execute(_LEASE, lease)
+    return connection.execute(_ONE, {"batch_id": batch_id}).one()
 
 
 def next_for_sole_device(connection: sa.Connection, run_id: int) -> Row | None:
@@ -114,9 +117,12 @@ def lock(connection: sa.Connection, batch_id: int) -> Row | None:
 
 
 def expire_leases(connection: sa.Connection) -> Sequence[Row]:
-    overdue = sa.select(batches.c.id).select_from(batches.join(runs).join(jobs))
+    overdue = sa.select(batches.c.id, batches.c.device_id).select_from(batches.join(runs).join(jobs))
     overdue = overdue.where(batches.c.state == "leased", batches.c.lease_until < Now(), in_scope(None))
-    return _end_leases(connection, batches.c.id.in_(overdue.with_for_update(of=batches, skip_locked=True)), "lost")
+    lost = connection.execute(overdue.with_for_update(of=batches, skip_locked=True)).all()
+    if lost:
+        _end_leases(connection, batches.c.id.in_([batch.id for batch in lost]), "lost")
+    return lost
 
 
 def recall_from_job(connection: sa.Connection, job_id: int) -> None:
@@ -127,10 +133,9 @@ def recall_from_device(connection: sa.Connection, device_id: int) -> None:
     _end_leases(connection, batches.c.device_id == device_id, "recalled")
 
 
-def _end_leases(connection: sa.Connection, which: sa.ColumnElement[bool], ending: str) -> Sequence[Row]:
+def _end_leases(connection: sa.Connection, which: sa.ColumnElement[bool], ending: str) -> None:
     statement = batches.update().where(batches.c.state == "leased", which)
-    statement = statement.values(state="ended", ending=ending, ended_at=Now())
-    return connection.execute(statement.returning(batches.c.id, batches.c.device_id)).all()
+    connection.execute(statement.values(state="ended", ending=ending, ended_at=Now()))
 
 
 def withdraw(connection: sa.Connection, batch_ids: Collection[int]) -> None:

@@ -1,4 +1,7 @@
-"""Connections to Postgres or SQLite, and the little that differs between them."""
+"""Connections to Postgres or SQLite, and the little that differs between them.
+
+All SQL must run on RHEL 9's SQLite 3.34, which cannot return the rows that a statement changes, or drop a column.
+"""
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -67,8 +70,32 @@ class Database:
             with self.engine.begin() as connection:
                 yield connection
 
+    @contextmanager
+    def alter(self) -> Iterator[sa.Connection]:
+        """Opens a connection for one transaction that changes the schema.
+
+        SQLite changes a table by copying it and dropping the original, which it allows only while it does not check
+        foreign keys.
+        """
+        if self.engine.dialect.name != "sqlite":
+            with self.write() as connection:
+                yield connection
+            return
+        with self._sqlite_writer, self.engine.begin() as connection:
+            # The connection never returns to the pool, where the others check foreign keys.
+            connection.detach()
+            connection.exec_driver_sql("PRAGMA foreign_keys=off")
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
     def close(self) -> None:
         self.engine.dispose()
+
+
+def new_id(inserted: sa.CursorResult[Any]) -> int:
+    """Returns the id that the database gave to the one row of an insert."""
+    assert inserted.inserted_primary_key is not None
+    return int(inserted.inserted_primary_key[0])
 
 
 def insert_new(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:

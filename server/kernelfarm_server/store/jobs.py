@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from kernelfarm_server.errors import NotFound
-from kernelfarm_server.store.database import Now, Row
+from kernelfarm_server.store.database import Now, Row, new_id
 from kernelfarm_server.store.paging import page_query
 from kernelfarm_server.store.schema import batches, jobs, problems, runs, targets
 from kernelfarm_shared.jobs import JobState
@@ -24,8 +24,7 @@ def in_scope(only_job: int | None) -> sa.ColumnElement[bool]:
 
 
 def add(connection: sa.Connection, **values: Any) -> int:
-    statement = jobs.insert().values(state=JobState.QUEUED, created_at=Now(), **values).returning(jobs.c.id)
-    return int(connection.execute(statement).scalar_one())
+    return new_id(connection.execute(jobs.insert().values(state=JobState.QUEUED, created_at=Now(), **values)))
 
 
 def get(connection: sa.Connection, job_id: int) -> Row:

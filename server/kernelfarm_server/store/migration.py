@@ -18,7 +18,7 @@ def migrate(database: Database, *, only_if_empty: bool = False) -> str:
     config = Config()
     config.set_main_option("script_location", "kernelfarm_migrations:.")
     known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
-    with database.write() as connection:
+    with database.alter() as connection:
         if connection.dialect.name == "postgresql":
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
         found = MigrationContext.configure(connection).get_current_revision()

@@ -213,6 +213,8 @@ targets = sa.Table(
     _required("run_id", Whole, sa.ForeignKey("runs.id")),
     _required("problem_id", Digest, sa.ForeignKey("problems.id")),
     _required("size", Size),
+    # Null for a kind that counts none.
+    sa.Column("operations", sa.Double),
     _required("settings", Json),
     # Equal for targets whose measurements can stand in for each other.
     _required("experiment", Digest, index=True),
@@ -225,8 +227,6 @@ targets = sa.Table(
     sa.Column("yardstick_score_ns", sa.Double),
     _required("entrants", Json),
     _required("outsiders", Json),
-    # Null for a kind that counts none.
-    sa.Column("operations", sa.Double),
     sa.UniqueConstraint("run_id", "problem_id", "size"),
 )
 
