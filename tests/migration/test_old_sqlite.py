@@ -20,6 +20,8 @@ def database(tmp_path):
 
 
 def test_the_migrations_and_a_whole_job_use_nothing_newer(database):
+    # SQLAlchemy does this itself on an old SQLite. Otherwise it adds RETURNING to inserts of its own accord.
+    database.engine.dialect.insert_returning = False
     statements = set()
     sa.event.listen(database.engine, "before_cursor_execute", lambda _, __, sql, *___: statements.add(sql))
     migrate(database)
