@@ -76,6 +76,7 @@ def _tables(logic: Logic) -> Iterator[Table]:
             Row(
                 size=row.size,
                 cold=row.cold,
+                conditions=row.conditions,
                 kernel=ours.kernel_hash,
                 job=ours.job,
                 time_ns=time_ns,

@@ -30,7 +30,7 @@ from kernelfarm_shared.protocol import (
     Task,
     Versions,
 )
-from kernelfarm_shared.spaces import Problem
+from kernelfarm_shared.spaces import TIMING_METHOD, Problem
 from kernelfarm_shared.views import DeviceView
 
 log = logging.getLogger(__name__)
@@ -219,6 +219,7 @@ def _check_is_repeat(connection: sa.Connection, batch: Row, news: Report) -> Non
 def _stored(batch: Row, reported: Sequence[Measurement]) -> Iterator[Json]:
     common = {name: getattr(batch, name) for name in ("job_id", "environment_id", "purpose", "device_id")}
     common |= {"batch_id": batch.id, "report": batch.reports + 1, "created_at": batch.now, "reused_from": None}
+    common["timing_method"] = TIMING_METHOD
     work, context, screens = batch.work, batch.context, batch.purpose == "screen"
     for each in reported:
         try:

@@ -9,6 +9,7 @@ from kernelfarm_kinds.registry import kind_named
 from kernelfarm_kinds.releases.archive import zipped
 from kernelfarm_server.errors import Conflict, NotFound
 from kernelfarm_server.store import devices, jobs, measurements, releases, winners
+from kernelfarm_server.store.conditions import conditions_of
 from kernelfarm_server.store.database import Database, Row
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.errors import InputError
@@ -90,11 +91,12 @@ class WinnerReader:
             kernel=self._kernels[kernel_hash],
             time_ns=time_ns,
             raced=row.raced,
-            cold=row.settings["timing"]["cache"] == "cold",
+            conditions=conditions_of(row),
             timings=measurements.timings(self._connection, row.id) if kind.exports_timings else (),
             high_ns=high_ns,
             baseline=row.baseline,
             baseline_ns=row.baseline_ns,
+            first_choice_ns=row.first_choice_ns,
             others_ns=self._others_ns(row.id, kernel_hash, time_ns),
         )
 

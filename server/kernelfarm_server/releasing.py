@@ -41,7 +41,7 @@ class Releases:
             first = f"{setbacks[0].problem_type} {list(setbacks[0].size)}"
             raise Conflict(
                 f"it would be slower than release {comparison.old} on {len(setbacks)} of its sizes, lack them, or have "
-                f"times of another cache setting, such as {first}. Nothing was made. "
+                f"times under other conditions, such as {first}. Nothing was made. "
                 "Name more jobs, or give --allow-slower"
             )
         number = (comparison.old or 0) + 1

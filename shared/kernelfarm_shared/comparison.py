@@ -34,6 +34,14 @@ class SizeRatio(Ratio):
     b: WinnerView
 
 
+class UnlikeSize(Value):
+    """A size whose two times were taken under unlike conditions, and so have no ratio."""
+
+    a: WinnerView
+    b: WinnerView
+    differences: list[str]
+
+
 class Comparison(Value):
     a: str
     b: str
@@ -42,6 +50,7 @@ class Comparison(Value):
     sizes: list[SizeRatio]
     only_in_a: list[WinnerView]
     only_in_b: list[WinnerView]
+    unlike: list[UnlikeSize]
     notes: list[str]
 
     @property
@@ -60,10 +69,13 @@ def compare(a: str, b: str, find: FindWinners) -> Comparison:
         choices = ", ".join(f"{text}@{name}" for name in sorted(names))
         raise InputError(f"job {text} ran in several environments. Choose from {choices}")
     old, new = _by_size(first, by_environment), _by_size(second, by_environment)
-    pairs = (_newest_alike(old[key], new[key]) for key in old if key in new)
-    sizes = sorted((_size_ratio(*pair) for pair in pairs), key=lambda each: each.ratio)
-    if not sizes:
+    pairs = [_newest_alike(old[key], new[key]) for key in old if key in new]
+    if not pairs:
         raise InputError(f"{a} and {b} have no problem type and size in common. Tune the same ones in both")
+    unlike = [UnlikeSize(a=x, b=y, differences=found) for x, y in pairs if (found := _differences(x, y))]
+    sizes = sorted((_size_ratio(*pair) for pair in pairs if not _differences(*pair)), key=lambda each: each.ratio)
+    if not sizes:
+        raise InputError(f"{a} and {b} {_why_unlike(unlike)}")
     mean = {name: geometric_mean(getattr(each, name) for each in sizes) for name in Ratio.model_fields}
     return Comparison(
         a=a,
@@ -72,7 +84,8 @@ def compare(a: str, b: str, find: FindWinners) -> Comparison:
         sizes=sizes,
         only_in_a=[old[key][0] for key in old if key not in new],
         only_in_b=[new[key][0] for key in new if key not in old],
-        notes=_notes(sizes),
+        unlike=unlike,
+        notes=_notes(sizes) + ([f"{len(unlike)} other sizes {_why_unlike(unlike)}"] if unlike else []),
     )
 
 
@@ -94,14 +107,23 @@ def _by_size(winners: list[WinnerView], by_environment: bool) -> dict[tuple[obje
     return dict(reversed(found.items()))
 
 
-def _method(winner: WinnerView) -> tuple[str, str]:
-    return winner.timing.cache, winner.timing.protocol
-
-
 def _newest_alike(old: list[WinnerView], new: list[WinnerView]) -> tuple[WinnerView, WinnerView]:
-    """Returns the newest pair that was timed in the same way, or else the newest pair."""
-    newest = {_method(each): each for each in reversed(old)}
-    return next(((newest[_method(each)], each) for each in new if _method(each) in newest), (old[0], new[0]))
+    """Returns the newest pair whose conditions are alike, or else the newest pair."""
+    return next(((a, b) for b in new for a in old if not _differences(a, b)), (old[0], new[0]))
+
+
+def _differences(a: WinnerView, b: WinnerView) -> list[str]:
+    return a.conditions.differences(b.conditions, across_environments=True)
+
+
+def _why_unlike(unlike: list[UnlikeSize]) -> str:
+    first = unlike[0]
+    if first.a.conditions.method != first.b.conditions.method:
+        older = min(first.a, first.b, key=lambda each: each.conditions.method)
+        remedy = f"Run 'kernelfarm retime {older.job}', and compare the job that it makes"
+    else:
+        remedy = "Tune both with the same --cache, --protocol and data"
+    return f"were timed under unlike conditions ({'; '.join(first.differences)}), so neither is faster. {remedy}"
 
 
 def _size_ratio(a: WinnerView, b: WinnerView) -> SizeRatio:
@@ -118,9 +140,6 @@ def _notes(sizes: list[SizeRatio]) -> list[str]:
     )
     counts = {
         "reuse one race on both sides, so they cannot differ. --fresh or 'kernelfarm retime' measures again": shared,
-        "were timed with another --cache or --protocol on each side, which alone changes a time": sum(
-            _method(each.a) != _method(each.b) for each in sizes
-        ),
         "have a side with one sample, so their intervals leave out the noise. Time them without --protocol config": sum(
             None in (each.a.uncertainty, each.b.uncertainty) for each in sizes
         ),

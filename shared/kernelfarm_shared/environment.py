@@ -1,4 +1,4 @@
-"""The conditions under which timings can be compared."""
+"""Where a time is taken: a device model with its driver and compiler."""
 
 import re
 

@@ -67,6 +67,10 @@ class Kind(ABC):
         """Counts the operations of one launch. Without a count, results are shown as times and not as speeds."""
         return None
 
+    def data_conditions(self, data: Json) -> Json:
+        """Returns the part of a space's data that can change a time. Releases store it, so its spelling must last."""
+        return data
+
     def broken_promise(self, problem: Problem, solution: Json, size: SizeKey, data: Json | None = None) -> str | None:
         """Returns why the solution must be skipped on this size, or with a space's data, if it must."""
         return None

@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 from pydantic import Field
 
 from kernelfarm_shared.canonical import Json, Value
+from kernelfarm_shared.conditions import Conditions
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.kernel import Kernel
 
@@ -65,6 +66,18 @@ class Timing(Value):
     syncs: int = Field(default=1, ge=1)
     repeats: int = Field(default=1, ge=1)
     sleep_percent: int = Field(default=0, ge=0)
+
+    def conditions(self, environment: str, data: Json, method: int = TIMING_METHOD) -> Conditions:
+        """Returns the conditions of a time that is taken in this way."""
+        counts = self.model_dump(include={"launches_per_sync", "sleep_percent"}, exclude_defaults=True)
+        return Conditions(
+            environment=environment,
+            method=method,
+            cache=self.cache,
+            protocol=self.protocol,
+            counts=counts if self.protocol == "config" else {},
+            data=data,
+        )
 
 
 @dataclass(frozen=True)
@@ -158,16 +171,17 @@ class Winner(Value):
     solution: Json
     kernel: Kernel
     time_ns: int
+    conditions: Conditions
     # False for the best so far of an unfinished job.
     raced: bool = True
-    # Timed with a cold cache. Such a time does not compare with a warm one.
-    cold: bool = False
     # Every solution that was correct on this size, with its nanoseconds. Only for a kind that `exports_timings`.
     timings: Sequence[tuple[Json, float]] = ()
     # As its race left them: the upper end of its time's interval, and what users have without tuning.
     high_ns: int | None = None
     baseline: str | None = None
+    # The times of the baseline's best algorithm, and of the one that it chooses by itself.
     baseline_ns: int | None = None
+    first_choice_ns: int | None = None
     # The times on this size of kernels that won elsewhere, by their hashes.
     others_ns: Mapping[str, int] = Field(default_factory=dict)
 

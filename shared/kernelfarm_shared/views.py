@@ -8,6 +8,7 @@ from uuid import UUID
 from pydantic import Field
 
 from kernelfarm_shared.canonical import Json, Value
+from kernelfarm_shared.conditions import Conditions
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.jobs import JobOptions, JobState
 from kernelfarm_shared.protocol import Outcome, Standing, TimeSpent
@@ -102,7 +103,7 @@ class WinnerView(Leader):
     ties: int
     # In the same race, the time of the fastest. It differs where one winner must serve several sizes.
     fastest_ns: int
-    # What users have without tuning, such as cuBLAS, its time in the same race, and that time over the winner's.
+    # What users have without tuning, such as cuBLAS, its best time in the same race, and that over the winner's.
     baseline: str | None
     baseline_ns: int | None
     speedup: float | None
@@ -112,6 +113,10 @@ class WinnerView(Leader):
     incumbent: bool
     reused: bool
     created_at: datetime
+    # The time of the algorithm that the baseline chooses by itself, which is what PyTorch runs.
+    first_choice_ns: int | None
+    baseline_version: str | None
+    conditions: Conditions
 
     @property
     def uncertainty(self) -> float | None:
@@ -177,6 +182,7 @@ class DeviceView(Value):
     details: Environment
     memory_bytes: int
     seen_at: datetime
+    baseline_version: str | None
 
 
 class CalibrationView(Value):
@@ -213,6 +219,7 @@ class MeasurementView(Value):
     # The original, which holds the samples and the build log.
     reused_from: UUID | None
     created_at: datetime
+    timing_method: int
 
 
 class TokenView(Value):

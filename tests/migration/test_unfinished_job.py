@@ -3,9 +3,15 @@
 It needs a device of the stored environment, which this machine's CPU is not, so a simulated card takes that place.
 """
 
+from functools import partial
+
 import pytest
 
+from kernelfarm_server import queries, submitting
+from kernelfarm_server.store import jobs
 from kernelfarm_server.store.database import Database
+from kernelfarm_shared.comparison import compare
+from kernelfarm_shared.errors import InputError
 from tests.integration.server import simulation
 from tests.migration.stored import ANSWERS, UNFINISHED_JOB, upgraded
 
@@ -41,3 +47,17 @@ def test_it_measures_only_what_was_left_and_a_new_job_follows(farm, card):
 
     later = farm.finish(farm.submit(), card)
     assert (later.id, later.state, len(later.winners)) == (UNFINISHED_JOB + 1, "done", 2)
+
+
+def test_times_of_the_old_method_are_neither_reused_nor_compared(farm, card):
+    farm.lose_leases()
+    assert {each.conditions.method for each in farm.finish(UNFINISHED_JOB, card).winners} == {2}
+    old = farm.job(2)
+    with farm.database.read() as connection:
+        submission = jobs.submission(connection, old.id)
+    new = farm.finish(submitting.submit(farm.farm, "first", submission, old.options), card)
+
+    assert [{each.conditions.method for each in job.winners} for job in (old, new)] == [{1}, {2}]
+    assert (new.reused, any(each.reused for each in new.winners)) == (0, False)
+    with pytest.raises(InputError, match="timing method 1 against timing method 2"):
+        compare(str(old.id), str(new.id), partial(queries.every_winner, farm.database))

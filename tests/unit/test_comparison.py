@@ -8,7 +8,7 @@ from kernelfarm_shared.views import WinnerView
 OLD, NEW = "card-00000000", "card-11111111"
 
 
-def winner(job, environment, side, time_ns, noise=10, **timing):
+def winner(job, environment, side, time_ns, noise=10, method=2, data=None, **timing):
     return WinnerView.model_construct(
         job=job,
         environment=environment,
@@ -19,6 +19,7 @@ def winner(job, environment, side, time_ns, noise=10, **timing):
         high_ns=time_ns + noise,
         reused=False,
         timing=Timing(**timing),
+        conditions=Timing(**timing).conditions(environment, data or {}, method),
     )
 
 
@@ -55,9 +56,25 @@ def test_environments_are_paired_with_themselves_or_must_be_named():
             compare(a, "3", find)
 
 
-def test_times_that_were_taken_alike_are_paired_and_others_get_a_note():
+def test_times_that_were_taken_alike_are_paired():
     cold, once = winner(2, OLD, 1, 300, cache="cold"), winner(4, NEW, 1, 100, noise=0, protocol="config")
     find = among(winner(1, OLD, 1, 100), cold, winner(3, NEW, 1, 100), once)
     assert (compare(OLD, NEW, find).geometric_mean.ratio, compare(OLD, NEW, find).notes) == (1, [])
-    assert "another --cache" in compare("2", "3", find).notes[0]
     assert "one sample" in compare("4", "4", find).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ({"cache": "cold"}, "a cold cache against a warm cache"),
+        ({"data": {"a": "zero"}}, "data with a=zero against the usual data"),
+        ({"protocol": "config", "launches_per_sync": 4}, "protocol config launches_per_sync=4 against protocol race"),
+        ({"method": 1}, "timing method 1 against timing method 2.*kernelfarm retime 1"),
+    ],
+)
+def test_unlike_conditions_get_no_ratio(other, message):
+    unlike = winner(1, OLD, 1, 100, **other), winner(2, OLD, 1, 900)
+    with pytest.raises(InputError, match=message):
+        compare("1", "2", among(*unlike))
+    compared = compare("1", "2", among(*unlike, winner(1, OLD, 2, 100), winner(2, OLD, 2, 200)))
+    assert ([each.ratio for each in compared.sizes], [each.a.size[0] for each in compared.unlike]) == ([0.5], [1])

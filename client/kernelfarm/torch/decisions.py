@@ -16,6 +16,7 @@ from kernelfarm_runtime.library.library import Library
 from kernelfarm_runtime.library.operands import Operands
 from kernelfarm_runtime.library.tensors import TensorGemm, View, card_name, dtype_name
 from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.spaces import beats_baseline
 
 Taken = Literal["always", "in CUDA graphs", "never"]
 _TIMED_LAUNCHES = 15
@@ -82,18 +83,19 @@ def _verdict(card: TensorGemm, router: Router, layer: torch.nn.Linear, tokens: i
     row = arrangement.choice.row
     if row is None or row.size != arrangement.size.key:
         return "never", "it was tuned with other transposes or leading dimensions"
-    if row.baseline != "cuBLAS" or row.baseline_ns is None:
+    # PyTorch runs cuBLAS's first choice, so that is the time to beat.
+    if row.baseline != "cuBLAS" or (cublas_ns := row.untuned_ns) is None:
         return "never", "the farm did not time cuBLAS beside it. Tune with --fresh where cuBLAS is installed"
-    times = f"{row.time_ns / 1000:.1f} µs against cuBLAS's {row.baseline_ns / 1000:.1f} µs"
-    if not row.beats_baseline:
-        return "never", f"{times}, which is within the noise" if row.time_ns < row.baseline_ns else times
+    times = f"{row.time_ns / 1000:.1f} µs against cuBLAS's {cublas_ns / 1000:.1f} µs"
+    if not beats_baseline(row.time_ns, row.high_ns, cublas_ns):
+        return "never", f"{times}, which is within the noise" if row.time_ns < cublas_ns else times
     key = route_key(tokens * layer.in_features, layer.weight, layer.bias)
     router.routes[key] = Route(card, card.kernel(arrangement), arrangement.swapped)
     if graphs:
         return "always", times
     # All of it counts, not only what it costs beyond PyTorch's: where the host is the limit, a gain is worth nothing.
     launch_ns = _launch_ns(router, layer, tokens)
-    taken: Taken = "always" if row.baseline_ns - row.high_ns > launch_ns else "in CUDA graphs"
+    taken: Taken = "always" if cublas_ns - row.high_ns > launch_ns else "in CUDA graphs"
     return taken, f"{times}, and a launch takes the host {launch_ns / 1000:.1f} µs"
 
 

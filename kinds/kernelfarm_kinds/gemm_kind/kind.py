@@ -74,6 +74,14 @@ class GemmKind(Kind):
     def operations(self, problem: Problem, size: SizeKey) -> int:
         return self._problem_type(problem).operations(*size[:4])
 
+    def data_conditions(self, data: Json) -> Json:
+        timed = TimedData.model_validate(data)
+        # The workspace only limits which kernels run, and C is not read if beta is zero.
+        idle = {"workspace_bytes", "c"} if timed.beta is Fill.ZERO else {"workspace_bytes"}
+        stated = timed.model_dump(mode="json", exclude=idle, exclude_defaults=True)
+        fills = {name: value.name.lower() for name, value in timed if name in stated and isinstance(value, Fill)}
+        return stated | fills
+
     def broken_promise(self, problem: Problem, solution: Json, size: SizeKey, data: Json | None = None) -> str | None:
         problem_type = self._problem_type(problem)
         subject = problem_type, Solution.from_json(solution), Size.of(problem_type, size)

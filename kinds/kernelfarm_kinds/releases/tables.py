@@ -13,9 +13,10 @@ from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.gemm.solution import Solution
 from kernelfarm_kinds.releases.general import general_kernel, relatives
 from kernelfarm_shared.canonical import Json, Value
+from kernelfarm_shared.conditions import Conditions
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.kernel import Kernel, UnknownFeature
-from kernelfarm_shared.spaces import Problem, SizeKey, Winner, beats_baseline
+from kernelfarm_shared.spaces import Problem, SizeKey, Winner
 
 
 class StoredKernel(Value):
@@ -36,10 +37,14 @@ class Row(Value):
     time_ns: PositiveInt
     # The upper end of the time's interval.
     high_ns: PositiveInt
+    # Rows that kernelfarm 0.1.0 wrote have only `cold`. `Table.conditions_of` reads both kinds.
     cold: bool = False
+    conditions: Conditions | None = None
     # What users have without tuning, such as cuBLAS, where it ran in the same race.
     baseline: str | None = None
+    # The times of its best algorithm, and of the one that it chooses by itself.
     baseline_ns: PositiveInt | None = None
+    first_choice_ns: PositiveInt | None = None
     # The table's other kernels that were correct on this size.
     others_ns: dict[str, PositiveInt] = Field(default_factory=dict)
 
@@ -48,8 +53,9 @@ class Row(Value):
         return self.others_ns | {self.kernel: self.time_ns}
 
     @property
-    def beats_baseline(self) -> bool:
-        return self.baseline_ns is not None and beats_baseline(self.time_ns, self.high_ns, self.baseline_ns)
+    def untuned_ns(self) -> int | None:
+        """Returns the time of the baseline's first choice. In a row of 0.1.0, that is the only one that was timed."""
+        return self.first_choice_ns or self.baseline_ns
 
 
 class Table(Value):
@@ -63,6 +69,9 @@ class Table(Value):
     @cached_property
     def problem_type(self) -> ProblemType:
         return ProblemType.from_problem(self.problem)
+
+    def conditions_of(self, row: Row) -> Conditions:
+        return row.conditions or Conditions.unrecorded(self.environment.name, cold=row.cold)
 
     @model_validator(mode="after")
     def _holds_what_it_names(self) -> Self:
@@ -106,9 +115,11 @@ def _table(winners: Sequence[Winner]) -> Table:
                 job=winner.job,
                 time_ns=winner.time_ns,
                 high_ns=max(winner.high_ns or 0, winner.time_ns),
-                cold=winner.cold,
+                cold=winner.conditions.cache == "cold",
+                conditions=winner.conditions,
                 baseline=winner.baseline,
                 baseline_ns=winner.baseline_ns,
+                first_choice_ns=winner.first_choice_ns,
                 others_ns={each: time for each, time in winner.others_ns.items() if each in kernels and each != key},
             )
         )

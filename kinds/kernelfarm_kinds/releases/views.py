@@ -7,10 +7,13 @@ from pydantic import Field
 
 from kernelfarm_kinds.releases.tables import Row, Table
 from kernelfarm_shared.canonical import Value
+from kernelfarm_shared.conditions import Conditions
 from kernelfarm_shared.spaces import SizeKey, beats_baseline
 from kernelfarm_shared.views import Id
 
 Note = Annotated[str, Field(max_length=1000)]
+# The names of an environment and a problem type, and a size.
+Place = tuple[str, str, SizeKey]
 Verdict = Literal["slower", "dropped", "incomparable", "faster", "added", "replaced"]
 
 
@@ -56,6 +59,8 @@ class Change(Value):
     new_ns: int | None
     old_kernel: str | None
     new_kernel: str | None
+    # In what the conditions of the two times differ, if they are incomparable.
+    differences: list[str] = Field(default_factory=list)
 
 
 class Comparison(Value):
@@ -77,14 +82,16 @@ def differences(old: Sequence[Table], new: Sequence[Table]) -> tuple[int, list[C
     Times of different environments are not compared.
     """
     before, after = _rows(old), _rows(new)
+    old_conditions, new_conditions = conditions_by_place(old), conditions_by_place(new)
     places = sorted(before.keys() | after.keys())
     changes = []
     for place in places:
         was, now = before.get(place), after.get(place)
         if not (was and now and was.kernel == now.kernel):
+            unlike = old_conditions[place].differences(new_conditions[place]) if was and now else []
             changes.append(
                 Change(
-                    verdict=_verdict(was, now),
+                    verdict="incomparable" if unlike else _verdict(was, now),
                     environment=place[0],
                     problem_type=place[1],
                     size=place[2],
@@ -92,20 +99,27 @@ def differences(old: Sequence[Table], new: Sequence[Table]) -> tuple[int, list[C
                     new_ns=now.time_ns if now else None,
                     old_kernel=was.kernel if was else None,
                     new_kernel=now.kernel if now else None,
+                    differences=unlike,
                 )
             )
     return len(places) - len(changes), changes
 
 
-def _rows(tables: Sequence[Table]) -> dict[tuple[str, str, SizeKey], Row]:
-    return {(table.environment.name, table.problem.name, row.size): row for table in tables for row in table.rows}
+def conditions_by_place(tables: Sequence[Table]) -> dict[Place, Conditions]:
+    return {_place(table, row): table.conditions_of(row) for table in tables for row in table.rows}
+
+
+def _rows(tables: Sequence[Table]) -> dict[Place, Row]:
+    return {_place(table, row): row for table in tables for row in table.rows}
+
+
+def _place(table: Table, row: Row) -> Place:
+    return table.environment.name, table.problem.name, row.size
 
 
 def _verdict(was: Row | None, now: Row | None) -> Verdict:
     if was is None or now is None:
         return "added" if now else "dropped"
-    if was.cold != now.cold:
-        return "incomparable"
     if beats_baseline(was.time_ns, was.high_ns, now.time_ns):
         return "slower"
     return "faster" if beats_baseline(now.time_ns, now.high_ns, was.time_ns) else "replaced"

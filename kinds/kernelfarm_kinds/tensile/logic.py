@@ -1,5 +1,6 @@
 """Writes library logic files."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -56,7 +57,7 @@ def logic_file(winners: Sequence[Winner], names: LibraryNames) -> LogicFile:
         solution = solutions.setdefault(solution.identity, solution)
         numbers = row_size(problem_type, winner.size)
         speed = rounded_speed(problem_type.operations(*winner.size[:4]) / winner.time_ns)
-        rows.append(LogicRow(numbers, speed, winner.size, solution, winner.cold))
+        rows.append(LogicRow(numbers, speed, winner.size, solution, winner.conditions))
     schedule = names.schedule or _DEFAULT_SCHEDULE
     items = [
         {"MinimumRequiredVersion": "4.33.0"},
@@ -80,10 +81,10 @@ def logic_text(items: Sequence[Any], solutions: Sequence[LogicSolution], rows: S
     """Writes a logic file's `items` as YAML, with these solutions and rows in place of their own."""
     positions = {each: at for at, each in enumerate(solutions)}
     document = list(items)
-    cold_sizes: defaultdict[LogicSolution, list[list[int]]] = defaultdict(list)
+    own_rows: defaultdict[LogicSolution, list[LogicRow]] = defaultdict(list)
     for row in rows:
-        cold_sizes[row.solution] += [list(row.numbers)] * row.cold
-    document[SOLUTIONS] = [_written(each, at, cold_sizes[each]) for each, at in positions.items()]
+        own_rows[row.solution].append(row)
+    document[SOLUTIONS] = [_written(each, at, own_rows[each]) for each, at in positions.items()]
     document[TABLE] = [[row.numbers, [positions[row.solution], row.speed]] for row in rows]
     environments = sorted({each.ours.environment.name for each in solutions if each.ours})
     header = _HEADER.format(
@@ -94,11 +95,15 @@ def logic_text(items: Sequence[Any], solutions: Sequence[LogicSolution], rows: S
     return header + body if environments else body
 
 
-def _written(solution: LogicSolution, position: int, cold_sizes: list[list[int]]) -> Json:
+def _written(solution: LogicSolution, position: int, rows: Sequence[LogicRow]) -> Json:
     keys: Json = solution.keys | ({"SolutionIndex": position} if "SolutionIndex" in solution.keys else {})
     if solution.ours:
         keys[OURS] = {name: value for name, value in keys[OURS].items() if name != "ColdSizes"}
-        keys[OURS] |= {"ColdSizes": cold_sizes} if cold_sizes else {}
+        sizes: defaultdict[str, list[list[int]]] = defaultdict(list)
+        for row in rows:
+            if row.conditions:
+                sizes[row.conditions.model_dump_json(exclude_defaults=True)].append(list(row.numbers))
+        keys[OURS]["Conditions"] = [[json.loads(conditions), each] for conditions, each in sizes.items()]
     return keys
 
 

@@ -22,6 +22,7 @@ from kernelfarm_kinds.tensile.item import Item
 from kernelfarm_kinds.tensile.limits import MAX_NODES
 from kernelfarm_kinds.tensile.problem_types import read_problem_type
 from kernelfarm_shared.canonical import Json, Value
+from kernelfarm_shared.conditions import Conditions
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.spaces import SizeKey
 
@@ -43,8 +44,14 @@ class Provenance(Value, alias_generator=to_pascal):
     environment: Environment
     # On sizes that other kernels won.
     other_times_ns: tuple[tuple[tuple[NonNegativeInt, ...], PositiveInt], ...] = ()
-    # Its rows that were timed with a cold cache, by their numbers.
+    # The conditions of its rows, each with the numbers of the rows that have them.
+    conditions: tuple[tuple[Conditions, frozenset[tuple[NonNegativeInt, ...]]], ...] = ()
+    # Files of 0.1.0 only list the rows that were timed with a cold cache.
     cold_sizes: frozenset[tuple[NonNegativeInt, ...]] = frozenset()
+
+    def conditions_of(self, numbers: tuple[int, ...]) -> Conditions:
+        stated = next((each for each, rows in self.conditions if numbers in rows), None)
+        return stated or Conditions.unrecorded(self.environment.name, cold=numbers in self.cold_sizes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +73,12 @@ class LogicRow(NamedTuple):
     speed: float
     size: SizeKey
     solution: LogicSolution
-    cold: bool = False
+    # None for a row that Tensile timed.
+    conditions: Conditions | None = None
+
+    @property
+    def cold(self) -> bool:
+        return self.conditions is not None and self.conditions.cache == "cold"
 
 
 @dataclass(frozen=True)
@@ -129,8 +141,10 @@ def _row(item: Item, problem_type: ProblemType, solutions: list[LogicSolution]) 
                 raise item.error(f"this row names solution {position}, and the file has {len(solutions)}")
             if len(numbers) in lengths and all(type(each) is int and each >= 0 for each in numbers):
                 solution = solutions[position]
-                cold = solution.ours is not None and numbers in solution.ours.cold_sizes
-                return LogicRow(list(numbers), _speed(item, speed), size_of(problem_type, numbers), solution, cold)
+                conditions = solution.ours.conditions_of(numbers) if solution.ours else None
+                return LogicRow(
+                    list(numbers), _speed(item, speed), size_of(problem_type, numbers), solution, conditions
+                )
     size = "M, N, batch, K" if problem_type.batched else "M, N, K"
     raise item.called("a row").must_be(f"[[{size}], [solution, speed]]")
 

@@ -99,9 +99,10 @@ def _merged(base: Logic, new: Logic, prefer: Preference | None, result: Merge) -
 def _with_rows(base: Logic, new: Logic, rows: list[LogicRow]) -> Logic:
     """Returns the base with these rows, and without the solutions that lost their last row."""
     offered = [*base.solutions, *new.solutions]
-    # Rivals' times do not say which cache they had, so they go where the two files differ in that.
-    caches = [{(row.size, row.cold) for row in each.rows} for each in (base, new)]
-    shared = _shared(offered, {size for size, cold in caches[0] if (size, not cold) in caches[1]})
+    # Rivals' times do not state their conditions, so they go where the two files differ in those.
+    held = {row.size: row for row in base.rows if row.conditions}
+    unlike = {row.size for row in new.rows if row.conditions and not _are_alike(held.get(row.size, row), row)}
+    shared = _shared(offered, unlike)
     current = {each: shared[each.identity] for each in offered}
     # Twins within the base stay apart, so that its rows name the positions that they did.
     firsts = {each.identity: each for each in reversed(base.solutions)}
@@ -119,18 +120,21 @@ def _speed(row: LogicRow) -> float:
     return row.speed
 
 
+def _are_alike(one: LogicRow, other: LogicRow) -> bool:
+    return bool(one.conditions and other.conditions and one.conditions.is_like(other.conditions))
+
+
 def _takes_new(held: LogicRow, offered: LogicRow, prefer: Preference | None) -> bool | None:
-    one, other = held.solution.ours, offered.solution.ours
-    if one and other and one.environment == other.environment and held.cold == offered.cold:
+    if _are_alike(held, offered):
         return offered.speed > held.speed
-    if held.solution.identity == offered.solution.identity and held.cold == offered.cold:
+    if held.solution.identity == offered.solution.identity and not held.solution.ours:
         return False
     return None if prefer is None else {"base": False, "new": True, "faster": offered.speed > held.speed}[prefer]
 
 
 def _told(row: LogicRow, logic: Logic) -> str:
-    timer = f"kernelfarm on {row.solution.ours.environment.name}" if row.solution.ours else "Tensile"
-    return f"{row.speed:g} in {logic.file}, timed by {timer}" + " with a cold cache" * row.cold
+    timer = f"kernelfarm on {row.conditions.environment} with {row.conditions.text}" if row.conditions else "Tensile"
+    return f"{row.speed:g} in {logic.file}, timed by {timer}"
 
 
 def _shared(solutions: Sequence[LogicSolution], forgotten: Collection[SizeKey]) -> dict[str, LogicSolution]:

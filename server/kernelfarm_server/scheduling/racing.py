@@ -9,7 +9,7 @@ from kernelfarm_server.scheduling.progress import NewBatch, RunProgress
 from kernelfarm_server.scheduling.screening import BANNED_DETAIL, ban_key
 from kernelfarm_server.scheduling.target import Target, TargetState
 from kernelfarm_server.scheduling.verdicts import Verdicts
-from kernelfarm_server.store import measurements, runs, winners
+from kernelfarm_server.store import devices, measurements, runs, winners
 from kernelfarm_server.store.batches import Work
 from kernelfarm_server.store.database import Database, Row
 from kernelfarm_shared.canonical import digest
@@ -46,7 +46,7 @@ class Racing:
         self._verdicts = verdicts
         self._pace = pace
 
-    def plan_batch(self, ready: Iterable[Target], devices: int, affordable_share: float | None) -> bool:
+    def plan_batch(self, ready: Iterable[Target], device_count: int, affordable_share: float | None) -> bool:
         """Queues a batch of races, and returns whether any target was dealt with.
 
         `affordable_share` is the share of the races' expected time that the budget can still pay for. Below 1, races
@@ -66,7 +66,7 @@ class Racing:
             elif runners and not self._reuse_race(target):
                 work.append(Work(target.id, None, runners))
                 seconds += self._pace.race_seconds(target, len(target.entrants))
-            if visited >= _TARGETS_PER_BATCH or seconds > BATCH_SECONDS / min(devices, 4):
+            if visited >= _TARGETS_PER_BATCH or seconds > BATCH_SECONDS / min(device_count, 4):
                 break
         if work:
             limit = None if affordable_share is None else seconds * affordable_share * FINALISTS / finalists
@@ -164,6 +164,9 @@ class Racing:
             if earlier is None or earlier.solution_id not in target.entrants:
                 return False
             results = {row.solution_id: row for row in measurements.trusted_race(connection, earlier.target_id)}
+            offered = devices.baseline_versions(connection, self._environment.id)
+        if offered and earlier.baseline_version not in offered:
+            return False
         if not all(each in results and results[each].outcome == Outcome.OK for each in target.entrants):
             return False
         kernel = self._kernel(target, earlier.solution_id)
@@ -189,12 +192,15 @@ class Racing:
             target,
             kernel,
             **{name: getattr(first, name) for name in ("solution_id", "kernel_hash", "device_id", "time_ns")},
+            timing_method=first.timing_method,
             low_ns=standing["low_ns"],
             high_ns=standing["high_ns"],
             ties=choice.ties(first, race),
             fastest_ns=min(row.time_ns for row in race.values()),
             baseline=BUILT_IN if baseline else standing.get("baseline"),
             baseline_ns=baseline.time_ns if baseline else standing.get("baseline_ns"),
+            first_choice_ns=baseline.time_ns if baseline else standing.get("first_choice_ns"),
+            baseline_version=standing.get("baseline_version"),
             incumbent=first is baseline or (is_outsider and self._options.retime_of is None),
             reused=reused,
         )

@@ -66,6 +66,7 @@ def enrol(connection: sa.Connection, owner: str, enrolment: Enrolment) -> int:
     first_id = enrolment.environments[0].id
     identity = {"owner": owner, "host": enrolment.host, "slot": enrolment.slot}
     facts = {"environment_id": first_id, "memory_bytes": enrolment.memory_bytes, "state": "ready", "reason": ""}
+    facts["baseline_version"] = enrolment.baseline_version
     insert_new(connection, devices, [identity | facts | {"seen_at": 0}])
     known = connection.execute(devices.select().filter_by(**identity)).one()
     if known.environment_id != first_id:
@@ -117,6 +118,13 @@ def count_by_model_and_state(connection: sa.Connection) -> Sequence[Row]:
     each = sa.select(environments.c.device_model, _STATE.label("state")).join_from(devices, environments)
     listed = each.where(~_IS_LOCAL).subquery()
     return connection.execute(sa.select(listed, sa.func.count().label("devices")).group_by(*listed.c)).all()
+
+
+def baseline_versions(connection: sa.Connection, environment_id: str) -> set[str]:
+    """Returns the versions of the baseline that the environment's working devices offer."""
+    query = sa.select(devices.c.baseline_version).join_from(devices, device_environments)
+    query = query.where(device_environments.c.environment_id == environment_id, _STATE.in_(["ready", "busy"]))
+    return set(filter(None, connection.scalars(query.distinct())))
 
 
 def environment_ids(connection: sa.Connection, device_id: int) -> Sequence[str]:

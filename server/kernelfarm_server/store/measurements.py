@@ -10,6 +10,7 @@ from kernelfarm_server.store.database import Row, insert_many_new
 from kernelfarm_server.store.schema import devices, measurements, solutions, targets
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.protocol import Outcome
+from kernelfarm_shared.spaces import TIMING_METHOD
 
 m = measurements.c
 
@@ -18,11 +19,13 @@ _VERDICT = sa.select(
     m.task, m.target_id, m.solution_id, m.purpose, m.outcome, m.kernel_hash, m.time_ns, m.score_ns
 ).where(m.batch_id == sa.bindparam("batch_id"), m.report > sa.bindparam("after"), m.report <= sa.bindparam("through"))
 _TRUSTED = ~sa.exists().where(devices.c.id == m.device_id, devices.c.distrusted_until >= m.created_at)
+_CURRENT = m.timing_method == TIMING_METHOD
 _BLANK = dict.fromkeys(column.name for column in m if column.nullable) | {
     "kernel_hash": "",
     "detail": "",
     "samples_ns": (),
     "build_log": "",
+    "timing_method": TIMING_METHOD,
 }
 _REUSED_COLUMNS = (
     *("solution_id", "device_id", "kernel_hash", "outcome", "detail"),
@@ -72,6 +75,7 @@ def reusable(
         # Other failures may be down to one host at one moment. The server's own `crash` has had three.
         sa.or_(m.outcome.in_((Outcome.OK, Outcome.WRONG_RESULT)), (m.outcome == Outcome.CRASH) & m.device_id.is_(None)),
         _TRUSTED,
+        _CURRENT,
     )
     rows = sorted(connection.execute(query), key=lambda row: row.id)
     return {(experiment_of[row.target_id], row.solution_id): row for row in rows if row.target_id in experiment_of}
@@ -90,7 +94,7 @@ def of_solutions(connection: sa.Connection, target_id: int, solution_ids: Collec
 
 
 def trusted_race(connection: sa.Connection, target_id: int) -> Sequence[Row]:
-    return connection.execute(_BRIEF.where(m.target_id == target_id, m.purpose == "race", _TRUSTED)).all()
+    return connection.execute(_BRIEF.where(m.target_id == target_id, m.purpose == "race", _TRUSTED, _CURRENT)).all()
 
 
 def scores(connection: sa.Connection, target_id: int) -> Iterable[Row]:

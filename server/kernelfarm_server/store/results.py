@@ -1,17 +1,16 @@
 """Measurements and winners as people query them."""
 
-import json
 from collections.abc import Sequence
-from functools import lru_cache
 
 import sqlalchemy as sa
 
 from kernelfarm_kinds.registry import size_text
+from kernelfarm_server.store.conditions import SETTINGS, conditions_of, timing_in
 from kernelfarm_server.store.database import Row
 from kernelfarm_server.store.paging import Query, epoch_seconds, page_of, page_query
 from kernelfarm_server.store.schema import environments, measurements, problems, runs, solutions, targets, winners
 from kernelfarm_shared.canonical import Json
-from kernelfarm_shared.spaces import Timing, beats_baseline, gflops
+from kernelfarm_shared.spaces import beats_baseline, gflops
 from kernelfarm_shared.views import Leader, MeasurementFilter, MeasurementView, Page, WinnerFilter, WinnerView
 
 # A row gets its id within this long of its time stamp, because a transaction that stalls for longer is ended.
@@ -111,18 +110,12 @@ def _named(rows: sa.FromClause) -> Query:
 
 
 def _with_settings(rows: sa.FromClause) -> Query:
-    """Joins winners with their targets. Settings come as text, as thousands share them and one parse serves."""
-    settings = sa.cast(targets.c.settings, sa.Text).label("settings")
-    return _named(rows).add_columns(settings, targets.c.operations).join(targets, targets.c.id == rows.c.target_id)
-
-
-@lru_cache(maxsize=64)
-def _timing(settings: str) -> Timing:
-    return Timing(**json.loads(settings)["timing"])
+    return _named(rows).add_columns(SETTINGS, targets.c.operations).join(targets, targets.c.id == rows.c.target_id)
 
 
 def _winner_view(row: Row) -> WinnerView:
     speedup = row.baseline_ns and row.baseline_ns / row.time_ns
     keep_baseline = bool(speedup) and not beats_baseline(row.time_ns, row.high_ns, row.baseline_ns)
     columns = _for_people(row._asdict())
-    return WinnerView(**columns, timing=_timing(row.settings), speedup=speedup, keep_baseline=keep_baseline)
+    columns |= {"timing": timing_in(row.settings), "conditions": conditions_of(row)}
+    return WinnerView(**columns, speedup=speedup, keep_baseline=keep_baseline)

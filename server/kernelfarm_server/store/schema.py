@@ -50,6 +50,10 @@ def _id() -> sa.Column[Any]:
     return sa.Column("id", Whole, primary_key=True)
 
 
+def _timing_method() -> sa.Column[Any]:
+    return _required("timing_method", sa.SmallInteger, server_default="1")
+
+
 def _required(name: str, *details: Any, **options: Any) -> sa.Column[Any]:
     return sa.Column(name, *details, nullable=False, **options)
 
@@ -96,6 +100,7 @@ devices = sa.Table(
     # The median of its latest calibrations, which its siblings are compared with.
     sa.Column("calibration_ns", Whole),
     _required("seen_at", sa.Double),
+    sa.Column("baseline_version", Text),
     sa.UniqueConstraint("owner", "host", "slot"),
 )
 
@@ -293,6 +298,7 @@ measurements = sa.Table(
     sa.Column("standing", Json),
     _required("build_log", Text),
     _required("created_at", sa.Double),
+    _timing_method(),
     # This is what makes a repeated report harmless.
     sa.UniqueConstraint("batch_id", "task", "position"),
     sa.Index(None, "target_id", "solution_id"),
@@ -324,6 +330,9 @@ winners = sa.Table(
     _required("incumbent", sa.Boolean),
     _required("reused", sa.Boolean),
     _required("created_at", sa.Double),
+    _timing_method(),
+    sa.Column("baseline_version", Text),
+    sa.Column("first_choice_ns", Whole),
     sa.Index(None, "job_id", "id"),
     sa.Index(None, "size", "problem_id", "environment_id", "id"),
 )

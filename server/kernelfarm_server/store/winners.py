@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from kernelfarm_server.store.conditions import SETTINGS
 from kernelfarm_server.store.database import Row, insert_new
 from kernelfarm_server.store.schema import (
     devices,
@@ -18,7 +19,7 @@ from kernelfarm_server.store.schema import (
     winners,
 )
 from kernelfarm_shared.kernel import Kernel
-from kernelfarm_shared.spaces import SizeKey
+from kernelfarm_shared.spaces import TIMING_METHOD, SizeKey
 
 _DESCRIBED = (
     targets.c.id,
@@ -33,9 +34,11 @@ _DESCRIBED = (
 )
 _EXPORTED = (
     sa.select(*_DESCRIBED, winners.c.id.is_not(None).label("raced"), targets.c.best_kernel_hash, targets.c.best_time_ns)
-    .add_columns(targets.c.settings, winners.c.high_ns, winners.c.baseline, winners.c.baseline_ns)
+    .add_columns(SETTINGS, winners.c.high_ns, winners.c.baseline, winners.c.baseline_ns, winners.c.first_choice_ns)
+    .add_columns(environments.c.name.label("environment"))
+    .add_columns(sa.func.coalesce(winners.c.timing_method, TIMING_METHOD).label("timing_method"))
     .add_columns((winners.c.created_at <= devices.c.distrusted_until).label("distrusted"))
-    .select_from(targets.join(runs).join(problems))
+    .select_from(targets.join(runs).join(environments).join(problems))
     .join(solutions, solutions.c.id == targets.c.best_solution_id)
     .outerjoin(winners, winners.c.target_id == targets.c.id)
     .outerjoin(devices, devices.c.id == winners.c.device_id)

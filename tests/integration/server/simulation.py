@@ -34,12 +34,17 @@ LARGE = config(
 )
 
 
-def enrolment(slot="0", model="Card A", driver="1", device_type="gpu", clblast=None):
+def enrolment(slot="0", model="Card A", driver="1", device_type="gpu", clblast=None, baseline_version=None):
     facts = {"compute_units": 8, "os": "none", "compiler": "1", "architecture": GENERIC}
     environment = Environment(device_model=model, device_type=device_type, driver=driver, **facts)
     environments = [environment, *([environment.model_copy(update={"architecture": clblast})] if clblast else [])]
     return Enrolment(
-        versions=dispatch.VERSIONS, host="host", slot=slot, memory_bytes=1 << 30, environments=environments
+        versions=dispatch.VERSIONS,
+        host="host",
+        slot=slot,
+        memory_bytes=1 << 30,
+        environments=environments,
+        baseline_version=baseline_version,
     )
 
 
@@ -62,6 +67,10 @@ class Card:
         self.id = dispatch.enrol(farm, "worker", enrolment(**facts)).id
         self.architectures = {"gemm": GENERIC, "clblast": facts.get("clblast")}
         self.batches = []
+        self.baseline = {}
+        if version := facts.get("baseline_version"):
+            times = {"baseline_ns": 900, "first_choice_ns": 1990}
+            self.baseline = {"baseline": "cuBLAS", "baseline_version": version, **times}
 
     def claim(self):
         batch, _ = dispatch.claim(self.farm, "worker", self.id, dispatch.VERSIONS)
@@ -82,7 +91,7 @@ class Card:
                         found["yardstick_ns"] = self.judge(task, task.yardstick)
                     if task.purpose == "race":
                         place, ends = order.index((verdict, at)) + 1, {"low_ns": verdict, "high_ns": verdict}
-                        found["standing"] = Standing(place=place, tied_with_winner=place == 1, **ends)
+                        found["standing"] = Standing(place=place, tied_with_winner=place == 1, **ends, **self.baseline)
                 architecture = self.architectures[task.problem.kind]
                 kernel_hash = _kernel_hash(task.problem.model_dump_json(), canonical_json(solution), architecture)
                 measurements.append(Measurement(task=number, solution=at, kernel_hash=kernel_hash, **found))

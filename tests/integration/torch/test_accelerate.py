@@ -24,7 +24,9 @@ def small(*shape):
 
 def measured(where, tokens, times, letters="S+bias", baseline="cuBLAS", steps=()):
     won = winner((16, tokens, 1, 32, *steps), times[0], letters, "TN", where)
-    return won.model_copy(update={"high_ns": times[1], "baseline": baseline, "baseline_ns": times[2]})
+    # cuBLAS's best algorithm beats every kernel, but PyTorch runs its first choice.
+    cublas = {"baseline": baseline, "baseline_ns": 1, "first_choice_ns": times[2]}
+    return won.model_copy(update={"high_ns": times[1], **cublas})
 
 
 @pytest.fixture

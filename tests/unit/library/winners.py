@@ -8,7 +8,7 @@ from kernelfarm_kinds.releases.archive import Release, pack
 from kernelfarm_kinds.releases.tables import tuned_tables, with_general_kernels
 from kernelfarm_shared.architectures import GENERIC
 from kernelfarm_shared.environment import Environment
-from kernelfarm_shared.spaces import Winner
+from kernelfarm_shared.spaces import Timing, Winner
 
 QUICK_TO_BUILD = {"WorkGroup": (8, 8, 1), "ThreadTile": (1, 1), "PrefetchGlobalRead": 0, "DepthU": 4}
 
@@ -30,7 +30,13 @@ def winner(size=(64, 64, 1, 64), time_ns=1000, letters="S", trans="NN", where=No
         solution=solution.to_json(),
         kernel=generate(problem_type, solution, where.architecture),
         time_ns=time_ns,
+        conditions=Timing().conditions(where.name, {}),
     )
+
+
+def under(won, **conditions):
+    """The same winner, timed under other conditions."""
+    return won.model_copy(update={"conditions": won.conditions.model_copy(update=conditions)})
 
 
 def winners_among(candidates, sizes, time_of, **options):

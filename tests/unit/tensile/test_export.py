@@ -15,7 +15,7 @@ from kernelfarm_kinds.tensile.stand_ins import tensile_keys
 from kernelfarm_shared.architectures import ARCHITECTURES, GENERIC
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.kernel import Kernel
-from kernelfarm_shared.spaces import Rejection, Winner
+from kernelfarm_shared.spaces import Rejection, Timing, Winner
 from tests.needs import corpus
 from tests.unit.tensile.configs import config_with
 
@@ -40,6 +40,7 @@ def winner(*, job=1, size=(64, 64, 1, 64), time_ns=65536, architecture=GENERIC, 
         solution=solution,
         kernel=GEMM.kernel(space.problem, solution, architecture),
         time_ns=time_ns,
+        conditions=Timing().conditions(environment.name, {}),
     )
 
 

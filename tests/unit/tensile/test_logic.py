@@ -14,7 +14,7 @@ from kernelfarm_kinds.tensile.our_logic import retiming_config, shrunk_logic
 from kernelfarm_shared.architectures import GENERIC
 from kernelfarm_shared.errors import InputError
 from tests.needs import corpus
-from tests.unit.library.winners import environment, tables, winner, winners_among
+from tests.unit.library.winners import environment, tables, under, winner, winners_among
 
 GEMM = kind_named("gemm")
 SMALL, LARGE = (8, 8, 1, 8), (64, 64, 1, 64)
@@ -165,11 +165,11 @@ def test_the_export_says_which_types_it_left_out(letters):
 
 def test_a_cold_time_is_not_held_against_a_warm_one():
     def cold(*arguments, **parameters):
-        return winner(*arguments, **parameters).model_copy(update={"cold": True})
+        return under(winner(*arguments, **parameters), cache="cold")
 
     base = ours(cold(SMALL, 900, DepthU=2))
     [conflict] = merge([base, ours(winner(SMALL, 100, DepthU=8))], None).conflicts
-    assert "with a cold cache" in conflict
+    assert "a cold cache" in conflict
     assert depths(merge([base, ours(cold(SMALL, 100, DepthU=8))], None).files[0]) == {SMALL: 8}
     [both] = merge([ours(winner(LARGE, DepthU=2)), base], None).files
     again = read_logic("both.yaml", logic_text(both.items, both.solutions, both.rows).encode())
@@ -184,3 +184,9 @@ def test_a_cold_time_is_not_held_against_a_warm_one():
     )
     assert merge([warm, base], None).conflicts
     assert depths(shrunk_logic(merge([warm, base], "new").files[0], 0)) == {SMALL: 2, LARGE: 8}
+
+
+@pytest.mark.parametrize("other", [{"method": 1}, {"data": {"a": "zero"}}, {"protocol": "config"}])
+def test_rows_of_unlike_conditions_do_not_compete(other):
+    base, easier = ours(winner(SMALL, 900, DepthU=2)), ours(under(winner(SMALL, 100, DepthU=8), **other))
+    assert len(merge([base, easier], None).conflicts) == 1
