@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernelfarm import display
 from kernelfarm.errors import FarmError
@@ -14,9 +15,12 @@ from kernelfarm.settings import read_settings
 from kernelfarm.terminal import say
 from kernelfarm_shared.jobs import JobOptions, JobState
 from kernelfarm_shared.spaces import Submission
-from kernelfarm_worker.host.devices import Device, NoDeviceError, devices_to_tune_on
+from kernelfarm_worker.processes import start_spares
 
-_LOOK_SECONDS = 0.15
+if TYPE_CHECKING:
+    from kernelfarm_worker.host.devices import Device
+
+_LOOK_SECONDS = 0.1
 
 
 def tune_here(
@@ -26,6 +30,9 @@ def tune_here(
     settings = read_settings(data)
     make_folder(out)
     make_folder(settings.data)
+    start_spares()
+    from kernelfarm_worker.host.serving import run_worker
+
     # The probe runs in a child process, so the server's imports can take their second meanwhile.
     with ThreadPoolExecutor(1) as pool:
         probing = pool.submit(devices_of_one_model, device_text, submission.kind)
@@ -34,7 +41,6 @@ def tune_here(
         from kernelfarm.records import failure_examples, save_results
         from kernelfarm_server.dashboard.report import REPORT_FILE, report
         from kernelfarm_server.local import local_job
-        from kernelfarm_worker.host.serving import run_worker
 
         if options.budget_seconds and options.search in (None, "model"):
             # Later, this import would take seconds out of the budget.
@@ -86,7 +92,9 @@ def tune_here(
     return job.state is JobState.DONE
 
 
-def devices_of_one_model(text: str | None, kind: str) -> Sequence[Device]:
+def devices_of_one_model(text: str | None, kind: str) -> Sequence["Device"]:
+    from kernelfarm_worker.host.devices import NoDeviceError, devices_to_tune_on
+
     try:
         devices = devices_to_tune_on(text)
         devices[0].environment_for(kind)

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import pyopencl as cl
 
-from kernelfarm_runtime.backend import Backend, Binary
+from kernelfarm_runtime.backend import Backend
 from kernelfarm_runtime.cuda.backend import CudaBackend
 from kernelfarm_runtime.errors import DeviceError
 from kernelfarm_runtime.listing import Listing
@@ -36,5 +36,5 @@ class Backends:
         """Opens a new one on this card, or on the card of the same model that CUDA gives this number."""
         return CudaBackend(self.listing, self._ptx, ordinal)
 
-    def _ptx(self, kernel: Kernel) -> Binary:
-        return self.opencl.translate(kernel)
+    def _ptx(self, kernel: Kernel) -> bytes:
+        return self.opencl.ptx(kernel)

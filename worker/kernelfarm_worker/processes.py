@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import IO, Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
 Resident = TypeVar("Resident")
 Result = TypeVar("Result")
@@ -24,6 +24,8 @@ Arguments = ParamSpec("Arguments")
 # For a child that loads a driver. The worker has its own cache of binaries, and NumPy's threads would slow the start
 # and disturb timing on a CPU.
 DRIVER_VARIABLES = {"PYOPENCL_NO_CACHE": "1", "OPENBLAS_NUM_THREADS": "1"}
+# NVIDIA's driver makes a context with one hardware queue in half the time, and a compiler launches nothing.
+COMPILER_VARIABLES = DRIVER_VARIABLES | {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 
 _START_SECONDS = 120
 _LOCK_WAIT_SECONDS = 3600
@@ -33,6 +35,8 @@ _SHORT_CALL_SECONDS = 2
 
 # Set in a child only.
 _parent: Connection | None = None
+_spares: list[tuple[Mapping[str, str], "_Spawned"]] = []
+_spares_lock = threading.Lock()
 
 
 class ChildLost(Exception):
@@ -46,6 +50,43 @@ class ChildLost(Exception):
 
 class CalledOff(Exception):
     """The child was ended in the middle of a long call, because nobody wants its answer any more."""
+
+
+class _Spawned(NamedTuple):
+    process: subprocess.Popen[bytes]
+    connection: Connection
+    output: IO[bytes]
+
+
+def _spawn(variables: Mapping[str, str], imports: str = __name__) -> _Spawned:
+    ours, theirs = socket.socketpair()
+    output = tempfile.TemporaryFile()  # noqa: SIM115 - Child.stop closes it
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"import {imports}; from {__name__} import serve; serve({theirs.fileno()})"],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            pass_fds=[theirs.fileno()],
+            env={**os.environ, **variables},
+            # Ctrl-C is for the parent, which drains.
+            start_new_session=True,
+        )
+    return _Spawned(process, Connection(ours.detach()), output)
+
+
+def start_spares() -> None:
+    """Starts the children that a probe of the devices will ask for, so that they load while this process does."""
+    # One lists the devices, and one is the sandbox. A GPU's three paths are proved at once, a compiler for each.
+    wanted = [DRIVER_VARIABLES] * 2 + [COMPILER_VARIABLES] * 3
+    for variables in wanted[: max(2, usable_cores() - 1)]:
+        _spares.append((variables, _spawn(variables, "kernelfarm_worker.preload")))
+
+
+def _take_spare(variables: Mapping[str, str]) -> _Spawned | None:
+    with _spares_lock:
+        place = next((at for at, (its_own, _) in enumerate(_spares) if its_own == variables), None)
+        return None if place is None else _spares.pop(place)[1]
 
 
 class Child(Generic[Resident]):
@@ -66,21 +107,10 @@ class Child(Generic[Resident]):
         """Returns at once; the child gets ready in the background."""
         if self._process:
             return
-        ours, theirs = socket.socketpair()
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115 - stop() closes it
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
-                stdin=subprocess.PIPE,
-                stdout=self._output,
-                stderr=self._output,
-                pass_fds=[theirs.fileno()],
-                env={**os.environ, **self._variables},
-                # Ctrl-C is for the parent, which drains.
-                start_new_session=True,
-            )
-        self._connection = Connection(ours.detach())
-        self._connection.send(self._make)
+        self._process, self._connection, self._output = _take_spare(self._variables) or _spawn(self._variables)
+        # A spare may have died already. The first answer that is awaited then says why.
+        with contextlib.suppress(OSError):
+            self._connection.send(self._make)
         self._starting = True
 
     def wait_until_ready(self) -> None:

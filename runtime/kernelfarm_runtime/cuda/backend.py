@@ -22,8 +22,8 @@ _LOG_BYTES = 1 << 14
 class CudaBackend:
     """Implements `Backend` on a stream of its own, so it works even while its caller captures a graph."""
 
-    def __init__(self, listing: Listing, translate: Callable[[Kernel], Binary], ordinal: int | None = None) -> None:
-        self.listing, self._translate = listing, translate
+    def __init__(self, listing: Listing, ptx: Callable[[Kernel], bytes], ordinal: int | None = None) -> None:
+        self.listing, self._ptx = listing, ptx
         self.card = listing.slot if ordinal is None else ordinal
         self._own_stream = self._call("cuStreamCreate", _NON_BLOCKING)
         self._timer = GraphTimer(self.card, self._own_stream)
@@ -34,16 +34,15 @@ class CudaBackend:
 
     def compile(self, kernel: Kernel) -> Binary:
         # The code stays as OpenCL loads it. Assembling it here fills the driver's cache, so that loading is quick.
-        binary = self._translate(kernel)
-        _, log = self._assembled(ptx_for_cuda(binary.code, kernel.plan))
-        return Binary(binary.code, log or binary.log)
+        code = self._ptx(kernel)
+        return Binary(code, self._assembled(ptx_for_cuda(code, kernel.plan))[1])
 
     def load(self, kernel: Kernel, code: bytes) -> Owned:
         return self._assembled(ptx_for_cuda(code, kernel.plan))[0]
 
     def build(self, source: str) -> Owned:
         kernel = Kernel(source=source, plan=LaunchPlan(launches=()))
-        return self.load(kernel, self._translate(kernel).code)
+        return self.load(kernel, self._ptx(kernel))
 
     def bind(self, program: Owned, plan: LaunchPlan, variables: Mapping[str, int]) -> CudaLauncher:
         return CudaLauncher(self.card, self.stream, program, plan, variables)

@@ -11,7 +11,7 @@ from kernelfarm_runtime.cuda.handles import Owned
 
 _NON_BLOCKING = 1
 # The host takes some 10 µs to start a graph on an idle card. Beside a train this long, that does not count.
-_LONG_TRAIN_NS = 5_000_000
+_LONG_TRAIN_NS = 2_000_000
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, cast
 
@@ -26,23 +27,26 @@ class OpenClBackend:
         self.listing, self.queue = listing, queue
         self.context, self._device = queue.context, queue.device
 
-    def translate(self, kernel: Kernel) -> Binary:
-        """Returns the compiler's output, retargeted if the kernel asks for that. On NVIDIA's cards it is PTX."""
-        program = self._built(cl._cl._Program(self.context, kernel.source))
-        binaries = cast(list[bytes], program.get_info(cl.program_info.BINARIES))
-        code = bytes(binaries[self.context.devices.index(self._device)])
-        return Binary(_retargeted(code, kernel.retarget) if kernel.retarget else code, self._log(program))
+    def ptx(self, kernel: Kernel) -> bytes:
+        """Returns the output of NVIDIA's compiler, for CUDA to assemble."""
+        if self.listing.compute_capability == (9, 0):
+            # The PTX is the same, but the driver then leaves out its own assembly, which takes a third of the time.
+            # A driver that lacks the option, or a faulty kernel, gets the usual build and its log.
+            with suppress(BuildError):
+                return self._code(kernel, self._built(self._from_source(kernel.source), "-cl-nv-arch sm_90a"))
+        return self._code(kernel, self._built(self._from_source(kernel.source)))
 
     def compile(self, kernel: Kernel) -> Binary:
-        binary = self.translate(kernel)
-        return Binary(binary.code, self._log(self._from_binary(binary.code))) if kernel.retarget else binary
+        program = self._built(self._from_source(kernel.source))
+        code = self._code(kernel, program)
+        return Binary(code, self._log(self._from_binary(code) if kernel.retarget else program))
 
     def load(self, kernel: Kernel, code: bytes) -> cl.Program:
         return cl.Program(self._from_binary(code))
 
     def build(self, source: str) -> cl.Program:
         # If it were asked for the binary, PoCL would finish every kernel of the program.
-        return cl.Program(self._built(cl._cl._Program(self.context, source)))
+        return cl.Program(self._built(self._from_source(source)))
 
     def bind(self, program: cl.Program, plan: LaunchPlan, variables: Mapping[str, int]) -> OpenClLauncher:
         return OpenClLauncher(self.queue, self.listing.slot, self.address, program, plan, variables)
@@ -91,16 +95,24 @@ class OpenClBackend:
     def _spare(self) -> cl.Buffer:
         return self.allocate(4)
 
+    def _code(self, kernel: Kernel, program: "cl._cl._Program") -> bytes:
+        binaries = cast(list[bytes], program.get_info(cl.program_info.BINARIES))
+        code = bytes(binaries[self.context.devices.index(self._device)])
+        return _retargeted(code, kernel.retarget) if kernel.retarget else code
+
+    def _from_source(self, source: str) -> "cl._cl._Program":
+        return cl._cl._Program(self.context, source)
+
     def _from_binary(self, code: bytes) -> "cl._cl._Program":
         return self._built(cl._cl._Program(self.context, [self._device], [code]))
 
-    def _built(self, program: "cl._cl._Program") -> "cl._cl._Program":
+    def _built(self, program: "cl._cl._Program", option: str = "") -> "cl._cl._Program":
         """Builds below pyopencl's wrapper, which keeps a cache of its own and adds include paths."""
         # This puts registers and spills in the log. Loading passes it too, as the driver's cache is keyed by options.
         options = "-cl-nv-verbose" if "cl_nv_compiler_options" in self.listing.extensions else ""
         try:
             with warnings.catch_warnings(action="ignore"):
-                program._build(options.encode(), [self._device])
+                program._build(f"{options} {option}".strip().encode(), [self._device])
         except cl.Error as error:
             raise BuildError(self._log(program) or str(error)) from error
         return program

@@ -118,7 +118,7 @@ def test_bad_arguments_are_named(library, arguments, options, cause):
 def test_a_second_load_compiles_nothing(library, release, monkeypatch):
     a, b = small(16, 32), small(32, 24)
     library.gemm(a, b)
-    monkeypatch.delattr(OpenClBackend, "translate")
+    monkeypatch.delattr(OpenClBackend, "compile")
     np.testing.assert_array_equal(Library.load(release, library.queue).gemm(a, b), a @ b)
 
 

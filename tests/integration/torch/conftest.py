@@ -4,7 +4,6 @@ import pytest
 
 from kernelfarm import Library
 from kernelfarm_kinds.releases.catalogue import Catalogue
-from kernelfarm_runtime.backend import Binary
 from kernelfarm_runtime.cuda import backend
 from kernelfarm_runtime.cuda import driver as cuda
 from kernelfarm_runtime.opencl.backend import OpenClBackend
@@ -33,7 +32,7 @@ def driver(queue, monkeypatch, tmp_path):
     driver = Driver(queue)
     monkeypatch.setenv("KERNELFARM_DATA", str(tmp_path))
     monkeypatch.setattr(cuda, "function", driver.function)
-    monkeypatch.setattr(OpenClBackend, "translate", lambda self, kernel: Binary(kernel.source.encode(), ""))
+    monkeypatch.setattr(OpenClBackend, "ptx", lambda self, kernel: kernel.source.encode())
     monkeypatch.setattr(backend, "ptx_for_cuda", lambda code, plan: code)
     monkeypatch.setattr(tensors, "current_stream", lambda device: driver.stream)
     monkeypatch.setattr(linear, "current_stream", lambda device: driver.stream)

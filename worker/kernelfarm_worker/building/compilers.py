@@ -16,7 +16,7 @@ from kernelfarm_shared.kernel import Kernel
 from kernelfarm_shared.spaces import SizeKey
 from kernelfarm_worker.benches.clblast.bench import compile_ahead
 from kernelfarm_worker.benches.clblast.library import clblast_on
-from kernelfarm_worker.processes import DRIVER_VARIABLES, Child, ChildLost, usable_cores, yield_to_timing
+from kernelfarm_worker.processes import COMPILER_VARIABLES, Child, ChildLost, usable_cores, yield_to_timing
 
 DEADLINE_SECONDS = 120.0
 # One core feeds the device, and one runs the worker itself.
@@ -27,8 +27,6 @@ _MOST_PROCESSES = 32
 # One for the proof of each path.
 _FIRST_PROCESSES = len(KernelPath)
 _HEAD_START_SECONDS = 0.4
-# NVIDIA's driver makes a context with one hardware queue in half the time, and a compiler launches nothing.
-_VARIABLES = DRIVER_VARIABLES | {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 
 
 class CompileTimeout(BuildError):
@@ -71,7 +69,7 @@ class CompilePool:
         self.listing = listing
         self.size = size
         self._requests: queue.SimpleQueue[tuple[Kernel, SizeKey, Future[Binary]] | None] = queue.SimpleQueue()
-        self._children = [Child(partial(Compiler, listing), _VARIABLES) for _ in range(size)]
+        self._children = [Child(partial(Compiler, listing), COMPILER_VARIABLES) for _ in range(size)]
         self._threads: list[threading.Thread] = []
         self._unfinished = 0
         self._closing = threading.Event()

@@ -41,6 +41,7 @@ def interleaved_race(
         pace = race.HURRIED
     if times:
         race.warm_up(stopwatch.lap, times, pace.warm_up)
+        pace = race.pace_after_warm_up(pace, stopwatch.sensors.power_share)
     launches = timing.launches_per_sync * timing.syncs * timing.repeats
     fewest = math.ceil(launches / min(stopwatch.products[number] for number in entrants))
     turns = BaselineTurns(stopwatch.lap, stopwatch.products, algorithms)

@@ -37,8 +37,8 @@ from kernelfarm_worker.timing.stopwatch import NoUsableTime, Stopwatch
 from kernelfarm_worker.verdict import Verdict
 
 CANDIDATE, YARDSTICK = 0, 1
-# A yardstick's time serves the candidates that are screened this soon after it.
-_YARDSTICK_SECONDS = 0.1
+# A yardstick's time serves the candidates that are screened this soon after it, or within this many of its own times.
+_YARDSTICK_SECONDS, _YARDSTICK_TIMES = 0.1, 50
 # CLBlast compiles its kernels at their first use.
 _BASELINE_START_SECONDS = 120
 _IMPOSSIBLE = Verdict(
@@ -195,7 +195,11 @@ class Runner:
 
     def _yardstick_ns(self, stopwatch: Stopwatch, trial: Trial, yardstick: Candidate, best_ns: int | None) -> int:
         key, last = (trial, yardstick.kernel_hash), self._last_yardstick
-        if last and last[0] == key and time.monotonic() - last[1] < _YARDSTICK_SECONDS:
+        if (
+            last
+            and last[0] == key
+            and time.monotonic() - last[1] < max(_YARDSTICK_SECONDS, _YARDSTICK_TIMES * last[2] / 1e9)
+        ):
             return last[2]
         announce(YARDSTICK, trial.deadline_seconds)
         stopwatch.add(YARDSTICK, self._bench(trial.setup).timed_run(yardstick, cold=trial.timing.cache == "cold"))

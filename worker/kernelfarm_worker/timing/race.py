@@ -23,6 +23,7 @@ _MOST_LAPS_LOST_IN_A_ROW = 20
 _HEATING_NS = 40_000
 # Nor do kernels that mostly wait for memory: this is a tenth of what a unit's plain arithmetic can do.
 _HEATING_OPERATIONS_PER_NS_AND_UNIT = 40
+_SAFE_POWER_SHARE = 0.85
 _STEADY_PARTS, _STEADY_SPREAD = 10, 1.02
 
 
@@ -40,7 +41,7 @@ class Pace:
 # A card that reaches its power limit shows it within a second. From then on its clock swings, on an H100 by a tenth
 # and once a second, so only a whole second of samples gives a speed that repeats. The power that it saves in the
 # pause after a lap raises its clock, so pauses are few.
-HEATING = Pace(warm_up=0, shortest=1.0, longest=1.0, stretch=10)
+HEATING = Pace(warm_up=0.3, shortest=1.0, longest=1.0, stretch=10)
 COOL = Pace(warm_up=0.03, shortest=0.05, longest=0.3)
 BRIEF = Pace(warm_up=0.01, shortest=0.02, longest=0.2)
 HURRIED = Pace(warm_up=0, shortest=0, longest=0)
@@ -59,6 +60,11 @@ def pace_for(times_ns: Sequence[int | None], operations_per_unit: float, *, gpu:
     if not gpu:
         return Pace(warm_up=0, shortest=0.02, longest=min(1.0, 0.2 + shortest * 1e-7))
     return HEATING if operations_per_unit / shortest >= _HEATING_OPERATIONS_PER_NS_AND_UNIT else COOL
+
+
+def pace_after_warm_up(pace: Pace, power_share: Callable[[], float | None]) -> Pace:
+    """A card that draws well below its power limit under the entrants will keep its clock, and needs no long race."""
+    return COOL if pace is HEATING and (power_share() or 1) < _SAFE_POWER_SHARE else pace
 
 
 def warm_up(lap: Callable[[Sequence[int]], Lap], first_times_ns: dict[int, int], seconds: float) -> None:

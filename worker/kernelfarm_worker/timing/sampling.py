@@ -17,7 +17,7 @@ _FAR_BEHIND = 1.3
 # Below this, more samples cost less than the validation before them, and a single one is noisy.
 _CHEAP_NS = 200_000
 _SCREEN_NS = 4_000_000
-_MOST_SCREEN_SAMPLES = 9
+_MOST_SCREEN_SAMPLES = 5
 _ATTEMPTS = 3
 
 

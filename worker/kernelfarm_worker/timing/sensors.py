@@ -27,12 +27,22 @@ class Sensors:
     def throttled(self) -> bool:
         return bool((self._read(pynvml.nvmlDeviceGetCurrentClocksEventReasons) or 0) & _THROTTLE_REASONS)
 
+    def power_share(self) -> float | None:
+        """Returns the power that the card drew within the last tenth of a second, as a share of its limit."""
+
+        def milliwatts(card: Any) -> int:
+            [field] = pynvml.nvmlDeviceGetFieldValues(card, [pynvml.NVML_FI_DEV_POWER_INSTANT])
+            return 0 if field.nvmlReturn else int(field.value.uiVal)
+
+        drawn, limit = self._read(milliwatts), self._read(pynvml.nvmlDeviceGetEnforcedPowerLimit)
+        return drawn / limit if drawn and limit else None
+
     def load_percent(self) -> int | None:
-        """The share of the last sixth of a second, or on some cards the last second, in which a kernel ran."""
+        """Returns the share of the last sixth of a second, or on some cards the last second, in which a kernel ran."""
         return self._read(lambda card: pynvml.nvmlDeviceGetUtilizationRates(card).gpu)
 
     def processes(self) -> int | None:
-        """Only their number: in a container their ids are those of another namespace."""
+        """Counts them. Their ids are of no use: in a container they are those of another namespace."""
         return self._read(lambda card: len(pynvml.nvmlDeviceGetComputeRunningProcesses(card)))
 
     def _read(self, query: Callable[[Any], int]) -> int | None:

@@ -61,7 +61,7 @@ class Stopwatch:
         pipelined: bool,
         clock_ns: Callable[[], int] = time.perf_counter_ns,
     ) -> None:
-        self._backend, self._sensors, self._pipelined = backend, sensors, pipelined
+        self._backend, self.sensors, self._pipelined = backend, sensors, pipelined
         self._deadline_seconds, self._clock_ns = deadline_seconds, clock_ns
         self._evict = evictor.evict if evictor else None
         self.operations_per_unit = (operations or 0) // backend.listing.compute_units
@@ -129,8 +129,8 @@ class Stopwatch:
         return Lap(times, throttled)
 
     def _is_throttled(self) -> bool:
-        clock = self._sensors.clock_mhz()
+        clock = self.sensors.clock_mhz()
         if not clock:
             return False
         self._clocks.append(clock)
-        return self._sensors.throttled() or clock < _LOWEST_CLOCK_SHARE * statistics.median(self._clocks)
+        return self.sensors.throttled() or clock < _LOWEST_CLOCK_SHARE * statistics.median(self._clocks)

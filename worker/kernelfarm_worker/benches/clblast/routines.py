@@ -23,6 +23,17 @@ _WHOLE_TILES = 128
 _MOST_MULTIPLIED_OUT = 1 << 27
 # Cubed, this is above any product, and still fits 64 bits.
 _ALWAYS_DIRECT = 1 << 21
+# One program holds both kinds of GEMM kernel. The kind that is not launched gets these, which compile soonest.
+_SMALLEST_XGEMM = (
+    dict.fromkeys(("MWG", "NWG", "KWG", "MDIMA", "MDIMC", "NDIMB", "NDIMC"), 8)
+    | dict.fromkeys(("KREG", "KWI", "VWM", "VWN"), 1)
+    | dict.fromkeys(("GEMMK", "SA", "SB", "STRM", "STRN"), 0)
+)
+_SMALLEST_DIRECT = (
+    dict.fromkeys(("WGD", "MDIMAD", "MDIMCD", "NDIMBD", "NDIMCD"), 8)
+    | dict.fromkeys(("KWID", "VWMD", "VWND"), 1)
+    | dict.fromkeys(("PADA", "PADB"), 0)
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +53,7 @@ class Routine:
     one_kernel: bool = True
     # Elements before "a", which keep the library from its kernels for aligned matrices.
     offset: int = 0
-    # Parameters of other families that steer the library to this one.
+    # Parameters of other families that steer the library to this one, or shorten its build.
     steering: Mapping[str, Parameters] = field(default_factory=dict)
 
     def typed_arguments(self, named: Mapping[str, Any]) -> list[Any]:
@@ -150,9 +161,10 @@ def _gemm_for(family_id: str, size: SizeKey, parameters: Parameters) -> Routine:
         # The layout that the kernel reads without a transposition first.
         routine = _gemm(size, row_major=bool(parameters["GEMMK"]), transposed_b=not parameters["GEMMK"])
         one_kernel = batch == 1 and not any(side % _WHOLE_TILES for side in (m, n, k))
-        return replace(routine, one_kernel=one_kernel, steering={"gemm_routine": {"XGEMM_MIN_INDIRECT_SIZE": 0}})
+        steering = {"gemm_routine": {"XGEMM_MIN_INDIRECT_SIZE": 0}, "xgemm_direct": _SMALLEST_DIRECT}
+        return replace(routine, one_kernel=one_kernel, steering=steering)
     if family_id == "xgemm_direct":
-        steering = {"gemm_routine": {"XGEMM_MIN_INDIRECT_SIZE": _ALWAYS_DIRECT}}
+        steering = {"gemm_routine": {"XGEMM_MIN_INDIRECT_SIZE": _ALWAYS_DIRECT}, "xgemm": _SMALLEST_XGEMM}
         return replace(_gemm(size, row_major=True), steering=steering)
     return replace(_gemm(size, row_major=family_id == "gemm_routine"), one_kernel=False)
 

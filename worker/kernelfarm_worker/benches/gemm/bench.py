@@ -43,9 +43,13 @@ class GemmBenches:
         # A size that is too large for the device may be too large for the host as well.
         with suppress(Unfit):
             check_fit(product, self.backend.listing)
-            self.host_data.first_checks(product)
+            smaller = smaller_size(product.problem_type, product.size) or product.size
+            self.host_data.exact_check(product)
+            self.host_data.real_check(replace(product, size=smaller))
             self.host_data.timed(product, data)
             if finalists:
+                self.host_data.real_check(product)
+                self.host_data.exact_check(replace(product, size=smaller))
                 self.host_data.finalist_checks(product, data)
 
     def bench(self, setup: Setup) -> "GemmBench":
@@ -68,18 +72,19 @@ class GemmBench:
         self._rotation: Rotation | None = None
 
     def validate(self, candidate: Candidate, before_launch: Callable[[], None]) -> None:
-        self._pass(self._first_checks, candidate, before_launch)
+        # Lost precision shows on a smaller size too. Whatever depends on the size shows in the exact check.
+        self._pass([self._exact_check], candidate, before_launch)
+        bench = self._smaller_for(candidate)
+        bench._pass([bench._real_check], candidate, before_launch)
 
     def validate_finalist(self, candidate: Candidate, before_launch: Callable[[], None]) -> None:
-        self._pass(self._finalist_checks, candidate, before_launch)
-        bench = self._smaller or self
-        if broken_promise(self._product.problem_type, Solution.from_json(candidate.solution), bench._product.size):
-            bench = self
+        bench = self._smaller_for(candidate)
+        self._pass([*([] if bench is self else [self._real_check]), *self._finalist_checks], candidate, before_launch)
         bench._pass(bench._extreme_checks, candidate, before_launch)
         # Data races show when every unit of a GPU is contended. A CPU's few cores are contended at any size.
         if self._backend.listing.type != "cpu":
             bench = self
-        exact, reference = bench._first_checks[0]
+        exact, reference = bench._exact_check
         repeated = Check(replace(exact, name="repeated exact check"), reference)
         bench._pass([repeated] * _REPEATED_RUNS, candidate, before_launch)
 
@@ -129,11 +134,16 @@ class GemmBench:
     def _pass(self, checks: Iterable[Check], candidate: Candidate, before_launch: Callable[[], None]) -> None:
         path = Solution.from_json(candidate.solution).path
         before_launch()
-        # The checks share their scratch memory, so a kernel that does not leave it zeroed fails the second.
         launch = self._bound(candidate)
+        # A kernel must leave such memory zeroed, so even its first check follows another product.
+        needs_earlier_product = any(each.zeroed for each in candidate.kernel.plan.scratch)
         try:
             for case, reference in checks:
                 before_launch()
+                if needs_earlier_product:
+                    self._matrices.load(case)
+                    launch(self._matrices.buffers(case), case)
+                    needs_earlier_product = False
                 self._matrices.load(case)
                 launch(self._matrices.buffers(case), case)
                 seen = self._matrices.take_result(reference.weights, case.name)
@@ -158,9 +168,18 @@ class GemmBench:
     def _timed(self) -> Case:
         return self._shared.host_data.timed(self._product, self._data).result()
 
+    def _smaller_for(self, candidate: Candidate) -> "GemmBench":
+        """Returns a bench of a smaller size with the same edges, or this one if the kernel can run on no such size."""
+        solution, bench = Solution.from_json(candidate.solution), self._smaller or self
+        return self if broken_promise(self._product.problem_type, solution, bench._product.size) else bench
+
     @cached_property
-    def _first_checks(self) -> list[Check]:
-        return [each.result() for each in self._shared.host_data.first_checks(self._product)]
+    def _exact_check(self) -> Check:
+        return self._shared.host_data.exact_check(self._product).result()
+
+    @cached_property
+    def _real_check(self) -> Check:
+        return self._shared.host_data.real_check(self._product).result()
 
     @cached_property
     def _finalist_checks(self) -> list[Check]:
@@ -168,7 +187,7 @@ class GemmBench:
 
     @cached_property
     def _extreme_checks(self) -> list[Check]:
-        exact, reference = self._first_checks[0]
+        exact, reference = self._exact_check
         return [Check(case, reference) for case in extreme_cases(self._product, exact)]
 
     @cached_property

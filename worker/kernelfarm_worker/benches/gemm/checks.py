@@ -34,9 +34,11 @@ class HostData:
     def timed(self, product: Product, data: TimedData) -> Future[Case]:
         return self._started(timed_case, product, data)
 
-    def first_checks(self, product: Product) -> list[Future[Check]]:
-        """Every candidate takes these. The first is exact."""
-        return [self._started(_check, product, each, 1) for each in (exact_case, real_case)]
+    def exact_check(self, product: Product) -> Future[Check]:
+        return self._started(_check, product, exact_case, 1)
+
+    def real_check(self, product: Product) -> Future[Check]:
+        return self._started(_check, product, real_case, 1)
 
     def finalist_checks(self, product: Product, data: TimedData) -> list[Future[Check]]:
         is_in_place = data.c_equals_d and product.size.c == product.size.d
