@@ -43,7 +43,7 @@ Data = Annotated[
 Local = Annotated[bool, typer.Option("--local", help="Use what 'kernelfarm tune' keeps on this machine, not a farm.")]
 LocalData = Annotated[Path | None, typer.Option(metavar="DIR", help="Like --local, with the --data that tune had.")]
 DeviceText = Annotated[str | None, typer.Option(metavar="TEXT", help="Use only devices whose name holds this text.")]
-Letters = Annotated[str | None, typer.Option("--type", help="In place of a config: S, H, HHS, BBS, F8B8HS ...")]
+Letters = Annotated[str | None, typer.Option("--type", help="In place of a config: fp32, bf16, fp8, HSS ...")]
 Transposes = Annotated[str | None, typer.Option("--trans", help="With --type: NN (the default), NT, TN or TT.")]
 Sizes = Annotated[str | None, typer.Option(metavar="MxNxK,...", help="Replaces the config's. 64x100x64:16 is a batch.")]
 Logs = Annotated[

@@ -14,7 +14,9 @@ _ROWS_SHOWN = 40
 
 
 def workload(
-    logs: Annotated[list[str], typer.Argument(metavar="LOG...", help="rocBLAS, hipBLASLt, TunableOp or a table.")],
+    logs: Annotated[
+        list[str], typer.Argument(metavar="LOG...", help="cuBLASLt, rocBLAS, hipBLASLt, TunableOp, a table.")
+    ],
     ignored: Annotated[bool, typer.Option("--ignored", help="List every line that is ignored, on stderr.")] = False,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the products as a table.")] = None,
     letters: Annotated[str | None, typer.Option("--type", help="For a table without a type column.")] = None,

@@ -7,6 +7,7 @@ from kernelfarm_kinds.gemm.matrix_cores import INPUT_TYPES, MatrixKernel, build_
 from kernelfarm_kinds.gemm.matrix_tile import input_type_of
 from kernelfarm_kinds.tensile.findings import suggestion
 from kernelfarm_kinds.tensile.item import shortened
+from kernelfarm_kinds.workloads.type_names import element_letter
 from kernelfarm_shared.architectures import Architecture, architecture_named
 from kernelfarm_shared.canonical import Value
 from kernelfarm_shared.errors import InputError
@@ -65,7 +66,7 @@ def _input_type(text: str, architecture: Architecture) -> str:
     name = text.strip().lower()
     if name in INPUT_TYPES:
         return name
-    data_type = data_type_named(name)
+    data_type = data_type_named(element_letter(name) or name)
     if data_type and (own := input_type_of(data_type.scalars[0], architecture, xfloat32=data_type is DataType.X)):
         return own
     choices = f". Choose from {', '.join(INPUT_TYPES)}"

@@ -9,6 +9,7 @@ from kernelfarm_kinds.tensile.config import Config, read_config
 from kernelfarm_kinds.tensile.document import config_text
 from kernelfarm_kinds.tensile.item import shortened
 from kernelfarm_kinds.tensile.limits import MAX_DIMENSION, MAX_SIZES_IN_GROUP
+from kernelfarm_kinds.workloads.type_names import named_type
 from kernelfarm_shared.errors import InputError, Mistake
 from kernelfarm_shared.phrases import mnk_text
 from kernelfarm_shared.spaces import SizeKey, Submission
@@ -28,7 +29,7 @@ def config_submission(name: str, config: bytes, sizes: str | None) -> Submission
 
 
 def type_submission(letters: str, transposes: str, sizes: str) -> Submission:
-    letters, transposes = ProblemType.from_letters(letters.strip(), transposes.strip()).spelling
+    letters, transposes = named_type(letters, transposes).spelling
     first, *others = parsed = parse_sizes(sizes)
     definition = {"type": letters, "transposes": transposes, "sizes": [list(size) for size in parsed]}
     name = f"{letters} {transposes} {mnk_text(first)}" + f" and {len(others):,} more" * bool(others)

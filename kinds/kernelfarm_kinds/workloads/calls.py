@@ -16,22 +16,27 @@ from kernelfarm_shared.spaces import SizeKey
 Fields = Mapping[str, str]
 
 _SPELLINGS = {
-    "S": "s f32_r c_f32_r f32 fp32 float float32 single",
+    "S": "s f32_r c_f32_r f32 fp32 fp32_r float float32 single",
     "D": "d f64_r c_f64_r f64 fp64 double float64",
-    "H": "h f16_r c_f16_r f16 fp16 half float16",
+    "H": "h f16_r c_f16_r f16 fp16 fp16_r half float16",
     "B": "b bf16_r bf16 bfloat16",
     "C": "c f32_c complex64 c10::complex<float>",
     "Z": "z f64_c complex128 c10::complex<double>",
     "I8": "i8_r i8 int8",
-    "I": "i32_r c_i32_r i32 int32",
-    "X": "xf32_r c_xf32_r tf32 xfloat32",
-    "F8": "f8_r f8_fnuz_r fp8 float8 float8_e4m3fn float8_e4m3fnuz",
-    "B8": "bf8_r bf8_fnuz_r bfloat8 float8_e5m2 float8_e5m2fnuz",
+    "I": "i32_r i_r32 c_i32_r i32 int32",
+    "X": "x xf32_r c_xf32_r xf32 tf32 xfloat32",
+    "F8": "f8_r f8_fnuz_r f8 fp8 e4m3 fp8_e4m3 float8 float8_e4m3 float8_e4m3fn float8_e4m3fnuz",
+    "B8": "bf8_r bf8_fnuz_r b8 bf8 e5m2 fp8_e5m2 bfloat8 float8_e5m2 float8_e5m2fnuz",
 }
 LETTERS = {name: letter for letter, names in _SPELLINGS.items() for name in names.split()}
 # The fields that `call_of` reads. In a size, the matrices go in the order d, c, a, b.
 SHAPE_FIELDS = "m", "n", "batch", "k", *(f"{step}{matrix}" for step in ("ld", "stride_") for matrix in "dcab")
 _ZERO = re.compile(r"[-+]?[0.,]*(e[-+]?[0-9]+)?|false|n|no|none|off", re.IGNORECASE)
+
+# Reasons for ignoring a line that several formats share.
+NO_CALL = "not a GEMM call"
+BLOCK_SCALES = "scales for each row or block"
+CONVERTED_INPUTS = "inputs that are converted before the product"
 
 
 class Ignored(Exception):
@@ -44,10 +49,25 @@ class Call(NamedTuple):
     reads_c: bool
 
 
+class Entry(NamedTuple):
+    """What one line says: a call, how often it was made, and notes on the file that the line stands in."""
+
+    call: Call
+    calls: int = 1
+    notes: tuple[str, ...] = ()
+
+
 def letter_of(name: str) -> str:
     if (letter := LETTERS.get(name.lower())) is None:
         raise Ignored(f"the type {shortened(name)}")
     return letter
+
+
+def result_letter(c: str | None, d: str | None) -> str | None:
+    """Returns the one type of C and D, if either is given."""
+    if c and d and c != d:
+        raise Ignored("C and D of different types")
+    return d or c
 
 
 def type_letters(a: str, b: str, dest: str, compute: str | None = None) -> str:
@@ -83,6 +103,12 @@ def whole_number(name: str, text: str, largest: int = MAX_DIMENSION) -> int:
         is_variable = "$" in text or "`" in text
         raise Ignored(f"a shell variable for {name}" if is_variable else f"{name} is no whole number up to {largest:,}")
     return int(text)
+
+
+def call_count(name: str, text: str) -> int:
+    if not (count := whole_number(name, text, MAX_BATCH_STRIDE)):
+        raise Ignored("a product with 0 calls")
+    return count
 
 
 def call_of(problem_type: ProblemType, fields: Fields) -> Call:

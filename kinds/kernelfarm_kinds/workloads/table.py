@@ -1,91 +1,116 @@
-"""A table of sizes with a header row, as a spreadsheet saves it."""
+"""The rows of a table of sizes: a spreadsheet's, a tuner's, or the results of a bench program."""
 
-import csv
 import re
+from collections.abc import Iterator
 from decimal import Decimal
-from typing import NamedTuple, Self
 
-from kernelfarm_kinds.tensile.limits import MAX_BATCH_STRIDE
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.tensile.item import shortened
 from kernelfarm_kinds.workloads.calls import (
-    LETTERS,
+    NO_CALL,
     SHAPE_FIELDS,
-    Call,
+    Entry,
+    Fields,
     Ignored,
+    call_count,
     call_of,
     is_zero,
     problem_type_of,
+    result_letter,
     type_letters,
-    whole_number,
 )
+from kernelfarm_kinds.workloads.columns import Header, cells_of
+from kernelfarm_kinds.workloads.rocm import additions_of, function_of
+from kernelfarm_kinds.workloads.type_names import element_letter, in_letters, usual_result
 
-_NAMES = {
-    "type": "type dtype datatype precision",
-    "trans": "trans transposes transpose layout",
-    "transa": "transa transposea at",
-    "transb": "transb transposeb bt",
-    "batch": "batch batches batchcount batchsize",
-    "calls": "calls count callcount weight",
-    **{name: name.replace("_", "") for name in ("beta", "bias", "pointers", *SHAPE_FIELDS) if name != "batch"},
-}
-_COLUMNS = {spelling: name for name, spellings in _NAMES.items() for spelling in spellings.split()}
-_DELIMITERS = ",;\t| "
+_INPUT_TYPES = "type", "a_type", "b_type"
+_MATRIX_TYPES = "a_type", "b_type", "c_type", "d_type", "compute_type"
+_TRANSPOSES = "trans", "transa", "transb"
+_TITLES_OF_AITER = {"outdtype", "scaleAB", "q_dtype_w", "cu_num"}
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([,\s'\u2019_])[0-9]{3}(\1[0-9]{3})*(\.0*)?|[1-9][0-9]{0,2}(\.[0-9]{3}){2,}")
 _AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 _DECIMAL = re.compile(r"\+?[0-9]{1,18}([.,][0-9]{0,18})?([eE]\+?[0-9]{1,2})?")
+_DIGIT = re.compile("[0-9]")
 _FLAGS = {"true": "T", "1": "T", "yes": "T", "false": "N", "0": "N", "no": "N"}
 
 
-class Header(NamedTuple):
-    delimiter: str
-    columns: tuple[str | None, ...]
+class Table:
+    """Reads the rows below one header. `letters` and `transposes` are the user's, for columns that it lacks."""
 
-    @classmethod
-    def of(cls, line: str) -> Self | None:
-        """Reads a header row. Returns None unless it names M, N and K."""
-        for delimiter in _DELIMITERS:
-            names = (re.sub(r"\(.*?\)|[\W_]", "", cell.lower()) for cell in _cells(line, delimiter))
-            columns = tuple(map(_COLUMNS.get, names))
-            if {"m", "n", "k"} <= set(columns):
-                return cls(delimiter, columns)
-        return None
+    def __init__(self, header: Header, letters: str | None, transposes: str | None) -> None:
+        self.header = header
+        self.has_types = header.has(*_INPUT_TYPES)
+        self._letters, self._transposes = letters, transposes
+        self._required = [name for name in (*_INPUT_TYPES, *_MATRIX_TYPES, *_TRANSPOSES) if header.has(name)]
+        self._untitled = [index for index, title in enumerate(header.titles) if not title]
+        self._notes = tuple(self._header_notes())
 
-    @property
-    def repeated(self) -> str | None:
-        return next((name for name in self.columns if name and self.columns.count(name) > 1), None)
-
-    def call(self, line: str, letters: str, transposes: str) -> tuple[Call, int]:
-        """Reads a row's call and count. `letters` and `transposes` hold where the table has no such column."""
-        cells = _cells(line, self.delimiter)
-        if any(cells[len(self.columns) :]):
-            raise Ignored("a row with more cells than the header")
-        fields = {name: cell for name, cell in zip(self.columns, cells, strict=False) if name and cell}
-        if empty := [
-            name for name in ("type", "trans", "transa", "transb") if name in self.columns and name not in fields
-        ]:
-            raise Ignored(f"a row without {empty[0]}")
+    def entry(self, line: str) -> Entry:
+        cells = cells_of(line, self.header.delimiter)
+        fields = {name: cell for name, cell in zip(self.header.fields, cells, strict=False) if name and cell}
+        self._check(cells, fields)
         fields |= {name: _digits(name, fields[name]) for name in (*SHAPE_FIELDS, "calls") if name in fields}
-        sides = zip(("transa", "transb"), transposes, strict=False)
+        call = call_of(self._problem_type(fields), fields)
+        untitled = (index + 1 for index in self._untitled if index < len(cells) and cells[index])
+        notes = (f"has no title for column {number}, which is not read" for number in untitled)
+        return Entry(call, call_count("calls", fields.get("calls", "1")), (*self._notes, *notes))
+
+    def _check(self, cells: list[str], fields: Fields) -> None:
+        # A bench program prints much else between its tables.
+        sizes = sum(_DIGIT.search(fields.get(name, "")) is not None for name in "mnk")
+        if not sizes or (self.header.of_results and sizes == 1):
+            raise Ignored(NO_CALL if self.header.of_results else "a row without a size")
+        if any(cells[len(self.header.fields) :]):
+            raise Ignored("a row with more cells than the header")
+        if self.header.of_results and any(self.header.fields[len(cells) - 1 :]):
+            raise Ignored("a row that is cut off")
+        if empty := [name for name in self._required if name not in fields]:
+            raise Ignored(f"a row without {empty[0]}")
+
+    def _problem_type(self, fields: Fields) -> ProblemType:
+        sides = zip(("transa", "transb"), self._transposes or "NN", strict=True)
         transposes = "".join(_FLAGS.get(fields.get(name, "").lower()) or fields.get(name, own) for name, own in sides)
-        letters = _letters(fields.get("type", letters)) + "+bias" * (not is_zero(fields.get("bias", "")))
-        problem_type = problem_type_of(letters, fields.get("trans", transposes), is_zero(fields.get("pointers", "")))
-        return call_of(problem_type, fields), whole_number("calls", fields.get("calls", "1"), MAX_BATCH_STRIDE)
+        pointers = not (is_zero(fields.get("pointers", "")) and is_zero(fields.get("batch_mode", "")))
+        if "function" in fields:
+            pointers |= function_of(fields["function"])[2] == "_batched"
+        return problem_type_of(self._type(fields) + additions_of(fields), fields.get("trans", transposes), not pointers)
+
+    def _type(self, fields: Fields) -> str:
+        """Spells a row's type. A column for one matrix overrides what `type` or `--type` says of that matrix."""
+        whole = fields.get("type") or self._letters
+        given = {name: _letter(fields[name]) for name in _MATRIX_TYPES if name in fields}
+        if not given:
+            return in_letters(whole or "S")
+        name, plus, additions = (whole or "").partition("+")
+        a, b, compute = given.get("a_type"), given.get("b_type"), given.get("compute_type")
+        dest = result_letter(given.get("c_type"), given.get("d_type"))
+        if name and ("type" in fields or not (a or b)):
+            base = problem_type_of(in_letters(name), "NN")
+            dest = dest or base.dest_type.letter
+            if not a:
+                a = "X" if base.xfloat32 else base.data_type.letter
+                compute = compute or (base.compute_type.letter if dest == base.dest_type.letter else None)
+        a = a or b or dest or "S"
+        return type_letters(a, b or a, dest or usual_result(a), compute) + plus + additions
+
+    def _header_notes(self) -> Iterator[str]:
+        header = self.header
+        if not (self.has_types or self._letters):
+            taken = "A and B get the type of its results" if header.has("c_type", "d_type") else "its sizes are float"
+            yield f"has no column for the type of A and B, so {taken}. --type says otherwise"
+        if not (header.has(*_TRANSPOSES) or self._transposes):
+            yield "has no transposes, so they are NN. --trans says otherwise"
+            if _TITLES_OF_AITER.intersection(header.titles):
+                yield "may be AITER's, whose sizes are a linear layer's. For those, swap M and N, and give --trans TN"
+        columns = zip(header.titles, header.fields, strict=True)
+        if unread := dict.fromkeys(f"'{shortened(title)}'" for title, name in columns if title and not name):
+            yield f"has columns that are not read: {', '.join(unread)}"
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
-    except csv.Error:
-        return []
-
-
-def _letters(text: str) -> str:
-    """Spells a cell's type in Tensile's letters. A name such as fp16 accumulates in 32 bits, as in frameworks."""
-    name, plus, additions = text.partition("+")
-    letter = LETTERS.get(name.lower().removeprefix("torch."))
-    if letter is None or name.upper() == "H":
-        return text
-    dest = {"I8": "I", "F8": "H", "B8": "H"}.get(letter, letter)
-    return type_letters(letter, letter, dest) + plus + additions
+def _letter(name: str) -> str:
+    if (letter := element_letter(name)) is None:
+        raise Ignored(f"the type {shortened(name)}")
+    return letter
 
 
 def _digits(name: str, text: str) -> str:

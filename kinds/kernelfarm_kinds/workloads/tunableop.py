@@ -3,7 +3,15 @@
 import re
 
 from kernelfarm_kinds.tensile.item import shortened
-from kernelfarm_kinds.workloads.calls import Call, Ignored, call_of, letter_of, problem_type_of, type_letters
+from kernelfarm_kinds.workloads.calls import (
+    BLOCK_SCALES,
+    Call,
+    Ignored,
+    call_of,
+    letter_of,
+    problem_type_of,
+    type_letters,
+)
 
 _LINE = re.compile(
     r'"?(?P<operator>[A-Za-z]+)TunableOp_(?P<types>[\w:<>]+)_[NTC]{2}"?[,;\t]\s*"?(?P<transposes>[ntc]{2})'
@@ -19,11 +27,13 @@ _ADDITIONS = {"gemm": "", "gemmstridedbatched": "", "gemmandbias": "+bias", "sca
 def tunableop_call(line: str) -> Call:
     if not (found := _LINE.match(line)):
         raise Ignored("a TunableOp line of unknown form")
+    if line.count("TunableOp_") > 1:
+        raise Ignored("several TunableOp entries on one line")
     fields = {name: value for name, value in found.groupdict().items() if value}
     if (additions := _ADDITIONS.get(fields["operator"].lower())) is None:
         raise Ignored(f"the operator {shortened(fields['operator'])}")
     if fields.get("by_row", "0") != "0":
-        raise Ignored("scales for each row or block")
+        raise Ignored(BLOCK_SCALES)
     a, b, dest = (list(map(letter_of, _TYPE.findall(fields["types"]))) * 3)[:3]
     letters = type_letters(a, b, dest) + additions + "+bias" * (fields.get("bias", "None") != "None")
     return call_of(problem_type_of(letters, fields["transposes"]), fields)

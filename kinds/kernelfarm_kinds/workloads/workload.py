@@ -13,8 +13,8 @@ from kernelfarm_shared.errors import InputError, Mistake
 from kernelfarm_shared.spaces import SizeKey
 
 MAX_PRODUCTS = MAX_SIZES_IN_GROUP
-# Reasons hold parts of a log's text, so a log of noise could have any number.
-_MOST_REASONS = 100
+# Reasons and notes hold parts of a log's text, so a log of noise could have any number.
+_MOST_REASONS, _MOST_NOTES = 100, 200
 _OTHER_REASONS = "other reasons"
 
 
@@ -35,13 +35,18 @@ class Workload:
     examples: dict[str, Mistake] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-    def add(self, call: Call, count: int = 1) -> None:
+    def add(self, call: Call, count: int = 1, file: str | None = None, line: int | None = None) -> None:
         if (counts := self._calls.get(key := (call.problem_type.name, call.size))) is None:
             if len(self._calls) >= MAX_PRODUCTS:
-                raise InputError(f"the workload is over the limit of {MAX_PRODUCTS:,} distinct products. Split it")
+                message = f"the workload is over the limit of {MAX_PRODUCTS:,} distinct products. Split it"
+                raise InputError(Mistake(message, file, line))
             counts = self._calls[key] = [0, 0]
             self._types[key[0]] = call.problem_type
         counts[call.reads_c] += count
+
+    def note(self, text: str) -> None:
+        if len(self.notes) < _MOST_NOTES and text not in self.notes:
+            self.notes.append(text if len(self.notes) < _MOST_NOTES - 1 else "further notes are left out")
 
     def ignore(self, line: Mistake) -> None:
         reason = line.message if line.message in self.ignored or len(self.ignored) < _MOST_REASONS else _OTHER_REASONS
@@ -54,7 +59,6 @@ class Workload:
         found = (
             Product(self._types[name], size, plain + reading, reading > plain)
             for (name, size), (plain, reading) in self._calls.items()
-            if plain + reading
         )
         return sorted(found, key=lambda each: -each.calls * each.problem_type.operations(*each.size[:4]))
 

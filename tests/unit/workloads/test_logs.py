@@ -1,31 +1,17 @@
-import io
-from contextlib import suppress
-
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from kernelfarm_kinds.workloads import workload as workloads
-from kernelfarm_kinds.workloads.logs import read_log
-from kernelfarm_kinds.workloads.workload import Workload
 from kernelfarm_shared.errors import InputError
+from tests.unit.workloads.reading import found, read
 
 SIZE = "-m 8 -n 4 -k 2"
 GEMM = f"./rocblas-bench -f gemm -r f32_r --transposeA N --transposeB T {SIZE} --alpha -1 --lda 8 --ldb 4 --ldc 8"
 EX = f"rocblas-bench -f gemm_ex --transposeA T --transposeB N {SIZE}"
+EX3 = EX.replace("gemm_ex", "gemm_ex3")
 LT = f"hipblaslt-bench --api_method c {SIZE}  --stride_a 0 --stride_d 0  --transA T --transB N --batch_count 1"
 HALVES = "--a_type f16_r --b_type f16_r --c_type f16_r --d_type f16_r --compute_type f32_r"
 FLOAT8 = "--a_type f8_fnuz_r --b_type bf8_fnuz_r --c_type bf16_r --d_type bf16_r --compute_type f32_r"
 PLAIN = 8, 4, 1, 2
-
-
-def read(text, *defaults):
-    read_log(workload := Workload(), "log", io.BytesIO(text if isinstance(text, bytes) else text.encode()), *defaults)
-    return workload
-
-
-def found(text, *defaults):
-    return [(" ".join(each.problem_type.spelling), each.size, each.calls) for each in read(text, *defaults).products]
 
 
 @pytest.mark.parametrize(
@@ -50,6 +36,21 @@ def found(text, *defaults):
         (f"{LT} {HALVES} --bias_type f32_r --activation_type none", "HHS TN", PLAIN),
         (f"{LT} --bias_vector --bias_source d {FLOAT8} --scaleA 1 --scaleB 1", "F8B8BS+bias+scales TN", PLAIN),
         (f"{LT} -r f32_r --compute_type xf32_r", "X TN", PLAIN),
+        (f"{EX} --a_type bf16_r --b_type bf16_r", "BSS TN", PLAIN),
+        (f"{EX} -r h", "H TN", PLAIN),
+        (f"{EX} -r h --c_type s --d_type s --compute_type s", "HSS TN", PLAIN),
+        (f"x -f gemm --a_type d {SIZE}", "D NN", PLAIN),
+        (LT, "HHS TN", PLAIN),
+        (f"{LT} --a_type f8_r --b_type f8_r", "F8HS TN", PLAIN),
+        (f"{EX} --a_type i8_r --b_type i8_r --c_type i_r32 --d_type i_r32 --compute_type i_r32", "I8II TN", PLAIN),
+        (f"{EX3} -r h --a_type f8_r --b_type bf8_r --composite_compute_type f32", "F8B8HS TN", PLAIN),
+        (
+            '- { rocblas_function: "rocblas_gemm_ex3", a_type: "f8_r", b_type: "f8_r", c_type: "f32_r", '
+            'd_type: "f32_r", compute_type: "f8_f8_f32", M: 8, N: 4, K: 2 }',
+            "F8SS NN",
+            PLAIN,
+        ),
+        ("[rank1]: - { function: matmul, M: 8, N: 4, K: 2, a_type: bf16_r, scaleA: 0, iters: 0 }", "BBS NN", PLAIN),
         ("- { rocblas_function: \"rocblas_dgemm\", transA: 'T', transB: 'N', M: 8, N: 4, K: 2 }", "D TN", PLAIN),
         ("- {rocblas_function: gemm_ex, a_type: bf16_r,\n   compute_type: f32_r, M: 8, N: 4, K: 2}", "BBS NN", PLAIN),
         ("- rocblas_function: hgemm\n  M: 8  # rows\n  N: 4\n  K: 2\n", "H NN", PLAIN),
@@ -89,40 +90,32 @@ def test_types_stay_apart_and_repeats_add_up():
         ("x -f gemm -m 8 -n 4", "a call without k"),
         ("x -f gemm -m 0 -n 4 -k 2", "an empty product"),
         ("- { rocblas_function: sgemm, M: 8, N: 4, K: 2", "an entry that is cut off"),
-        (GEMM + " " * 20_000 + "x", "not a GEMM call"),
+        (GEMM + " " * 20_000 + "x", "a line of over 8,192 characters"),
+        ("rocblas-bench -r f32_r -m 8 -n 4 -k 2", "a command without a function (add -f gemm)"),
+        ("- {M: 8, N: 4, K: 2}", "an entry without a function (add 'function: matmul', or list the sizes in a table)"),
+        ("- {function: matmul, M: 8, N: 4, K: 2, call_count: 0}", "a product with 0 calls"),
+        (
+            "- {function: matmul, M: 8, N: 4, K: 2} - {function: matmul, M: 9, N: 4, K: 2}",
+            "several entries on one line",
+        ),
+        (f"{EX3} -r h --composite_compute_type f8_f8_f32", "inputs that are converted before the product"),
+        (f"{LT} --compute_input_typeA f8_r", "inputs that are converted before the product"),
+        (f"{LT} --swizzle_a 1", "a swizzled A"),
+        (f"{EX} --a_type f16_r", "the type HSSS"),
+        (
+            "rocblas_sgemm,N,T,8,4,2,1,0x7f00,8,0x7f80,4,0,0x7fc0,8",
+            "a trace line of rocBLAS (ROCBLAS_LAYER=2 logs the calls)",
+        ),
+        (
+            "[2025-01-02 03:04:05][HIPBLASLT][7][Trace][rocblaslt_matmul] A=0x10 Adesc=[type=R_32F rows=8 cols=2 ld=8]",
+            "a trace line of hipBLASLt (HIPBLASLT_LOG_MASK=32 logs the calls)",
+        ),
+        ("i!  m: type=int; val=8", "a line of cuBLAS's own log (CUBLASLT_LOG_LEVEL=2 logs the calls)"),
     ],
 )
 def test_what_is_left_out_is_counted_by_name(line, reason):
     workload = read(f"#!/bin/sh\n\n# {GEMM}\n{line}\n")
     assert (workload.products, workload.remarks) == ([], [f"1 ignored: {reason}, first at log:4"])
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "type,trans,M,N,K,calls\nHHS,TN,4096,16,1024,1200\n",
-        '\ufeffLayer,"m","n","k",Data Type,TransA,TransB,Count\r\n'
-        'qkv,"4,096",16,1024.0,fp16,true,FALSE,1.2E+03\r\n,,,\r\n',
-        "sep=;\nM (rows);N;K;dtype;Layout;Call count;\n4 096;16,0;1024;Half;tn;1200;\n",
-        "| m | n | k | type | trans | calls |\n|---|---|---|---|---|---|\n| 4096 | 16 | 1024 | hhs | TN | 1200 |",
-        "k\tn\tm\ttype\ttrans\tcalls\r1024\t16\t4096\tHHS\tTN\t1000\r1024\t16\t4096\tHHS\tTN\t200\r",
-    ],
-)
-def test_a_table_as_people_save_it(text):
-    assert (found(text), read(text).remarks) == ([("HHS TN", (4096, 16, 1, 1024), 1200)], [])
-
-
-def test_a_table_never_guesses_in_silence():
-    workload = read("M;N;K\n8;4;2\n4.096;4;2\n8;;2\n8;4;2;7")
-    assert [each.size for each in workload.products] == [PLAIN]
-    assert [each.line for each in workload.examples.values()] == [3, 4, 5]
-    assert "thousands or decimals" in next(iter(workload.ignored))
-    assert len(workload.notes) == 2
-    assert found("m n k\n8 4 2", "bbs", "nt") == [("BBS NT", PLAIN, 1)]
-    with pytest.raises(InputError, match="log:1: two columns mean calls"):
-        read("m,n,k,count,calls")
-    with pytest.raises(InputError, match="not UTF-8"):
-        read("m,n,k\n8,4,2".encode("utf-16"))
 
 
 def test_its_own_table_reads_back_the_same():
@@ -135,20 +128,8 @@ def test_its_own_table_reads_back_the_same():
 
 def test_too_many_products_are_refused(monkeypatch):
     monkeypatch.setattr(workloads, "MAX_PRODUCTS", 2)
-    with pytest.raises(InputError, match="limit of 2 distinct products"):
+    with pytest.raises(InputError, match=r"log:4: .*limit of 2 distinct products"):
         read("m,n,k\n1,1,1\n1,1,2\n1,1,3")
-
-
-WORDS = (
-    f'{GEMM} {LT} {FLOAT8} - {{ }} M: K: N: , ; " \\ m,n,k,type,trans,transa TunableOp_ 1e999 -1 \u00b2 +bias'.split()
-)
-
-
-@settings(derandomize=True, max_examples=400, deadline=None)
-@given(st.lists(st.sampled_from([*WORDS, "\n", GEMM, "m,n,k\n", "8,4,2"]) | st.text(max_size=3), max_size=30))
-def test_no_text_gives_a_traceback(words):
-    with suppress(InputError):
-        assert all(each.calls > 0 for each in read(" ".join(words).encode(errors="replace")).products)
 
 
 def test_options_of_another_command_are_not_mixed_in():
@@ -160,5 +141,11 @@ def test_a_zero_with_an_exponent_is_zero():
     assert [read(f"{GEMM} --beta {beta}").products[0].reads_c for beta in ("0.000000e+00", "1e-05")] == [False, True]
 
 
-def test_a_row_that_begins_with_a_spreadsheets_error_is_counted():
-    assert sum(read("M,N,K\n#REF!,4,2\n#N/A,4,2\n#DIV/0!,4,2\n#8x4x2 is slow").ignored.values()) == 3
+def test_a_batch_mode_of_1_means_arrays_of_pointers():
+    modes = [read(f"{LT} --batch_count 3 --batch_mode {mode}").products[0] for mode in "01"]
+    assert [each.problem_type.strided_batched for each in modes] == [True, False]
+
+
+def test_an_entry_that_is_cut_off_does_not_swallow_the_next_lines():
+    workload = read(f"- {{ rocblas_function: sgemm, M: 8,\n{GEMM}\n{GEMM}")
+    assert ([each.calls for each in workload.products], workload.ignored) == ([2], {"an entry that is cut off": 1})
