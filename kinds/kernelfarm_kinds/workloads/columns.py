@@ -2,6 +2,7 @@
 
 import csv
 import re
+import string
 from typing import NamedTuple, Self
 
 from kernelfarm_kinds.tensile.item import shortened
@@ -28,6 +29,7 @@ _SPELLINGS = {
 }
 _FIELDS = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 _TYPES = {"type", "a_type", "b_type", "c_type"}
+_FULL_WIDTH = {ord(each) + 0xFEE0: each for each in string.ascii_letters + string.digits}
 _DELIMITERS = ",;\t| "
 # hipblaslt-bench puts the number of each solution before its header.
 _SOLUTION_NUMBER = re.compile(r"\s*\[\w+\]:?")
@@ -81,10 +83,13 @@ class Header(NamedTuple):
 
 
 def cells_of(line: str, delimiter: str) -> list[str]:
+    """Splits a row. Full-width digits and letters become plain ones."""
+    plain = line if line.isascii() else line.translate(_FULL_WIDTH)
     try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+        cells = next(csv.reader([plain], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:
         return []
+    return [cell.strip() for cell in cells]
 
 
 def _fields_of(titles: tuple[str, ...], of_results: bool) -> tuple[str | None, ...]:

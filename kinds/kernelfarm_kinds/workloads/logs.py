@@ -30,7 +30,7 @@ _PROGRAM = re.compile(r"""blas(?:lt)?-bench(?:\.exe)?["']?(?=\s+-)""")
 _FIRST_OPTION = re.compile(r"\s--?[A-Za-z]")
 _ALPHA = re.compile(r" --alpha [-+.\deE]+(?= )")
 _PRINTS = re.compile(r"(?:^|[\s;])(?:echo|printf)\b[^;&|]*$")
-_MAY_BE_HEADER = re.compile(r"""(?:^|[\s,;|"*:\]])[kK](?:$|[\s,;|"*(])""")
+_MAY_BE_HEADER = re.compile(r"""(?:^|[\s,;|"*:\]])[kK\uff2b\uff4b](?:$|[\s,;|"*(])""")
 _OTHER_HEADER = "the header of a table without M, N and K"
 # Logs that do not say enough about a call, each with the setting that gives one that does.
 _OTHER_LOGS = {

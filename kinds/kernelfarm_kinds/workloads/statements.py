@@ -12,6 +12,7 @@ LONGEST_LINE = 8192
 TOO_LONG = "(too long)\n"
 
 ENTRY_START = re.compile(r"""\s*(-\s*)?\{|\s*-\s+["']?\w+["']?:\s""")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _MORE_OF_BLOCK = re.compile(r"""\s+["']?\w+["']?:\s""")
 _MORE_OF_BRACES = re.compile(r"""[\s,]*(["']?\w+["']?\s*:|\}|#|$)""")
 
@@ -26,7 +27,7 @@ def statements(name: str, text: IO[str]) -> Iterator[tuple[int, str]]:
         number += 1
         if number == 1 and "\0" in piece:
             raise InputError(Mistake("this is not UTF-8 text. Unpack it, or save it as CSV in UTF-8", name, 1))
-        line = TOO_LONG if cut else piece.rstrip(" \r\n")
+        line = TOO_LONG if cut else (_COLOUR.sub("", piece) if "\x1b" in piece else piece).rstrip(" \r\n")
         if held and not cut and len(held) < LONGEST_LINE and _goes_on(held, line):
             held = held.removesuffix("\\") + (line if held[-1] == "\\" else " " + line.partition(" #")[0])
             continue

@@ -48,22 +48,26 @@ class Table:
     def entry(self, line: str) -> Entry:
         cells = cells_of(line, self.header.delimiter)
         fields = {name: cell for name, cell in zip(self.header.fields, cells, strict=False) if name and cell}
-        self._check(cells, fields)
+        self._check(line, cells, fields)
         fields |= {name: _digits(name, fields[name]) for name in (*SHAPE_FIELDS, "calls") if name in fields}
         call = call_of(self._problem_type(fields), fields)
         untitled = (index + 1 for index in self._untitled if index < len(cells) and cells[index])
         notes = (f"has no title for column {number}, which is not read" for number in untitled)
         return Entry(call, call_count("calls", fields.get("calls", "1")), (*self._notes, *notes))
 
-    def _check(self, cells: list[str], fields: Fields) -> None:
+    def _check(self, line: str, cells: list[str], fields: Fields) -> None:
         # A bench program prints much else between its tables.
         sizes = sum(_DIGIT.search(fields.get(name, "")) is not None for name in "mnk")
         if not sizes or (self.header.of_results and sizes == 1):
             raise Ignored(NO_CALL if self.header.of_results else "a row without a size")
         if any(cells[len(self.header.fields) :]):
             raise Ignored("a row with more cells than the header")
-        if self.header.of_results and any(self.header.fields[len(cells) - 1 :]):
-            raise Ignored("a row that is cut off")
+        if len(cells) < len(self.header.fields) and any(self.header.fields[len(cells) - 1 :]):
+            if line.count('"') % 2:
+                raise Ignored("a row with a line break in a cell")
+            # A spreadsheet may leave out the empty cells at the end of a row.
+            if self.header.of_results:
+                raise Ignored("a row that is cut off")
         if empty := [name for name in self._required if name not in fields]:
             raise Ignored(f"a row without {empty[0]}")
 

@@ -20,6 +20,7 @@ PLAIN = 8, 4, 1, 2
         (GEMM, "S NT", PLAIN),
         (f"#1, too slow: {EX}\nsrun --job-name=my-bench --gres=gpu:1 {GEMM} # was hipblaslt-bench -m 9", "S NT", PLAIN),
         ("M,N,K,command\n#9,9,9\n8,4,2,./rocblas-bench -i10", "S NN", PLAIN),
+        (f"\x1b[36m(worker 7)\x1b[0m {GEMM}\x1b[0m", "S NT", PLAIN),
         (f"#3 12.1 {GEMM}", "S NT", PLAIN),
         (GEMM.replace(" ", "\t"), "S NT", PLAIN),
         ('[rank0]: - { rocblas_function: "rocblas_sgemm", M: 8, N: 4, K: 2 }', "S NN", PLAIN),

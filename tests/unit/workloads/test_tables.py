@@ -21,6 +21,7 @@ HIPBLASLT_ROW = "    T,N,0,1,8,4,2,0,f8_r,bf8_r,f16_r,f16_r,f32_r,1,1,0,0,none,1
         '\ufeff"m","n","k",Data Type,TransA,TransB,Count\r\n"4,096",16,1024.0,fp16,true,FALSE,1.2E+03\r\n,,,\r\n',
         "sep=;\nM (rows);N;K;dtype;Layout;Call count;\n4 096;16,0;1024;Half;tn;1200;\n",
         "| m | n | **k** | type | trans | calls |\n|---|---|---|---|---|---|\n| 4096 | 16 | 1024 | hhs | TN | 1200 |",
+        "type,trans,\uff2d,\uff2e,\uff2b,calls\nHHS,TN,\uff14\uff10\uff19\uff16,16,1024,1200",
         "k\tn\tm\ttype\ttrans\tcalls\r1024\t16\t4096\tHHS\tTN\t1000\r1024\t16\t4096\tHHS\tTN\t200\r",
     ],
 )
@@ -73,6 +74,7 @@ def test_a_table_of_aiter_says_how_to_get_its_layers():
 @pytest.mark.parametrize(
     ("titles", "cells", "reason"),
     [
+        ("remark,calls", '"two', "a row with a line break in a cell"),
         ("calls", "0", "a product with 0 calls"),
         ("bpreshuffle", "True", "a swizzled B"),
         ("activation_type", "gelu", "the activation gelu"),
@@ -107,6 +109,10 @@ def test_the_rows_of_another_table_are_not_read_under_this_header():
     assert found("M,N,K\n8,4,2\nM,N,calls\n8,4,100") == [("S NN", PLAIN, 1)]
     geam = "transA,transB,M,N,alpha,lda,beta,ldb,ldc,rocblas-Gflops,rocblas-GB/s,us\nN,N,8,4,1,8,0,8,8, 0.1, 0.2, 6"
     assert found(f"{ROCBLAS}\n{ROCBLAS_ROW}\n{geam}") == [("S NT", PLAIN, 1)]
+
+
+def test_results_may_have_their_columns_in_any_order():
+    assert found("us,rocblas-Gflops,K,N,M\n6.4,0.01,2,4,8") == [("S NN", PLAIN, 1)]
 
 
 def test_results_add_nothing_to_their_command():
