@@ -20,7 +20,7 @@ def test_the_budget_goes_where_the_application_spends_its_time(farm, client_for)
     card = farm.card(lambda task, solution: 1000)
     job = farm.finish(job_id, card, seconds_per_round=4)
     assert (job.state, len(job.winners)) == ("done", 2)
-    assert job.notes == ["1 ignored: a row without type, first at app.log:4"]
+    assert job.notes == ["1 ignored: a row without a size, first at app.log:4"]
     screens = Counter()
     for task in (task for batch in card.batches for task in batch.tasks if task.purpose == "screen"):
         screens[task.problem.name, task.data["beta"]] += len(task.solutions)
