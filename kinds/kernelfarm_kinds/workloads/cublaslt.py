@@ -80,6 +80,14 @@ class _Matrix(NamedTuple):
             raise Ignored("a conjugate without a transpose")
         return self._replace(rows=self.columns, columns=self.rows, operation="T" if self.operation == "N" else "N")
 
+    def preferably(self, operation: str) -> Self:
+        """Returns the matrix with this operation if it is a packed vector, which lies in memory both ways."""
+        stored_rows, stored_columns = (self.rows, self.columns) if self.operation == "N" else (self.columns, self.rows)
+        is_packed = stored_columns == 1 or (stored_rows == 1 and self.fields.get("ld", "1") == "1")
+        if self.operation == "C" or not is_packed:
+            return self
+        return self._replace(operation=operation, fields={**self.fields, "ld": ""})
+
 
 def call_text(line: str) -> str:
     """Returns a call's line without its time and addresses, so that its repeats have the same text."""
@@ -97,6 +105,8 @@ def cublaslt_entry(text: str) -> Entry:
         raise Ignored("a line of cuBLASLt that is cut off")
     operation = descriptors.pop("computeDesc")
     a, b, c, d = _column_major(descriptors, operation, reads_c=not is_zero(beta[1]))
+    # Where a side of 1 leaves a choice, a product is TN, as `kernelfarm.torch.record` has it.
+    a, b = a.preferably("T"), b.preferably("N")
     fields = {"m": str(d.rows), "n": str(d.columns), "k": str(a.columns), "beta": beta[1]}
     fields["batch"] = d.fields.get("batchCount", "1")
     for name, matrix in zip("abcd", (a, b, c, d), strict=True):

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from tests.unit.workloads.reading import found, read
@@ -50,6 +52,8 @@ SCALED = f"{FLOAT} transa=OP_T aScalePointer=0X7F00 bScalePointer=0X7F80"
         (call(SCALED, **FLOAT8, c=matrix(8, 4), d=matrix(8, 4, kind="R_8F_E5M2")), "F8B8B8S+scales TN", PLAIN),
         (call(a=batch(8, 2, 16), b=batch(2, 4, 8), d=batch(8, 4, 32)), "BBS NN", (8, 4, 3, 2)),
         (call(a=batch(8, 2, 0), b=batch(2, 4, 8), d=batch(8, 4, 32)), "BBS NN", (8, 4, 3, 2, 8, 8, 8, 2, 32, 32, 0, 8)),
+        (call(a=matrix(1, 2), d=matrix(1, 4)), "BBS TN", (1, 4, 1, 2)),
+        (call(a=matrix(1, 2, leading=5), d=matrix(1, 4)), "BBS NN", (1, 4, 1, 2, 1, 1, 5, 2)),
         (call(a=by_rows(8, 2)), "BBS TN", PLAIN),
         (call(a=by_rows(8, 2, 6), b=by_rows(2, 4), d=by_rows(8, 4)), "BBS NN", (4, 8, 1, 2, 4, 4, 4, 6)),
         (call(f"{FLOAT} transb=OP_T", a=by_rows(8, 2), b=by_rows(4, 2), d=by_rows(8, 4)), "BBS TN", (4, 8, 1, 2)),
@@ -93,3 +97,9 @@ def test_a_beta_that_lies_on_the_device_is_taken_to_read_c():
 
 def test_a_field_of_a_later_version_is_named():
     assert read(call(f"{FLOAT} sparsity=2_4")).notes == ["log has a field that is not read: 'sparsity'"]
+
+
+def test_a_real_log_gives_what_record_gave():
+    """cuBLASLt wrote these lines on an H100, while `kernelfarm.torch.record` made the table."""
+    log, recorded = (Path(__file__).with_name(f"cublaslt_h100.{end}").read_bytes() for end in ("log", "csv"))
+    assert (read(log).table().encode(), read(log).remarks) == (recorded, [])
