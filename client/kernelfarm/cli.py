@@ -68,7 +68,7 @@ def main() -> None:
     except FarmError as error:
         _leave(2 if error.status == 404 else 1, str(error))
     except OSError as error:
-        _leave(1, str(error))
+        _leave(1, f"{error.filename}: {error.strerror}" if error.filename else str(error))
 
 
 def _leave(status: int, message: str) -> NoReturn:

@@ -8,6 +8,7 @@ import typer
 
 from kernelfarm.commands import options as o
 from kernelfarm.terminal import say
+from kernelfarm.writing import write_file
 from kernelfarm_shared.phrases import counted, mnk_text
 
 _ROWS_SHOWN = 40
@@ -31,7 +32,7 @@ def workload(
     found = read_workload(logs, letters, transposes, listed)
     products = found.products
     if out:
-        out.write_text(found.table())
+        write_file(out, found.table().encode())
     if as_json:
         typer.echo(json.dumps(found.to_json()))
     else:

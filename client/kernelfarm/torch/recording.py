@@ -12,6 +12,7 @@ from torch._ops import HigherOrderOperator
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelfarm.torch.products import call_behind
+from kernelfarm.writing import write_file
 from kernelfarm_kinds.workloads.calls import Ignored
 from kernelfarm_kinds.workloads.workload import Workload
 from kernelfarm_shared.errors import Mistake
@@ -20,7 +21,7 @@ from kernelfarm_shared.errors import Mistake
 class Recording(Workload):
     def save(self, path: str | Path) -> None:
         """As a table that `tune --workload` takes. What was ignored stands in comments below it."""
-        Path(path).write_text(self.table() + "".join(f"# {each}\n" for each in self.remarks), encoding="utf-8")
+        write_file(Path(path), (self.table() + "".join(f"# {each}\n" for each in self.remarks)).encode())
 
 
 class _Listener(TorchDispatchMode):
