@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from kernelfarm_kinds.gemm.problem_type import KIND, ProblemType
-from kernelfarm_kinds.tensile.config import Config, read_config
+from kernelfarm_kinds.tensile.config import Config, read_stored_config
 from kernelfarm_kinds.tensile.document import config_text
 from kernelfarm_kinds.tensile.item import shortened
 from kernelfarm_kinds.tensile.limits import MAX_DIMENSION, MAX_SIZES_IN_GROUP
@@ -15,11 +15,19 @@ from kernelfarm_shared.phrases import mnk_text
 from kernelfarm_shared.spaces import SizeKey, Submission
 
 _SIZE = re.compile(r"([0-9]{1,18}) *[x\u00d7] *([0-9]{1,18}) *[x\u00d7] *([0-9]{1,18})(?: *: *([0-9]{1,18}))?", re.I)
+# A stored job without this mark was tuned on its sizes as they are listed, whatever its SetConstStride keys say.
+_CONSTANT_STRIDES = "constant_strides"
 
 
 def config_submission(name: str, config: bytes, sizes: str | None) -> Submission:
     """Makes a submission of a Tensile config. `sizes` replaces the sizes of every group."""
-    definition: dict[str, object] = {"config": config_text(name, config)}
+    text = config_text(name, config)
+    read = _read_once(name, text)
+    if read.refusals:
+        raise InputError(*read.refusals)
+    definition: dict[str, object] = {"config": text}
+    if any(group.constant_strides for group in read.groups):
+        definition[_CONSTANT_STRIDES] = True
     if sizes is not None:
         definition["sizes"] = [list(size) for size in parse_sizes(sizes)]
     submission = Submission(kind=KIND, name=name, definition=definition)
@@ -71,9 +79,14 @@ def submitted_sizes(submission: Submission) -> tuple[SizeKey, ...]:
 def submitted_config(submission: Submission) -> Config:
     """Returns the submission's config, with the sizes that replace its own, if there are any."""
     config = _read_once(submission.name, submission.definition["config"])
-    sizes = submitted_sizes(submission)
-    if not sizes:
-        return config
+    if sizes := submitted_sizes(submission):
+        config = _with_sizes(config, sizes)
+    if config.refusals:
+        config = replace(config, notes=(*config.notes, *(f"{each} (this job ignores it)" for each in config.refusals)))
+    return config.with_constant_strides() if _CONSTANT_STRIDES in submission.definition else config
+
+
+def _with_sizes(config: Config, sizes: tuple[SizeKey, ...]) -> Config:
     unbatched = [group for group in config.groups if not group.problem_type.batched]
     if unbatched and any(batch > 1 for _, _, batch, _ in sizes):
         message = f"{unbatched[0].problem_type.name} is not Batched. Give sizes without a batch, or add Batched: True"
@@ -82,4 +95,4 @@ def submitted_config(submission: Submission) -> Config:
 
 
 # The scheduler and the exports come back to the same few configs.
-_read_once = lru_cache(maxsize=16)(read_config)
+_read_once = lru_cache(maxsize=16)(read_stored_config)

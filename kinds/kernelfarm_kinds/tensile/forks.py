@@ -11,7 +11,8 @@ from kernelfarm_kinds.tensile.findings import Findings, suggestion
 from kernelfarm_kinds.tensile.item import Item
 from kernelfarm_kinds.tensile.limits import MAX_CANDIDATES_IN_STEP, MAX_PERMUTATIONS
 from kernelfarm_kinds.tensile.parameters import FLAG, PARAMETERS, REMOVED_PARAMETERS
-from kernelfarm_kinds.tensile.sizes import SizeList, read_size_list
+from kernelfarm_kinds.tensile.sizes import SIZES, SizeList, read_size_list
+from kernelfarm_kinds.tensile.tensilelite import LITE_KEYS
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.spaces import Axis
 
@@ -21,7 +22,6 @@ PARAMETER_SECTIONS = (INITIAL, *_STEPS)
 
 GROUPS = "Groups"
 CUSTOM_KERNELS_REFUSAL = "CustomKernels are hand-written AMD assembly, which cannot run here. Remove them"
-_SIZES = "ProblemSizes"
 _TAKE_LISTS = ("WorkGroup", "ThreadTile", "MatrixInstruction", "MacroTile", "ISA")
 _SECTION_FORM = "a list of lines such as '- DepthU: [8, 16]'"
 
@@ -68,8 +68,8 @@ def read_forks(group: Item, sections: dict[str, Item], problem_type: ProblemType
         mentions = {
             name: item for each in given.values() for line in _lines(each, findings) for name, item in line.items()
         }
-        if sizes := mentions.pop(_SIZES, None):
-            findings.note(sizes, f"{_SIZES} is ignored outside BenchmarkFinalParameters")
+        if sizes := mentions.pop(SIZES, None):
+            findings.note(sizes, f"{SIZES} is ignored outside BenchmarkFinalParameters")
         forks = Forks(_axes(mentions, findings))
     widest_step = max((permutations(step.axes) for step in forks.steps if step.section != FORK), default=0)
     count = 1
@@ -96,7 +96,7 @@ def _staged(sections: dict[str, Item], problem_type: ProblemType | None, finding
             steps += [Step(JOIN, names, sizes=sizes) for names in [_joined_names(item, findings)] if names]
             continue
         for line in [{n: each for (s, n), each in last.items() if s == FORK}] if section == FORK else lines[section]:
-            if (listed := line.pop(_SIZES, None)) and problem_type:
+            if (listed := line.pop(SIZES, None)) and problem_type:
                 with findings.attempt():
                     named = read_size_list(listed, problem_type, findings)
                     sizes = named if named.count else sizes
@@ -183,6 +183,8 @@ def _is_parameter(mention: Item, findings: Findings) -> bool:
         raise mention.error(CUSTOM_KERNELS_REFUSAL)
     if name == GROUPS:
         raise mention.error(f"{GROUPS} is not a parameter. Name the parameters that its entries set")
+    if name in LITE_KEYS:
+        findings.refuse_as_lite(mention, name)
     if name not in PARAMETERS:
         remedy = suggestion(name, [*PARAMETERS, GROUPS], ". Remove it")
         raise mention.error(f"unknown parameter '{name}'{remedy}")

@@ -6,6 +6,7 @@ from kernelfarm_kinds.gemm.datatypes import DataType, data_type_named
 from kernelfarm_kinds.gemm.problem_type import TRIPLES, ProblemType
 from kernelfarm_kinds.tensile.findings import Findings, suggestion
 from kernelfarm_kinds.tensile.item import Item
+from kernelfarm_kinds.tensile.tensilelite import LITE_TYPES
 
 FLOAT8_TYPES = (DataType.F8, DataType.B8, DataType.F8B8, DataType.B8F8)
 
@@ -25,10 +26,13 @@ _FLAG_DEFAULTS = {
     "StochasticRounding": False,
 }
 _TYPE_KEYS = ("DataType", "DestDataType", "ComputeDataType", "F32XdlMathOp")
-_CONSTANT_STRIDES = ("SetConstStrideA", "SetConstStrideB")
+CONSTANT_STRIDES = ("SetConstStrideA", "SetConstStrideB")
+# These change the product in ways that no kernel here has, unless they are empty or off.
+UNSUPPORTED_KEYS = ("MirrorDimsA", "MirrorDimsB", "ZeroPadA", "ZeroPadB", "UseInitialStrides")
+_CLIPS = "Fp32toFp8SWClip"
+PRODUCT_KEYS = ("OperationType", *_TYPE_KEYS, *_FLAG_DEFAULTS, *CONSTANT_STRIDES, *UNSUPPORTED_KEYS, _CLIPS)
 # For GEMM these follow from the transposes.
 _DERIVED_KEYS = ("IndexAssignmentsA", "IndexAssignmentsB", "NumIndicesC")
-_KEYS = ("OperationType", *_TYPE_KEYS, *_FLAG_DEFAULTS, *_CONSTANT_STRIDES, *_DERIVED_KEYS)
 _OTHER_OPERATIONS = ("TensorContraction", "ConvolutionForward", "ConvolutionBackwardData", "ConvolutionBackwardWeights")
 
 
@@ -37,7 +41,7 @@ def read_problem_type(item: Item, findings: Findings) -> ProblemType | None:
 
     After a mistake it returns a stand-in by which the sizes can still be checked, or None if their form is unknown.
     """
-    entries = findings.known_entries(item, _KEYS, "problem type key")
+    entries = findings.known_entries(item, (*PRODUCT_KEYS, *_DERIVED_KEYS), "problem type key", PRODUCT_KEYS)
     if "OperationType" in entries:
         _require_gemm(entries["OperationType"])
     flags: dict[str, bool] = {}
@@ -47,9 +51,9 @@ def read_problem_type(item: Item, findings: Findings) -> ProblemType | None:
             if key in _FLAG_DEFAULTS:
                 flags[key] = entry.flag()
             elif key in _TYPE_KEYS:
+                if entry.text().lower() in LITE_TYPES:
+                    findings.refuse_as_lite(entry, f"the type {entry.text()}")
                 types[key] = _data_type(entry)
-            elif key in _CONSTANT_STRIDES and entry.items():
-                findings.note(entry, f"{key} has no effect here: kernels take their strides from each size")
     unread = [key for key in entries if key in (*_FLAG_DEFAULTS, *_TYPE_KEYS) and key not in flags | types]
     with findings.attempt():
         if "DataType" not in entries:
@@ -59,6 +63,14 @@ def read_problem_type(item: Item, findings: Findings) -> ProblemType | None:
     if "Batched" in unread or not entries:
         return None
     return replace(ProblemType.from_letters("S", "NT"), batched=flags.get("Batched", False))
+
+
+def refuse_other_products(item: Item, problem_type: ProblemType, findings: Findings) -> None:
+    """Refuses the keys of a config's problem type that ask for another product than the one that would be tuned."""
+    for key, entry in item.entries().items():
+        is_unclipped = key == _CLIPS and not entry.value and problem_type.dest_type in FLOAT8_TYPES
+        if is_unclipped or (key in UNSUPPORTED_KEYS and entry.value):
+            findings.refuse(entry, f"{key}: {entry.shown} changes what is computed, and no kernel does that. Remove it")
 
 
 def _require_gemm(operation: Item) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from kernelfarm_kinds.gemm.timed_data import Fill, TimedData
 from kernelfarm_kinds.tensile.findings import Findings
 from kernelfarm_kinds.tensile.item import Item
+from kernelfarm_kinds.tensile.problem_types import PRODUCT_KEYS
 from kernelfarm_shared.protocol import MAX_SAMPLES
 from kernelfarm_shared.spaces import Timing
 
@@ -56,6 +57,12 @@ _WITHOUT_EFFECT = {
     ),
 }
 _KNOWN = ("MinimumRequiredVersion", *_FLAGS, *_NUMBERS, *" ".join(_WITHOUT_EFFECT.values()).split())
+# The keys that decide which data is timed, and which kernels may run.
+_SHAPING = (
+    *(name for name in _NUMBERS if name.startswith(("DataInitType", "Flush", "BufferOffset", "Max"))),
+    "CEqualD",
+    *PRODUCT_KEYS,
+)
 
 
 @dataclass(frozen=True)
@@ -70,7 +77,7 @@ def read_settings(section: Item | None, findings: Findings) -> Settings:
     """Reads the settings. One with a mistake keeps its default, so that the rest can still be checked."""
     entries: dict[str, Item] = {}
     with findings.attempt():
-        entries = findings.known_entries(section, _KNOWN, "global parameter") if section else {}
+        entries = findings.known_entries(section, _KNOWN, "global parameter", _SHAPING) if section else {}
     numbers = {name: int(default) for name, (default, _, _) in _NUMBERS.items()}
     flags = dict.fromkeys(_FLAGS, False)
     for name, entry in entries.items():

@@ -10,9 +10,11 @@ from kernelfarm_kinds.tensile.findings import Findings, suggestion
 from kernelfarm_kinds.tensile.item import Item
 from kernelfarm_kinds.tensile.limits import MAX_BATCH_STRIDE, MAX_DIMENSION, MAX_SIZES_IN_GROUP
 from kernelfarm_kinds.tensile.ranges import Range, read_range
+from kernelfarm_kinds.tensile.tensilelite import LITE_KEYS
 from kernelfarm_shared.spaces import SizeKey
 
 FINAL_SECTION = "BenchmarkFinalParameters"
+SIZES = "ProblemSizes"
 
 _DEFAULT_SIZES = tuple((side, side, 1, side) for side in (64, 128, 256, 448))
 _STRIDE_KEYS = ("stridesD", "stridesC", "stridesA", "stridesB")
@@ -39,9 +41,12 @@ def read_sizes(section: Item | None, problem_type: ProblemType, findings: Findin
     steps = section.items("a list that starts with '- ProblemSizes:'") if section else []
     if not steps:
         return SizeList(problem_type, exact=list(_DEFAULT_SIZES), count=len(_DEFAULT_SIZES))
-    for step in steps[1:2]:
+    for step in steps[1:]:
+        for key, entry in step.entries().items() if step.is_mapping else ():
+            if key in LITE_KEYS:
+                findings.refuse_as_lite(entry, key)
         findings.note(step, f"only the first item of {FINAL_SECTION} is read. Indent sizes under its ProblemSizes")
-    listed = findings.known_entries(steps[0], ("ProblemSizes",), f"{FINAL_SECTION} key").get("ProblemSizes")
+    listed = findings.known_entries(steps[0], [SIZES], f"{FINAL_SECTION} key", [SIZES]).get(SIZES)
     if listed is None:
         raise steps[0].must_be("a list that starts with '- ProblemSizes:'")
     sizes = read_size_list(listed, problem_type, findings)
@@ -119,10 +124,8 @@ def _strided(item: Item, problem_type: ProblemType, findings: Findings) -> SizeK
         _with_strides(layout, entries.get(key), problem_type)
         for key, layout in zip(_STRIDE_KEYS, (packed.d, packed.c, packed.a, packed.b), strict=True)
     )
-    if d.overlap(may_broadcast=False):
-        raise entries["stridesD"].error("with these strides two results share an address. Make stridesD larger")
-    for name, layout in zip("ABC", (a, b, c), strict=True):
-        if why := layout.overlap(may_broadcast=True):
+    for name, layout in zip("ABCD", (a, b, c, d), strict=True):
+        if why := layout.overlap(may_broadcast=name != "D"):
             findings.note(item, f"this size will be skipped, as the elements of {name} overlap: {why}")
     return packed._replace(d=d, c=c, a=a, b=b).key
 

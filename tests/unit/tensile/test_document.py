@@ -104,6 +104,6 @@ def test_a_flood_of_mistakes_is_cut_short():
 
 
 def test_a_misspelt_section_gets_a_suggestion():
-    assert read(group="ForkParamters: []").notes == (
-        "a.yaml:7: unknown size group key 'ForkParamters' is ignored. Did you mean 'ForkParameters'?",
+    assert read(group="ForkParams: []").notes == (
+        "a.yaml:7: unknown size group key 'ForkParams' is ignored. Did you mean 'ForkParameters'?",
     )

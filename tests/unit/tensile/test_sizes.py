@@ -74,8 +74,6 @@ def test_a_problem_without_a_group_gets_the_default_sizes():
         ("Exact: {stridesA: [1]}", "has no sizes"),
         ("Exact: {sizes: [8, 8, 1, 8], strideA: [1]}", "Did you mean 'stridesA'?"),
         ("Exact: {sizes: [8, 8, 1, 8], stridesA: [2]}", "must be adjacent"),
-        ("Exact: {sizes: [8, 8, 1, 8], stridesD: [1, 7]}", "two results share an address"),
-        ("Exact: {sizes: [8, 8, 2, 8], stridesD: [1, 8, 63]}", "two results share an address"),
     ],
 )
 def test_a_bad_size_is_refused(sizes, expected):

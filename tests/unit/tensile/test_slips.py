@@ -2,6 +2,7 @@
 
 import pytest
 
+from kernelfarm_kinds.gemm_kind.submission import config_submission, submitted_config
 from kernelfarm_kinds.tensile.config import read_config
 from kernelfarm_kinds.tensile.plan import plan_config
 from kernelfarm_shared.architectures import ARCHITECTURES
@@ -54,3 +55,12 @@ def test_reading_ahead_changes_a_matrix_kernel(architecture):
     config = read(problem="DataType: h, HighPrecisionAccumulate: True, Batched: True", fork=fork)
     (group,) = plan_config(config, ARCHITECTURES[architecture])["groups"]
     assert (group["kernels"], "vector" in group["paths"]) == (3, False)
+
+
+@pytest.mark.parametrize("strides", ["[1, 7]", "[1, 8, 63]", "[1, 8, 0]"])
+def test_one_size_whose_d_overlaps_costs_only_itself(strides):
+    text = config_with(sizes=f"{{Exact: {{sizes: [8, 8, 2, 8], stridesD: {strides}}}}}, {{Exact: [4, 4, 1, 4]}}")
+    config = read_config("a.yaml", text)
+    assert (4, 4, 1, 4) in config.groups[0].sizes
+    assert config.notes[0].startswith("a.yaml:6: this size will be skipped, as the elements of D overlap")
+    assert submitted_config(config_submission("a.yaml", text.encode(), "2x3x5")).groups[0].sizes == ((2, 3, 1, 5),)
