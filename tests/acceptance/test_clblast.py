@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from kernelfarm.header_files import read_database
 from kernelfarm_runtime.opencl.devices import loader_variables
 from tests import needs
 from tests.acceptance.commands import kernelfarm
+from tests.unit.clblast.results import read_database
 
 
 @pytest.mark.timeout(600)

@@ -1,7 +1,6 @@
 """`kernelfarm logic`: library logic files, Tensile's and ours."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -15,6 +14,7 @@ from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.phrases import counted
 
 if TYPE_CHECKING:
+    from kernelfarm.export_folder import Written
     from kernelfarm_kinds.tensile.logic_reader import Logic
 
 logic = typer.Typer(help="Show, merge, retime and shrink logic files.", no_args_is_help=True, rich_markup_mode=None)
@@ -49,38 +49,44 @@ def merge(
     prefer: Annotated[
         Preference | None, typer.Option(help="Who gets a size that two files have, unless the farm timed both alike.")
     ] = None,
+    mix: Annotated[bool, typer.Option("--mix", help="Let our rows into a file that Tensile timed.")] = False,
     as_json: o.AsJson = False,
 ) -> None:
     """Join files of the same problem type and architecture. The first is the base."""
+    from kernelfarm.logic_files import write_logic
     from kernelfarm_kinds.tensile import merging
 
     files = _read(paths)
-    merged = merging.merge(files, prefer.value if prefer else None)
+    merged = merging.merge(files, prefer.value if prefer else None, mix=mix)
     if merged.conflicts:
         raise InputError(
             *merged.conflicts[:_CONFLICTS_SHOWN],
             f"Nothing was written. The times of {counted(len(merged.conflicts), 'size')} cannot be compared: "
-            "they are of different code, environments or caches. Choose with --prefer base, new or faster",
+            "they are not known to be of the same code, environment and conditions. Choose with --prefer base or new",
         )
     counts = {"added": merged.added, "replaced": merged.replaced, "kept": merged.kept}
     told = "Sizes of the later files: {added:,} added, {replaced:,} replaced, {kept:,} left to the base".format(
         **counts
     )
-    _write(merged.files, files, out, counts, told, as_json=as_json)
+    _report(write_logic(merged.files, files, paths, out), merged.notes, counts, told, out, as_json=as_json)
 
 
 @logic.command()
 def shrink(paths: Paths, out: Out, max_loss: o.MaxLoss, as_json: o.AsJson = False) -> None:
     """Keep the fewest of our kernels with which no size loses more than this."""
+    from kernelfarm.logic_files import write_logic
+    from kernelfarm_kinds.tensile.claims import truthful_files
     from kernelfarm_kinds.tensile.our_logic import shrunk_logic
 
-    most_loss, files = o.loss_of(max_loss), _read(paths)
+    most_loss, split = o.loss_of(max_loss), list(map(truthful_files, _read(paths)))
+    files, notes = [file for parts, _ in split for file in parts], [note for _, said in split for note in said]
     shrunk = [shrunk_logic(each, most_loss) for each in files]
     before, after = (sum(len(each.solutions) for each in side) for side in (files, shrunk))
     pairs = (pair for old, new in zip(files, shrunk, strict=True) for pair in zip(old.rows, new.rows, strict=True))
-    loss = max((1 - new.speed / old.speed for old, new in pairs if old.speed > 0), default=0)
+    loss = max((1 - new.speed / old.speed for old, new in pairs if old.speed != new.speed), default=0)
     told = f"{after:,} of {counted(before, 'solution')} are left. The worst size loses {loss:.1%}"
-    _write(shrunk, files, out, {"before": before, "after": after, "worst_loss": loss}, told, as_json=as_json)
+    facts = {"before": before, "after": after, "worst_loss": loss}
+    _report(write_logic(shrunk, files, paths, out), notes, facts, told, out, as_json=as_json)
 
 
 @logic.command()
@@ -128,7 +134,7 @@ def _read(paths: Sequence[Path]) -> "list[Logic]":
 
 
 def _summary(file: "Logic") -> dict[str, object]:
-    from kernelfarm_kinds.tensile.merging import architecture_of
+    from kernelfarm_kinds.tensile.claims import architecture_of
 
     return {
         "file": file.file,
@@ -140,37 +146,13 @@ def _summary(file: "Logic") -> dict[str, object]:
     }
 
 
-def _write(
-    files: "Sequence[Logic]",
-    sources: "Sequence[Logic]",
-    out: Path,
-    facts: Mapping[str, float],
-    told: str,
-    *,
-    as_json: bool,
+def _report(
+    written: "Written", notes: Sequence[str], facts: Mapping[str, float], told: str, out: Path, *, as_json: bool
 ) -> None:
-    """Writes logic files under their bases' names. A name that is taken goes into a folder, as Tensile reads names."""
-    from dataclasses import replace
-
-    from kernelfarm.files import write_export
-    from kernelfarm_kinds.library_files import kernel_files
-    from kernelfarm_kinds.tensile.logic import logic_text
-    from kernelfarm_kinds.tensile.merging import architecture_of
-    from kernelfarm_shared.spaces import Export
-
-    contents: dict[str, bytes] = {}
-    for number, file in enumerate(files):
-        name = Path(file.file).name
-        folder = f"{re.sub(r'[^A-Za-z0-9-]', '_', architecture_of(file))[:60]}-{number}/" * (name in contents)
-        contents[folder + name] = logic_text(file.items, file.solutions, file.rows).encode()
-        for source in {Path(each.file).parent: each for each in sources}.values():
-            beside = kernel_files(replace(file, file=source.file))
-            contents |= {folder + path: found.read_bytes() for path, found in beside.items()}
-    paths = write_export(Export(contents, ()), out)
-    sources_held = {"/".join(name.split("/")[-2:]) for name in contents}
-    if lacking := {each.ours.source for file in files for each in file.solutions if each.ours} - sources_held:
-        say(f"note: the folder 'kernels' lacks {counted(len(lacking), 'source')}, so Library cannot load the result")
+    notes = [*notes, *written.notes]
+    for note in notes:
+        say(f"note: {note}")
     if as_json:
-        typer.echo(json.dumps({"files": list(map(str, paths)), **facts}))
+        typer.echo(json.dumps({"files": list(map(str, written.paths)), **facts, "notes": notes}))
     else:
-        say(f"{told}. Wrote {counted(len(paths), 'file')} to {out}", stderr=False)
+        say(f"{told}. Wrote {counted(len(written.paths), 'file')} to {out}", stderr=False)

@@ -2,29 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-
-from pydantic import NonNegativeInt, PositiveFloat
 
 from kernelfarm_kinds.clblast.families import FAMILIES
-from kernelfarm_kinds.clblast.headers import (
-    DEFAULT,
-    DEVICE_TYPES,
-    NAME_BYTES,
-    Entry,
-    Layout,
-    Place,
-    Row,
-    family_files,
-    stored_name,
-)
+from kernelfarm_kinds.clblast.header_writing import empty_entry, in_layout, index_files, with_row
+from kernelfarm_kinds.clblast.headers import DEFAULT, DEVICE_TYPES, NAME_BYTES, Entry, Layout, Place, Row, stored_name
 from kernelfarm_kinds.clblast.precisions import PRECISIONS
+from kernelfarm_kinds.clblast.sections import Section, Values, one_for_each_device
 from kernelfarm_shared.architectures import ClblastDevice
-from kernelfarm_shared.canonical import Value
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.spaces import Export
 
-Values = tuple[NonNegativeInt, ...]
 # Entries by family and precision.
 Database = Mapping[str, Mapping[int, Entry]]
 
@@ -32,73 +19,86 @@ _EVERYWHERE = Place(DEFAULT, DEFAULT, DEFAULT, None)
 _SINGLE = 32
 
 
-class Section(Value):
-    """What one device measured for one family and precision. Values are in the order of the headers."""
+def merged(
+    base: Database,
+    sections: Sequence[Section],
+    layout: Layout | None = None,
+    indexes: Mapping[str, bytes] | None = None,
+) -> Export:
+    """Puts the sections into a database's headers. Without a layout, a family keeps the one that it was read in.
 
-    device: ClblastDevice
-    family: str
-    precision: int
-    winner: Values
-    # In milliseconds; for several sizes, their geometric mean.
-    winner_time: PositiveFloat
-    times: list[tuple[Values, PositiveFloat]]
-
-    @property
-    def place(self) -> Place:
-        device = self.device
-        return Place(device.vendor, device.type, device.architecture or DEFAULT, stored_name(device.name))
-
-
-def merged(base: Database, sections: Sequence[Section], layout: Layout | None = None) -> Export:
-    """Puts the sections into a database's headers. Without a layout, a family keeps the one that it was read in."""
-    database = {
-        family: {bits: replace(e, rows=list(e.rows)) for bits, e in each.items()} for family, each in base.items()
-    }
-    groups: defaultdict[tuple[str, int], list[Section]] = defaultdict(list)
+    `indexes` are the base's other files, FAMILY.hpp and FAMILY.cpp, by their paths in the result.
+    """
+    sections, notes = one_for_each_device(sections)
+    tuned: defaultdict[str, defaultdict[int, list[Section]]] = defaultdict(lambda: defaultdict(list))
     for section in sections:
-        groups[section.family, section.precision].append(section)
-    for (family_id, bits), group in groups.items():
-        family = FAMILIES[family_id]
-        entry = database.setdefault(family_id, {}).setdefault(bits, Entry(family.camel, bits, family.names, []))
+        tuned[section.family][section.precision].append(section)
+    usual = Counter(entry.layout for each in base.values() for entry in each.values()).most_common(1)
+    files: dict[str, bytes] = {}
+    for family_id in sorted({*base, *tuned}):
+        read = base.get(family_id, {})
+        layouts = [*(entry.layout for entry in read.values()), *(each for each, _ in usual), Layout.CURRENT]
+        wanted = layout or layouts[0]
+        entries = {bits: in_layout(family_id, entry, layout or entry.layout) for bits, entry in read.items()}
+        if family_id in tuned:
+            entries = _with_results(family_id, entries, tuned[family_id], wanted)
+        files |= {f"{family_id}/{family_id}_{bits}.hpp": entry.content for bits, entry in entries.items()}
+        is_reshaped = entries.keys() != read.keys() or wanted is not layouts[0]
+        files |= index_files(family_id, entries, wanted, indexes or {}, rewrite=is_reshaped)
+    return Export(files, list(dict.fromkeys([*notes, *(note for each in sections for note in _notes(each.device))])))
+
+
+def with_earlier_devices(new: Entry, earlier: Entry) -> Entry:
+    """Puts an export's rows into the header that lay in its folder, where every other device keeps its row."""
+    tuned = {row.place for row in new.rows if row.place.name is not None}
+    others = [row.place for row in earlier.rows if row.place.name is not None and row.place not in tuned]
+    # A default row that another device had a part in stays, as in a merge.
+    kept = {default for place in others for default in _defaults_of(place)} & {row.place for row in earlier.rows}
+    for row in new.rows:
+        if row.place not in kept:
+            earlier = with_row(earlier, row)
+    return earlier
+
+
+def _with_results(
+    family_id: str, base: Mapping[int, Entry], results: Mapping[int, Sequence[Section]], layout: Layout
+) -> dict[int, Entry]:
+    family, entries = FAMILIES[family_id], dict(base)
+    for bits, sections in results.items():
+        entry = entries.get(bits) or empty_entry(family, bits, layout)
         if entry.names != family.names:
             raise InputError(
                 f"{family_id}_{bits}.hpp has the parameters {', '.join(entry.names)}, but the results are for "
                 f"{', '.join(family.names)}. Give the headers of the CLBlast that was tuned"
             )
-        _add(entry, group)
-    usual = Counter(entry.layout for each in base.values() for entry in each.values()).most_common(1)
-    files: dict[str, bytes] = {}
-    for family_id, entries in sorted(database.items()):
-        if any(family_id == each for each, _ in groups):
-            _fill_in_precisions(entries)
-        own = [entry.layout for entry in base.get(family_id, {}).values()] + [each for each, _ in usual]
-        files |= family_files(family_id, entries, layout or next(iter(own), Layout.CURRENT))
-    return Export(files, list(dict.fromkeys(note for each in sections for note in _notes(each.device))))
+        entries[bits] = _with_sections(entry, sections)
+    # CLBlast needs all five precisions. As in its script, a missing one gets the default of single precision.
+    model = entries.get(_SINGLE) or entries[next(iter(results))]
+    for bits in PRECISIONS.keys() - entries.keys():
+        entries[bits] = empty_entry(family, bits, layout)
+        for row in (each for each in model.rows if each.place == _EVERYWHERE):
+            entries[bits] = with_row(entries[bits], row)
+    return {bits: entries[bits] for bits in PRECISIONS}
 
 
-def _add(entry: Entry, sections: Sequence[Section]) -> None:
-    named = [each for each in sections if each.device.type in DEVICE_TYPES]
-    for section in sorted(named, key=lambda each: -each.winner_time):
-        _put(entry, Row(section.place, section.winner))
-    sharing: defaultdict[Place, list[Section]] = defaultdict(list, {_EVERYWHERE: list(sections)})
-    for section in named:
-        for architecture in dict.fromkeys((section.place.architecture, DEFAULT)):
-            sharing[section.place._replace(architecture=architecture, name=None)].append(section)
+def _with_sections(entry: Entry, sections: Sequence[Section]) -> Entry:
+    sharing: defaultdict[Place, list[Section]] = defaultdict(list)
+    for section in sections:
+        has_row = section.device.type in DEVICE_TYPES
+        if has_row:
+            entry = with_row(entry, Row(section.place, section.winner))
+        for place in _defaults_of(section.place) if has_row else [_EVERYWHERE]:
+            sharing[place].append(section)
     for place, group in sharing.items():
         if all(row.place != place for row in entry.rows):
-            _put(entry, Row(place, default_values(group)))
+            entry = with_row(entry, Row(place, default_values(group)))
+    return entry
 
 
-def _put(entry: Entry, new: Row) -> None:
-    """Adds or replaces a row, and moves no other."""
-    rows = entry.rows
-    if any(row.place == new.place for row in rows):
-        entry.rows = [new if row.place == new.place else row for row in rows]
-        return
-    # It joins the narrowest block that exists for it, wherever that block stands.
-    blocks = ([at for at, row in enumerate(rows) if row.place[:depth] == new.place[:depth]] for depth in (3, 2, 0))
-    block = next(filter(None, blocks), [-1])
-    rows.insert(next((at for at in block if rows and rows[at].place.order > new.place.order), block[-1] + 1), new)
+def _defaults_of(place: Place) -> list[Place]:
+    """Lists the default rows that a device has a part in: its architecture's, its vendor's and everyone's."""
+    own = place._replace(name=None)
+    return list(dict.fromkeys([own, own._replace(architecture=DEFAULT), _EVERYWHERE]))
 
 
 def default_values(sections: Sequence[Section]) -> Values:
@@ -116,13 +116,6 @@ def default_values(sections: Sequence[Section]) -> Values:
     shared, nearly = ([each for each, times in relative.items() if len(times) == count] for count in (most, most - 1))
     candidates = nearly if 2 < most < len(sections) and len(nearly) > len(shared) else shared
     return min(candidates, key=lambda values: sum(relative[values]))
-
-
-def _fill_in_precisions(entries: dict[int, Entry]) -> None:
-    """Adds missing precisions, as CLBlast needs all five. Like its script, it uses single's default."""
-    model = entries.get(_SINGLE) or next(iter(entries.values()))
-    for bits in PRECISIONS:
-        entries.setdefault(bits, replace(model, bits=bits, rows=[r for r in model.rows if r.place == _EVERYWHERE]))
 
 
 def _notes(device: ClblastDevice) -> Iterator[str]:

@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 from pydantic import TypeAdapter
 
-from kernelfarm_kinds.clblast.c_text import comment, quoted
-from kernelfarm_kinds.clblast.database import Section, Values, merged
-from kernelfarm_kinds.clblast.families import FAMILIES, WHOLE_GEMM
+from kernelfarm_kinds.clblast.database import merged
+from kernelfarm_kinds.clblast.families import WHOLE_GEMM
+from kernelfarm_kinds.clblast.override_header import OVERRIDE_FILE, override_header
+from kernelfarm_kinds.clblast.sections import Section, Values
+from kernelfarm_kinds.clblast.space import every_solution
 from kernelfarm_kinds.clblast.subject import Subject, idle_families
-from kernelfarm_kinds.clblast.tuner_json import tuner_files
+from kernelfarm_kinds.clblast.tuner_json import CONDITIONS, NOT_FOR_UPSTREAM, Timings, tuner_files
 from kernelfarm_shared.environment import Environment
+from kernelfarm_shared.phrases import mnk_text
 from kernelfarm_shared.spaces import Export, Winner
 
 SECTIONS_FORMAT = "clblast-sections"
@@ -33,7 +36,7 @@ def _by_subject(winners: Sequence[Winner]) -> Iterator[tuple[Environment, Subjec
 
 def _sections(winners: Sequence[Winner]) -> list[tuple[Environment, Section]]:
     sections = []
-    for environment, (family, precision), group in _by_subject(winners):
+    for environment, (family, precision), group in sorted(_by_subject(winners), key=lambda each: each[2][0].job):
         on_sizes: defaultdict[Values, list[float]] = defaultdict(list)
         for solution, time_ns in (timing for each in group for timing in each.timings):
             on_sizes[tuple(solution[name] for name in family.names)].append(time_ns / 1e6)
@@ -43,12 +46,17 @@ def _sections(winners: Sequence[Winner]) -> list[tuple[Environment, Section]]:
         leaders = {tuple(each.solution[name] for name in family.names) for each in group}
         winner = min(leaders & set(times) or times, key=times.__getitem__)
         assert environment.architecture.clblast
-        described = {
-            "device": environment.architecture.clblast.device,
-            "family": family.id,
-            "precision": precision.bits,
-        }
-        section = Section(winner=winner, winner_time=times[winner], times=list(times.items()), **described)
+        sizes = sorted(each.size for each in group)
+        timed = ", ".join([*map(mnk_text, sizes), group[0].conditions.text])
+        section = Section(
+            device=environment.architecture.clblast.device,
+            family=family.id,
+            precision=precision.bits,
+            winner=winner,
+            times=list(times.items()),
+            origin=f"job {group[0].job} on {environment.name} ({timed})",
+            on_default_size=sizes == sorted(family.default_sizes),
+        )
         sections.append((environment, section))
     return sections
 
@@ -86,6 +94,7 @@ def _sections_to_merge(winners: Sequence[Winner]) -> Export:
 def _tuner_json(winners: Sequence[Winner]) -> Export:
     files: dict[str, bytes] = {}
     notes = []
+    unfit: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for environment, subject, group in _by_subject(winners):
         if subject.family.id == "gemm_routine":
             notes.append("GemmRoutine has no tuner JSON, because upstream scores it on other sizes")
@@ -94,58 +103,40 @@ def _tuner_json(winners: Sequence[Winner]) -> Export:
             folder = f"{environment.name}/tuner-json"
             if winner.size not in subject.family.default_sizes:
                 folder += "/" + "x".join(map(str, winner.size))
-                notes.append("upstream's database accepts tuner JSON of the default sizes only")
             # An importer takes the least time for the best. Unconfirmed screens, and sets that lose on other sizes,
             # must not undercut the winner.
             own_ns = min(time for solution, time in winner.timings if solution == winner.solution)
             timings = [(solution, time / 1e6) for solution, time in winner.timings if time >= own_ns]
-            for name, content in tuner_files(subject, winner.size, environment, timings).items():
+            remarks = {CONDITIONS: winner.conditions.text}
+            if reason := _unfit_for_upstream(subject, winner, timings):
+                remarks[NOT_FOR_UPSTREAM] = f"Do not send this file to CLBlast's database: {reason}"
+                unfit[reason][subject.name] = None
+            for name, content in tuner_files(subject, winner.size, environment, timings, remarks).items():
                 files[f"{folder}/{name}"] = content
+    for reason, names in unfit.items():
+        notes.append(f"the tuner JSON of {', '.join(names)} is not for upstream's database: {reason}")
     return Export(files, list(dict.fromkeys(notes)))
+
+
+def _unfit_for_upstream(subject: Subject, winner: Winner, timings: Timings) -> str | None:
+    if winner.size not in subject.family.default_sizes:
+        return "upstream accepts the default sizes only"
+    if winner.conditions.cache == "cold":
+        return "upstream's tuners time with a warm cache"
+    # Upstream picks a default among the sets that all devices timed, so a set that one file lacks is out for all.
+    listed = [solution for solution, _ in timings]
+    wanted = every_solution(subject, winner.environment.architecture)
+    if wanted is None or any(each not in listed for each in wanted):
+        return "it comes from a partial search, and could spoil the defaults of other devices"
+    return None
 
 
 def _override_headers(winners: Sequence[Winner]) -> Export:
     by_environment: defaultdict[Environment, list[Section]] = defaultdict(list)
     for environment, section in _sections(winners):
         by_environment[environment].append(section)
-    files = {f"{each.name}/kernelfarm_clblast.h": _override_header(each, own) for each, own in by_environment.items()}
+    files = {f"{each.name}/{OVERRIDE_FILE}": override_header(each, own) for each, own in by_environment.items()}
     return Export(files, ())
-
-
-def _override_header(environment: Environment, sections: Sequence[Section]) -> bytes:
-    rows = "".join(
-        f'    {{"{family.camel}", {section.precision}, {len(family.names)},\n'
-        f"     {{{', '.join(map(quoted, family.names))}}},\n"
-        f"     {{{', '.join(map(str, section.winner))}}}}},\n"
-        for section in sections
-        for family in [FAMILIES[section.family]]
-    )
-    return f"""\
-/* CLBlast parameters that kernelfarm tuned on {comment(environment.device_model)},
-   with driver {comment(environment.driver)}. */
-#ifndef KERNELFARM_CLBLAST_H
-#define KERNELFARM_CLBLAST_H
-
-#include <clblast_c.h>
-
-#define KERNELFARM_CLBLAST_DEVICE {quoted(environment.device_model)}
-
-/* Call it once for each such device, before its first routine. */
-static inline CLBlastStatusCode kernelfarm_tune_clblast(cl_device_id device) {{
-  static struct {{
-    const char *family; int precision; size_t count; const char *names[16]; size_t values[16];
-  }} tuned[] = {{
-{rows}  }};
-  for (size_t i = 0; i < sizeof tuned / sizeof *tuned; i++) {{
-    const CLBlastStatusCode status = CLBlastOverrideParameters(
-        device, tuned[i].family, (CLBlastPrecision)tuned[i].precision, tuned[i].count, tuned[i].names, tuned[i].values);
-    if (status != CLBlastSuccess) return status;
-  }}
-  return CLBlastSuccess;
-}}
-
-#endif
-""".encode()
 
 
 EXPORTERS: dict[str, Callable[[Sequence[Winner]], Export]] = {

@@ -75,6 +75,19 @@ class ClblastSpace:
         return None
 
 
+def every_solution(subject: Subject, architecture: Architecture) -> list[Json] | None:
+    """Lists the sets that pass the rules on a device. Returns None for a family that has too many to search whole."""
+    spaces = [ClblastSpace(subject, variation, (), architecture) for variation in subject.family.variations]
+    if not all(space.exhaustive for space in spaces):
+        return None
+    solutions = (
+        space.solution(point)
+        for space in spaces
+        for point in itertools.product(*(range(len(axis.values)) for axis in space.axes))
+    )
+    return [each for each in solutions if not isinstance(each, Rejection)]
+
+
 def _usual_xgemm_sets(size: SizeKey, compute_units: int) -> list[Json]:
     """Suggests sets with the largest tile that fills the device, 64 or 128 accumulators and wide loads."""
     m, n, batch, _ = size

@@ -1,65 +1,49 @@
-"""The JSON that CLBlast's tuners write, and that its database script imports."""
+"""Writes the JSON of CLBlast's tuners, which its database script imports."""
 
 import json
-import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
-
-from kernelfarm_kinds.clblast.database import Section, Values
-from kernelfarm_kinds.clblast.families import FAMILIES
-from kernelfarm_kinds.clblast.precisions import PRECISIONS
 from kernelfarm_kinds.clblast.subject import Subject
-from kernelfarm_shared.architectures import ClblastDevice
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.environment import Environment
-from kernelfarm_shared.errors import InputError, Mistake
 from kernelfarm_shared.spaces import SizeKey
 
 Timings = Sequence[tuple[Json, float]]
 
 # A time of 0.000 breaks upstream's script.
-_SHORTEST_MS = 0.001
+SHORTEST_MS = 0.001
+# Our own keys: how the times were taken, and why a file must not go into upstream's database.
+CONDITIONS, NOT_FOR_UPSTREAM = "kernelfarm_conditions", "kernelfarm_not_for_upstream"
 _WITH_ALPHA = {"xaxpy", "xger", "copy", "pad", "transpose", "padtranspose"}
 _WITH_BETA = {"xgemv", "xgemv_fast", "xgemv_fast_rot", "xgemm", "xgemm_direct"}
 
 
-class _Result(BaseModel):
-    time: float = Field(ge=0, allow_inf_nan=False)
-    parameters: dict[str, NonNegativeInt]
+def tuner_files(
+    subject: Subject, size: SizeKey, environment: Environment, timings: Timings, remarks: Mapping[str, str]
+) -> dict[str, bytes]:
+    """Writes a tuner's JSON file for each of CLBlast's variations. Times are in milliseconds.
 
-
-class _File(BaseModel, extra="allow"):
-    kernel_family: str
-    precision: int
-    clblast_device_type: str
-    clblast_device_vendor: str
-    clblast_device_architecture: str
-    clblast_device_name: str
-    results: list[_Result] = Field(min_length=1)
-
-
-def tuner_files(subject: Subject, size: SizeKey, environment: Environment, timings: Timings) -> dict[str, bytes]:
-    """Writes a tuner's JSON file for each of CLBlast's variations. Times are in milliseconds."""
+    The `remarks` come first in each file.
+    """
     files = {}
     for variation, kernel, own in _variations(subject, timings):
         results = [
             {
                 "kernel": kernel,
-                "time": max(round(time, 3), _SHORTEST_MS),
+                "time": max(round(time, 3), SHORTEST_MS),
                 "parameters": dict(sorted({**parameters, "PRECISION": subject.precision.bits}.items())),
             }
             for parameters, time in sorted(own, key=lambda each: each[1])
         ]
         best: Json = results[0]
         content = {
+            **remarks,
             "kernel_family": variation,
             "precision": str(subject.precision.bits),
             "best_kernel": kernel,
             "best_time": f"{best['time']:.2f}",
             "best_parameters": " ".join(f"{name}={value}" for name, value in best["parameters"].items()),
-            **{f"arg_{name}": str(value) for name, value in _arguments(subject, size).items()},
+            **{f"arg_{name}": str(value) for name, value in arguments(subject, size).items()},
             **_device_facts(environment),
             "results": results,
         }
@@ -83,7 +67,8 @@ def _variations(subject: Subject, timings: Timings) -> Iterator[tuple[str, str, 
         yield family.id + "_2" * (family.id == "xgemm_direct"), family.kernel, timings
 
 
-def _arguments(subject: Subject, size: SizeKey) -> Json:
+def arguments(subject: Subject, size: SizeKey) -> Json:
+    """Returns the arguments with which a stock tuner times this size."""
     family_id, precision = subject.family.id, subject.precision
     if family_id == "xconvgemm":
         height, width, channels, filters, batch = size
@@ -106,53 +91,3 @@ def _device_facts(environment: Environment) -> dict[str, str]:
         "device_compute_units": str(environment.compute_units),
         **dict(build.tuner_facts),
     }
-
-
-def read_tuner_files(files: Mapping[str, bytes]) -> list[Section]:
-    """Reads tuners' JSON. Files that differ only in their variation make one section."""
-    found: defaultdict[tuple[str, int, ClblastDevice, str], list[tuple[str, _Result]]] = defaultdict(list)
-    for name, content in files.items():
-        file, device = _read(name, content)
-        conditions = sorted((key, str(v)) for key, v in (file.model_extra or {}).items() if not key.startswith("best_"))
-        key = re.sub(r"_[0-9]+$", "", file.kernel_family), file.precision, device, str(conditions)
-        if key[0] not in FAMILIES or file.precision not in PRECISIONS:
-            raise InputError(Mistake(f"CLBlast has no family {key[0][:40]!r} in precision {file.precision}", name))
-        found[key] += [(name, result) for result in file.results]
-    sections = []
-    for (family_id, bits, device, _), results in found.items():
-        times = _times(family_id, results)
-        winner = min(times, key=times.__getitem__)
-        described = {"device": device, "family": family_id, "precision": bits, "times": list(times.items())}
-        sections.append(Section(winner=winner, winner_time=times[winner], **described))
-    return sections
-
-
-def _read(name: str, content: bytes) -> tuple[_File, ClblastDevice]:
-    try:
-        file = _File.model_validate_json(content.decode("utf-8-sig", errors="replace"))
-        names = {field: getattr(file, f"clblast_device_{field}") for field in ClblastDevice.model_fields}
-        return file, ClblastDevice(**names)
-    except ValidationError as error:
-        first = error.errors()[0]
-        cause = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
-        raise InputError(Mistake(f"it is not the JSON of a CLBlast tuner ({cause})", name)) from None
-
-
-def _times(family_id: str, results: Sequence[tuple[str, _Result]]) -> dict[Values, float]:
-    timings = [(result.parameters, max(result.time, _SHORTEST_MS)) for _, result in results]
-    if family_id == "xdot":
-        first, second = (
-            {each[name]: time for each, time in sorted(timings, key=lambda each: -each[1]) if name in each}
-            for name in ("WGS1", "WGS2")
-        )
-        if not (first and second):
-            raise InputError(Mistake("Xdot's row needs both of its files, xdot_1 and xdot_2", results[0][0]))
-        return {(a, b): first[a] + second[b] for a in list(first)[-32:] for b in list(second)[-32:]}
-    names = FAMILIES[family_id].names
-    times: dict[Values, float] = {}
-    for (file, _), (parameters, time) in zip(results, timings, strict=True):
-        if missing := [name for name in names if name not in parameters]:
-            raise InputError(Mistake(f"a result lacks {', '.join(missing)}. Tune with CLBlast 1.4 or newer", file))
-        values = tuple(parameters[name] for name in names)
-        times[values] = min(time, times.get(values, time))
-    return times

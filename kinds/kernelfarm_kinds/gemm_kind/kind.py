@@ -140,6 +140,6 @@ def _library_names(submission: Submission) -> LibraryNames:
 
 def _c_export(winners: Sequence[Winner]) -> Export:
     # It brings in NumPy and SciPy.
-    from kernelfarm_kinds.c_export import export_c
+    from kernelfarm_kinds.gemm_kind.c_projects import c_projects
 
-    return export_c(with_general_kernels(tuned_tables(winners)))
+    return c_projects(with_general_kernels(tuned_tables(winners)))

@@ -8,7 +8,7 @@ from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.releases.tables import Table, general_path, with_general_kernels
 from kernelfarm_kinds.tensile.item import shortened
 from kernelfarm_kinds.tensile.library_names import LibraryNames
-from kernelfarm_kinds.tensile.logic import kernel_stem, logic_architecture, logic_file
+from kernelfarm_kinds.tensile.logic import kernel_stem, logic_architecture, logic_file, names_another_architecture
 from kernelfarm_kinds.tensile.problem_types import FLOAT8_TYPES
 from kernelfarm_shared.spaces import Export, SizeKey, Submission, Winner
 
@@ -77,10 +77,11 @@ def _newest_names(winners: Sequence[Winner], names_of: Callable[[Submission], Li
 def _notes(winner: Winner, names: LibraryNames) -> Iterator[str]:
     environment = winner.environment
     written = logic_architecture(names, environment)
-    if names.architecture and names.architecture.lower() != written:
+    if names_another_architecture(names, environment):
+        asked = shortened(names.architecture)
+        yield f"{environment.name}: files say {written}, as they were not timed on the config's '{asked}'"
+    elif names.architecture and names.architecture.lower() != written:
         yield f"Tensile cannot load the ArchitectureName '{shortened(names.architecture)}', so files say {written}"
-    elif written.startswith("gfx") and written != environment.architecture.name:
-        yield f"{environment.name}: files say {written} as the config asks, but were timed on another architecture"
     if _type_of(winner).data_type in FLOAT8_TYPES:
         encoding = environment.architecture.float8_encoding.upper()
         yield f"{environment.name}: F8 and B8 were timed in the {encoding} encoding. Tensile's own are FNUZ"

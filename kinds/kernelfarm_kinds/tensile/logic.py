@@ -13,8 +13,10 @@ from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.gemm.solution import Solution
 from kernelfarm_kinds.releases.tables import kernel_path
+from kernelfarm_kinds.tensile.comments import comments_in
+from kernelfarm_kinds.tensile.document import utf8_text
 from kernelfarm_kinds.tensile.library_names import LibraryNames
-from kernelfarm_kinds.tensile.logic_reader import OURS, SOLUTIONS, TABLE, LogicRow, LogicSolution, Provenance
+from kernelfarm_kinds.tensile.logic_reader import OURS, SOLUTIONS, TABLE, Logic, LogicRow, LogicSolution, Provenance
 from kernelfarm_kinds.tensile.problem_types import FLOAT8_TYPES
 from kernelfarm_kinds.tensile.stand_ins import tensile_keys
 from kernelfarm_shared.canonical import Json
@@ -22,8 +24,8 @@ from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.spaces import SizeKey, Winner
 
 ANY_GPU = "fallback"
-# Any other architecture name crashes Tensile's reader.
-_LOADABLE_ARCHITECTURE = re.compile(rf"gfx[0-9]{{2,3}}[0-9a-f]|{ANY_GPU}")
+# Any architecture name but these and ANY_GPU crashes Tensile's reader.
+_GFX_NAME = re.compile(r"gfx[0-9]{2,3}[0-9a-f]")
 # Tensile's build takes every file with this in its name.
 _DEFAULT_SCHEDULE = "hip"
 
@@ -34,6 +36,9 @@ _HEADER = """\
 # Each solution's KernelFarm key holds what ran, and the path of its source.
 """
 _MIXED = "# That holds for the solutions with such a key. Tensile timed the others.\n"
+_OUR_COMMENT = re.compile(
+    "|".join(re.sub(r"\\{\w+\\}", ".*", re.escape(line)) for line in (_HEADER + _MIXED).splitlines())
+)
 
 
 class LogicFile(NamedTuple):
@@ -59,11 +64,12 @@ def logic_file(winners: Sequence[Winner], names: LibraryNames) -> LogicFile:
         speed = rounded_speed(problem_type.operations(*winner.size[:4]) / winner.time_ns)
         rows.append(LogicRow(numbers, speed, winner.size, solution, winner.conditions))
     schedule = names.schedule or _DEFAULT_SCHEDULE
+    devices = () if names_another_architecture(names, environment) else names.devices
     items = [
         {"MinimumRequiredVersion": "4.33.0"},
         schedule,
         logic_architecture(names, environment),
-        list(names.devices or [environment.device_model]),
+        list(devices or [environment.device_model]),
         problem_type_keys(problem_type),
         [],
         [2, 3, 0, 1] if problem_type.batched else [2, 0, 1],
@@ -75,6 +81,17 @@ def logic_file(winners: Sequence[Winner], names: LibraryNames) -> LogicFile:
     stem = re.sub(r"[^A-Za-z0-9_-]+", "-", schedule)[:80].strip("-") or _DEFAULT_SCHEDULE
     text, stand_ins = logic_text(items, list(solutions.values()), rows), _stand_ins(solutions.values())
     return LogicFile(f"{stem}_{problem_type.name}.yaml", text, len(solutions), stand_ins)
+
+
+def rewritten(logic: Logic) -> bytes:
+    """Returns the content of a file that was read. One that has not changed since keeps every byte.
+
+    In any other, the comments that are not ours stand at the top.
+    """
+    if logic.is_as_read:
+        return logic.content
+    comments = (each for each in comments_in(utf8_text(logic.file, logic.content)) if not _OUR_COMMENT.fullmatch(each))
+    return ("".join(f"{each}\n" for each in comments) + logic_text(logic.items, logic.solutions, logic.rows)).encode()
 
 
 def logic_text(items: Sequence[Any], solutions: Sequence[LogicSolution], rows: Sequence[LogicRow]) -> str:
@@ -119,9 +136,18 @@ def _in_row(problem_type: ProblemType, size: SizeKey) -> SizeKey:
     return Size.of(problem_type, size[:8]).key
 
 
+def architecture_name(environment: Environment) -> str:
+    name = environment.architecture.name
+    return name if _GFX_NAME.fullmatch(name) else ANY_GPU
+
+
 def logic_architecture(names: LibraryNames, environment: Environment) -> str:
-    wanted = (names.architecture or environment.architecture.name).lower()
-    return wanted if _LOADABLE_ARCHITECTURE.fullmatch(wanted) else ANY_GPU
+    """Returns the architecture that the rows were timed on. A config may only ask for the name that claims none."""
+    return ANY_GPU if names.architecture.lower() == ANY_GPU else architecture_name(environment)
+
+
+def names_another_architecture(names: LibraryNames, environment: Environment) -> bool:
+    return names.architecture.lower() not in ("", ANY_GPU, environment.architecture.name)
 
 
 def kernel_stem(winner: Winner) -> str:

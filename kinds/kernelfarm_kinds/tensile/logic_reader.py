@@ -3,9 +3,10 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import yaml
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
@@ -21,9 +22,11 @@ from kernelfarm_kinds.tensile.findings import Findings
 from kernelfarm_kinds.tensile.item import Item
 from kernelfarm_kinds.tensile.limits import MAX_NODES
 from kernelfarm_kinds.tensile.problem_types import read_problem_type
+from kernelfarm_kinds.tensile.tensilelite import MATCHING_KINDS, lite_refusal
 from kernelfarm_shared.canonical import Json, Value
 from kernelfarm_shared.conditions import Conditions
 from kernelfarm_shared.environment import Environment
+from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.spaces import SizeKey
 
 OURS = "KernelFarm"
@@ -88,6 +91,13 @@ class Logic:
     problem_type: ProblemType
     solutions: list[LogicSolution]
     rows: list[LogicRow]
+    # The bytes that were read, and whether they still hold just these solutions and rows.
+    content: bytes = field(repr=False)
+    is_as_read: bool = True
+
+    def holding(self, solutions: list[LogicSolution], rows: list[LogicRow]) -> Self:
+        is_same = self.is_as_read and (solutions, rows) == (self.solutions, self.rows)
+        return replace(self, solutions=solutions, rows=rows, is_as_read=is_same)
 
     def item(self, position: int) -> Any:
         return self.items[position] if position < len(self.items) else None
@@ -97,20 +107,31 @@ def read_logic(file: str, content: bytes) -> Logic:
     # Without aliases, no text has more nodes than characters.
     root = read_document(file, utf8_text(file, content), "logic file", MAX_NODES + len(content))
     items = root.items() if root.is_list else []
+    if root.is_mapping and {"ProblemType", "Solutions"} <= root.entries().keys():
+        raise root.error(
+            "this logic is in the mapping form, which is not read. hipBLASLt's TensileLite writes it, "
+            "and so does Tensile for its experimental decision trees"
+        )
     if len(items) <= RANGES:
         raise root.error("this is not library logic, which is a list of 9 items or more")
+    for matching in items[ALT_HALF : ALT_HALF + 1]:
+        if matching.value in MATCHING_KINDS:
+            raise InputError(lite_refusal(matching, f"{matching.value} as item {ALT_HALF}"))
     try:
         plain = SafeConstructor().construct_document(root.node)
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
+        # PyYAML raises the last two for a scalar that does not fit its tag, such as `!!bool x`.
         raise root.error(f"not valid YAML: {' '.join(str(error).split())[:200]}") from None
     findings = Findings(file)
     problem_type = read_problem_type(items[PROBLEM_TYPE].called("the problem type"), findings)
     findings.raise_mistakes()
+    if findings.refusals:
+        raise InputError(*findings.refusals)
     assert problem_type
     listed = zip(items[SOLUTIONS].called("the solutions").items(), plain[SOLUTIONS] or (), strict=True)
     solutions = [_solution(item, keys) for item, keys in listed]
     rows = [_row(item, problem_type, solutions) for item in items[TABLE].called("the table").items()]
-    return Logic(file, plain, problem_type, solutions, rows)
+    return Logic(file, plain, problem_type, solutions, rows, content)
 
 
 def size_of(problem_type: ProblemType, numbers: tuple[int, ...]) -> SizeKey:
@@ -139,23 +160,24 @@ def _row(item: Item, problem_type: ProblemType, solutions: list[LogicSolution]) 
         case (tuple(numbers), (int(position), int() | float() | str() as speed)):
             if not 0 <= position < len(solutions):
                 raise item.error(f"this row names solution {position}, and the file has {len(solutions)}")
-            if len(numbers) in lengths and all(type(each) is int and each >= 0 for each in numbers):
+            if len(numbers) in lengths and all(type(each) is int and 0 <= each < 1 << 63 for each in numbers):
                 solution = solutions[position]
                 conditions = solution.ours.conditions_of(numbers) if solution.ours else None
                 return LogicRow(
-                    list(numbers), _speed(item, speed), size_of(problem_type, numbers), solution, conditions
+                    list(numbers), _speed(item, speed, solution), size_of(problem_type, numbers), solution, conditions
                 )
     size = "M, N, batch, K" if problem_type.batched else "M, N, K"
     raise item.called("a row").must_be(f"[[{size}], [solution, speed]]")
 
 
-def _speed(item: Item, given: float | str) -> float:
-    """Reads a row's speed, even one such as 1e3, which YAML 1.1 takes for text."""
-    try:
-        if math.isfinite(speed := float(given)):
+def _speed(item: Item, given: float | str, solution: LogicSolution) -> float:
+    """Reads a row's speed, even one such as 1e3, which YAML 1.1 takes for text.
+
+    Tensile writes `.inf` where its timer gave no time. A row of ours always has one.
+    """
+    with suppress(ValueError, OverflowError):
+        if math.isfinite(speed := float(given)) or (speed == math.inf and not solution.ours):
             return speed if isinstance(given, str) else given
-    except ValueError:
-        pass
     raise item.error("the speed of this row must be a number")
 
 

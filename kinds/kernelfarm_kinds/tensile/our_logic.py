@@ -3,11 +3,10 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 import yaml
 
-from kernelfarm_kinds.gemm.timed_data import Fill
+from kernelfarm_kinds.gemm.timed_data import Fill, TimedData
 from kernelfarm_kinds.tensile.logic import problem_type_keys, rounded_speed, row_size
 from kernelfarm_kinds.tensile.logic_reader import ARCHITECTURE, DEVICES, SCHEDULE, Logic, LogicSolution
 from kernelfarm_shared.canonical import Json
@@ -40,7 +39,7 @@ def shrunk_logic(logic: Logic, most_loss: float) -> Logic:
             speed = rounded_speed(row.speed * times[at][row.solution] / times[at][solution])
             rows[at] = row._replace(speed=speed, solution=solution)
     used = {row.solution for row in rows}
-    return replace(logic, rows=rows, solutions=[each for each in logic.solutions if each in used or not each.ours])
+    return logic.holding([each for each in logic.solutions if each in used or not each.ours], rows)
 
 
 def retiming_config(files: Sequence[Logic], sizes: Sequence[SizeKey] | None) -> bytes:
@@ -49,12 +48,25 @@ def retiming_config(files: Sequence[Logic], sizes: Sequence[SizeKey] | None) -> 
     first = files[0]
     names = {"ScheduleName": first.item(SCHEDULE), "ArchitectureName": first.item(ARCHITECTURE)}
     config = {
-        "GlobalParameters": {"DataInitTypeAB": int(Fill.NORMAL), "DataInitTypeAlpha": 1, "DataInitTypeBeta": 0},
+        "GlobalParameters": _data_settings(files),
         "BenchmarkProblems": problems,
         "LibraryLogic": {key: each for key, each in names.items() if isinstance(each, str)}
         | {"DeviceNames": first.item(DEVICES)},
     }
     return yaml.safe_dump(config, sort_keys=False, default_flow_style=None).encode()
+
+
+def _data_settings(files: Sequence[Logic]) -> Json:
+    """Returns the settings for the data that all of our rows were timed on, or else for the usual data."""
+    stated = [row.conditions.data or {} for each in files for row in each.rows if row.conditions]
+    data = stated[0] if stated and all(each == stated[0] for each in stated) else {}
+    settings: Json = {"CEqualD": data.get("c_equals_d", False)}
+    for name, usual in TimedData():
+        if isinstance(usual, Fill):
+            settings[f"DataInitType{name.title()}"] = int(Fill.__members__.get(str(data.get(name)).upper(), usual))
+    if isinstance(offsets := data.get("offsets"), list):
+        settings |= {f"BufferOffset{matrix}": offset for matrix, offset in zip("ABCD", offsets, strict=False)}
+    return settings
 
 
 def _problem(logic: Logic, sizes: Sequence[SizeKey] | None) -> list[Json]:

@@ -2,11 +2,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from kernelfarm.files import write_export
-from kernelfarm.header_files import read_database
+from kernelfarm.export_folder import write_export
 from kernelfarm_kinds.clblast.database import merged
 from tests import needs
-from tests.unit.clblast.results import section
+from tests.unit.clblast.results import read_database, section
 
 HERE = Path(__file__).parent
 HOSTILE = [

@@ -4,7 +4,7 @@ import json
 
 from kernelfarm_kinds.clblast.headers import read_entry
 from kernelfarm_kinds.clblast.submission import clblast_submission
-from kernelfarm_kinds.clblast.tuner_json import read_tuner_files
+from kernelfarm_kinds.clblast.tuner_reader import read_tuner_files
 from kernelfarm_server import exports, submitting
 from kernelfarm_shared.jobs import JobOptions
 from tests.integration.server.simulation import counted, usual_time
@@ -57,7 +57,7 @@ def test_several_sizes_get_the_best_compromise_and_its_loss_on_each(farm):
     assert {row.values for row in read_entry("", header).rows} == {(64, 1)}
     files = exports.export(farm.database, [job.id], "clblast-json").files
     assert [len(json.loads(each)["results"]) for each in files.values()] == [12, 12]
-    assert {each.winner for each in read_tuner_files(files)} == {(64, 1)}
+    assert {each.winner for each in read_tuner_files(files).sections} == {(64, 1)}
 
     retimed = submitting.submit(farm.farm, "first", *submitting.retiming_of(farm.farm, job.id))
     assert [each.time_ns for each in farm.finish(retimed, card).winners] == [110, 1200]

@@ -1,15 +1,20 @@
 import codecs
 import difflib
+import random
+import re
 
 import pytest
 
-from kernelfarm.files import write_export
-from kernelfarm.header_files import read_database, refuse_to_lose_rows
+from kernelfarm.export_folder import write_export
+from kernelfarm.header_files import read_headers, refuse_to_lose_rows
 from kernelfarm_kinds.clblast.database import default_values, merged
+from kernelfarm_kinds.clblast.families import FAMILIES
+from kernelfarm_kinds.clblast.header_writing import empty_entry, with_row
 from kernelfarm_kinds.clblast.headers import Layout, read_entry
 from kernelfarm_shared.errors import InputError
 from tests import needs
-from tests.unit.clblast.results import section
+from tests.acceptance.commands import kernelfarm
+from tests.unit.clblast.results import read_database, section, tuner_file
 
 TUNED = section({(4, 512, 1): 1.0, (1, 64, 1): 2.0})
 
@@ -30,11 +35,72 @@ def changed_lines(base, *sections):
     return [" ".join(line.split()) for lines in differences for line in lines if line[0] in "+-"]
 
 
-def test_upstreams_database_is_written_back_byte_for_byte(upstream):
-    files = merged(read_database(upstream), []).files
+def test_only_the_header_with_a_new_row_changes_and_it_keeps_its_banner(upstream):
+    base = read_headers(upstream)
+    files = merged(base.database, [TUNED], indexes=base.indexes).files
+    theirs = {name: (upstream / "kernels" / name).read_bytes() for name in files}
     assert len(files) == 21
-    for name, content in files.items():
-        assert below_banner(content) == below_banner((upstream / "kernels" / name).read_bytes()), name
+    assert [name for name in files if files[name] != theirs[name]] == ["xaxpy/xaxpy_32.hpp"]
+    assert files["xaxpy/xaxpy_32.hpp"].split(b"\n")[:9] == theirs["xaxpy/xaxpy_32.hpp"].split(b"\n")[:9]
+
+
+def test_rows_that_are_added_one_by_one_give_upstreams_own_text(upstream):
+    theirs = read_database(upstream)["xaxpy"][64]
+    ours = empty_entry(FAMILIES["xaxpy"], 64, Layout.CURRENT)
+    for row in random.Random(1).sample(theirs.rows, len(theirs.rows)):
+        ours = with_row(ours, row)
+    # Upstream sorts a few names before it strips them, so only whole vendors are in the same order.
+    assert sorted(below_banner(ours.content).splitlines()) == sorted(below_banner(theirs.content).splitlines())
+    assert [row.place[:2] for row in ours.rows] == [row.place[:2] for row in theirs.rows]
+    nvidias = [[row for row in each.rows if row.place.vendor == "NVIDIA"] for each in (ours, theirs)]
+    assert nvidias[0] == nvidias[1]
+
+
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
+def test_a_merge_in_place_keeps_the_users_banners_comments_and_line_ends(tmp_path, line_end):
+    def as_saved(content):
+        content = b"/* Our licence. \xa9 */\n" + below_banner(content).replace(b"0 } },", b"0 } }, // checked")
+        return codecs.BOM_UTF8 + content.replace(b"\n", line_end)
+
+    base = merged({}, [section({(1, 64, 1): 1.0}, name="A100"), section({(2, 64, 1): 1.0}, precision=64)]).files
+    before = {tmp_path / name: as_saved(content) for name, content in base.items()}
+    (tmp_path / "xaxpy").mkdir()
+    for path, content in before.items():
+        path.write_bytes(content)
+    results = tuner_file(tmp_path / "clblast_xaxpy_32.json", {(4, 512, 1): 1.0})
+    kernelfarm("clblast", "merge", tmp_path, "--tuner-json", results, "--out", tmp_path)
+
+    assert {path for path in tmp_path.rglob("*") if path.is_file()} == {*before, results}
+    [changed] = (path for path in before if path.read_bytes() != before[path])
+    lines = changed.read_bytes().split(line_end)
+    [added] = (line for line in lines if b'Name{"NVIDIA H100' in line)
+    assert (changed.name, b"Params{ 4, 512, 1, 0" in added) == ("xaxpy_32.hpp", True)
+    assert line_end.join(line for line in lines if line != added) == before[changed]
+
+
+def test_another_layout_keeps_the_banners(tmp_path):
+    for name, content in merged({}, [TUNED]).files.items():
+        (tmp_path / name.replace("xaxpy/", "")).write_bytes(b"// Ours\n" + below_banner(content))
+    base = read_headers(tmp_path)
+    files = merged(base.database, [], Layout.LEGACY, base.indexes).files
+    assert all(content.startswith(b"// Ours\n\n") for content in files.values())
+    entry = read_entry("", files["xaxpy/xaxpy_32.hpp"])
+    assert (len(files), entry.layout, entry.slots) == (6, Layout.LEGACY, 14)
+    assert entry.rows == base.database["xaxpy"][32].rows
+
+
+def test_a_row_goes_in_after_one_that_has_no_comma():
+    content = merged({}, [TUNED]).files["xaxpy/xaxpy_32.hpp"]
+    bare = read_entry("", re.sub(rb",(\s*})", rb"\1", content))
+    last = section({(1, 64, 1): 1.0}, name="zed", vendor="zed"), section({(2, 64, 1): 1.0}, name="zed")
+    clean, edited = (merged({"xaxpy": {32: each}}, last).files for each in (read_entry("", content), bare))
+    assert read_entry("", edited["xaxpy/xaxpy_32.hpp"]) == read_entry("", clean["xaxpy/xaxpy_32.hpp"])
+
+
+def test_headers_before_clblast_1_1_are_refused_as_such(tmp_path):
+    (tmp_path / "copy.hpp").write_text('const Database::DatabaseEntry CopyHalf = { "Copy", Precision::kHalf, {} };')
+    with pytest.raises(InputError, match=r"copy\.hpp: headers before CLBlast 1\.1"):
+        read_headers(tmp_path)
 
 
 def test_a_new_device_adds_only_its_row_and_its_architectures_default(upstream):
@@ -77,9 +143,10 @@ def test_without_a_base_every_precision_and_default_row_is_there(tmp_path):
     assert [[row.values for row in entries[bits].rows] for bits in (16, 3232, 64, 6464)] == [[(4, 512, 1)]] * 4
 
 
-def test_of_two_drivers_the_faster_result_is_the_devices_row():
-    content = merged({}, [section({(2, 64, 1): 0.5}), TUNED]).files["xaxpy/xaxpy_32.hpp"]
-    assert read_entry("", content).rows[0].values == (2, 64, 1)
+def test_the_times_of_two_results_for_one_device_do_not_compete():
+    export = merged({}, [section({(2, 64, 1): 0.5}), TUNED])
+    assert {row.values for row in read_entry("", export.files["xaxpy/xaxpy_32.hpp"]).rows} == {(4, 512, 1)}
+    assert export.notes[0].endswith("Its row is from (4, 512, 1). To use another, give only that: (2, 64, 1)")
 
 
 @pytest.mark.parametrize(

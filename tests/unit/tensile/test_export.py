@@ -140,12 +140,19 @@ def test_an_unbatched_table_has_no_batch():
 
 
 @pytest.mark.parametrize(
-    ("given", "written", "note"),
-    [("gfx90a", "gfx90a", "timed on another architecture"), ("sm_90", "fallback", "cannot load")],
+    ("given", "timed_on", "written", "note"),
+    [
+        ("gfx1030", "generic", ["fallback", ["Card"]], "not timed on the config's 'gfx1030'"),
+        ("gfx1030", "gfx90a", ["gfx90a", ["Card"]], "not timed on the config's 'gfx1030'"),
+        ("GFX90A", "gfx90a", ["gfx90a", ["Device 7400"]], "are stand-ins"),
+        ("fallback", "gfx90a", ["fallback", ["Device 7400"]], "are stand-ins"),
+        ("sm_90", "sm_90", ["fallback", ["Device 7400"]], "cannot load"),
+    ],
 )
-def test_an_architecture_name_is_used_if_tensile_can_load_it(given, written, note):
-    export, _, logic = exported(winner(names={"ArchitectureName": given, "DeviceNames": ["Device 7400"]}))
-    assert logic[2:4] == [written, ["Device 7400"]]
+def test_a_file_claims_only_the_architecture_that_it_was_timed_on(given, timed_on, written, note):
+    names = {"ArchitectureName": given, "DeviceNames": ["Device 7400"]}
+    export, _, logic = exported(winner(names=names, architecture=ARCHITECTURES[timed_on]))
+    assert logic[2:4] == written
     assert note in export.notes[-1]
 
 

@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 import yaml
@@ -7,7 +8,7 @@ from kernelfarm_kinds.gemm_kind.submission import config_submission
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_kinds.releases.shrinking import fewest, shrunk
 from kernelfarm_kinds.tensile.defaults import TENSILE_DEFAULTS
-from kernelfarm_kinds.tensile.logic import logic_text
+from kernelfarm_kinds.tensile.logic import logic_text, rewritten
 from kernelfarm_kinds.tensile.logic_reader import read_logic
 from kernelfarm_kinds.tensile.merging import merge
 from kernelfarm_kinds.tensile.our_logic import retiming_config, shrunk_logic
@@ -66,14 +67,14 @@ def test_in_one_environment_the_faster_row_wins(step):
     assert depths(merged) == {SMALL: 2, LARGE: 8}
 
 
-@pytest.mark.parametrize(("prefer", "depth"), [(None, None), ("base", 32), ("new", 2), ("faster", 2)])
+@pytest.mark.parametrize(("prefer", "depth"), [(None, None), ("base", 32), ("new", 2), ("faster", None)])
 @pytest.mark.parametrize("other", ["tensile", "environment"])
 def test_otherwise_the_user_chooses(prefer, depth, other):
     base = tensiles([[*SMALL, 8, 8, 8, 8], [0, 0.5]], solutions=[{"DepthU": 32}])
     if other == "environment":
         base = ours(winner(SMALL, 5000, DepthU=32, where=environment(model="Other")))
-    merged = merge([base, ours(winner(SMALL, 100, DepthU=2), winner(LARGE, DepthU=2))], prefer)
-    assert (len(merged.conflicts), merged.added) == (prefer is None, 1)
+    merged = merge([base, ours(winner(SMALL, 100, DepthU=2), winner(LARGE, DepthU=2))], prefer, mix=True)
+    assert (len(merged.conflicts), merged.added) == (depth is None, 1)
     assert depths(merged.files[0]) == {SMALL: depth or 32, LARGE: 2}
     assert len(merged.files[0].solutions) == (1 if depth == 2 else 2)
 
@@ -106,6 +107,7 @@ def test_only_files_of_one_architecture_and_rule_pair_up():
         ("[1, 1, 1, 1, {DataType: 0}, [{}], 1,\n[[[1, 1, 1], [1, 2]]], 1]", "2: this row names solution 1"),
         ("[1, 1, 1, 1, {DataType: 0}, [{}], 1, [[[1, 1], [0, 2]]], 1]", "a row must be"),
         ("[1, 1, 1, 1, {DataType: 0}, [{}], 1, [[[1, 1, 1], [0, .nan]]], 1]", "must be a number"),
+        ("[1, 1, 1, 1, {DataType: 0, TransposB: 0}, [], 1, [], 1]", "Did you mean 'TransposeB'"),
         ("[1, 1, 1, 1, {DataType: 0}, [{KernelFarm: 3}], 1, [], 1]", "KernelFarm is damaged"),
         ("[!!python/name:os.system a, 1, 1, 1, {DataType: 0}, [], 1, [], 1]", "not valid YAML"),
         (
@@ -189,4 +191,75 @@ def test_a_cold_time_is_not_held_against_a_warm_one():
 @pytest.mark.parametrize("other", [{"method": 1}, {"data": {"a": "zero"}}, {"protocol": "config"}])
 def test_rows_of_unlike_conditions_do_not_compete(other):
     base, easier = ours(winner(SMALL, 900, DepthU=2)), ours(under(winner(SMALL, 100, DepthU=8), **other))
-    assert len(merge([base, easier], None).conflicts) == 1
+    assert [len(merge([base, easier], prefer).conflicts) for prefer in (None, "faster")] == [1, 1]
+
+
+def test_rows_whose_conditions_are_not_recorded_compete_only_on_request():
+    old = [ours(under(winner(SMALL, time, DepthU=depth), data=None)) for time, depth in ((900, 32), (100, 2))]
+    theirs = [tensiles([SMALL, [0, speed]], solutions=[{"DepthU": depth}]) for speed, depth in ((1, 32), (9, 2))]
+    for files in (old, theirs):
+        assert len(merge(files, None).conflicts) == 1
+        assert depths(merge(files, "faster").files[0]) == {SMALL: 2}
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("prefer", [None, "new"])
+def test_our_rows_and_tensiles_come_into_one_file_only_on_request(step, prefer):
+    files = [tensiles([SMALL, [0, 1]], solutions=[{"DepthU": 32}]), ours(winner(LARGE, DepthU=2))][::step]
+    with pytest.raises(InputError, match="give --mix"):
+        merge(files, prefer)
+    assert depths(merge(files, prefer, mix=True).files[0]) == {SMALL: 32, LARGE: 2}
+
+
+def test_rows_that_a_file_labels_falsely_never_enter_that_architectures_file():
+    mislabelled = read_logic("old.yaml", ours(winner(LARGE)).content.replace(b"- fallback", b"- gfx1030"))
+    theirs = tensiles([SMALL, [0, 1]], architecture="gfx1030")
+    merged = merge([theirs, mislabelled], "new", mix=True)
+    assert rewritten(merged.files[0]) == theirs.content
+    assert (yaml.safe_load(rewritten(merged.files[1]))[2:4], merged.added) == (["fallback", ["Card"]], 0)
+    assert merged.notes == [
+        "old.yaml says gfx1030, but 1 of its rows were timed on Card. They go into a file that says fallback",
+        "old.yaml stays a file of its own: it is for fallback, and was not timed on gfx1030",
+    ]
+
+
+def test_a_merge_keeps_comments_and_a_file_that_gains_nothing_keeps_every_byte():
+    text = "# Licence\r\n[{}, 'a # b', fallback, [c#d], {DataType: 0, Batched: 1, TransposeB: 0}, # type\r\n"
+    base = read_logic("a.yaml", f"{text}[{{}}], 0, [[[8, 8, 1, 8], [0, 1]]], null] #end".encode())
+    assert rewritten(merge([base, tensiles([SMALL, [0, 1]])], None).files[0]) == base.content
+    once = rewritten(merge([base, ours(winner(LARGE))], None, mix=True).files[0])
+    twice = rewritten(merge([read_logic("a.yaml", once), ours(winner((9, 9, 1, 9)))], None, mix=True).files[0])
+    assert once.startswith(b"# Licence\n# type\n#end\n# Tuned by kernelfarm")
+    assert once.partition(b"\n- ")[0] == twice.partition(b"\n- ")[0]
+
+
+def test_a_speed_of_infinity_is_read_and_kept_and_is_no_time():
+    base = read_logic("a.yaml", tensiles([SMALL, [0, 777]]).content.replace(b"777", b".inf"))
+    new = tensiles([SMALL, [0, 5]], [LARGE, [0, 5]], solutions=[{"DepthU": 8}])
+    merged = merge([base, new], "faster")
+    assert (len(merged.conflicts), written(merged.files[0])[7][0]) == (1, [list(SMALL), [0, math.inf]])
+
+
+def test_files_of_other_constant_strides_do_not_pair_up():
+    shared_b = tensiles().content.replace(b'"Batched"', b'"SetConstStrideB": [[2, 0]], "Batched"')
+    assert len(merge([tensiles(), read_logic("b.yaml", shared_b)], None).files) == 2
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"[1, 1, 1, 1, {DataType: 0}, [], 1, [], null, null, DeviceEfficiency, GridBased]",
+        b"[1, 1, 1, 1, {DataType: 11, DestDataType: 4, ComputeDataType: 0, UseBias: 0}, [], 1, [], null]",
+        b"[1, 1, 1, 1, {DataType: 14, DataTypeA: 14, TileA: 0}, [], 1, [], null]",
+        b"{ScheduleName: a, ProblemType: {DataType: 0}, Solutions: [], ExactLogic: []}",
+    ],
+)
+def test_tensilelites_logic_is_refused_by_name_in_one_line(content):
+    with pytest.raises(InputError, match=r"\Aa\.yaml:1: .*hipBLASLt's TensileLite.*\Z"):
+        read_logic("a.yaml", content)
+
+
+def test_retiming_keeps_the_data_that_the_rows_were_timed_on():
+    data = {"a": "zero", "beta": "two", "c_equals_d": True, "offsets": [1, 2, 4, 4]}
+    submission = config_submission("a", retiming_config([ours(under(winner(), data=data))], None), None)
+    assert GEMM.data_conditions(GEMM.spaces(submission, GENERIC)[0].data) == data

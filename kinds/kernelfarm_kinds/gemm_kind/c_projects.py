@@ -1,0 +1,45 @@
+"""The C export of jobs. It holds its tables as JSON too, so that a later export into its folder can keep their rows."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from pydantic import TypeAdapter
+
+from kernelfarm_kinds.c_export import export_c
+from kernelfarm_kinds.releases.tables import Table
+from kernelfarm_shared.spaces import Export
+
+TABLES_FILE = "tables.json"
+
+_TABLES = TypeAdapter(list[Table])
+
+
+def c_projects(tables: Sequence[Table]) -> Export:
+    export = export_c(tables)
+    by_folder: defaultdict[str, list[Table]] = defaultdict(list)
+    for table in tables:
+        by_folder[f"{table.environment.name}/c"].append(table)
+    folders = {name.rpartition("/")[0] for name in export.files}
+    stored = {f"{folder}/{TABLES_FILE}": _TABLES.dump_json(by_folder[folder]) for folder in sorted(folders)}
+    return Export({**export.files, **stored}, export.notes)
+
+
+def with_earlier_tables(new: bytes, earlier: bytes) -> Export:
+    """Returns the project of one environment, with the earlier one's rows for the sizes that it lacks."""
+    tables = {table.problem.name: table for table in _TABLES.validate_json(new)}
+    environment = next(iter(tables.values())).environment
+    for old in _TABLES.validate_json(earlier):
+        if old.environment == environment:
+            tables[old.problem.name] = _joined(tables.get(old.problem.name, old), old)
+    return Export(c_projects([tables[name] for name in sorted(tables)]).files, ())
+
+
+def _joined(new: Table, earlier: Table) -> Table:
+    by_size = {row.size: row for row in (*earlier.rows, *new.rows)}
+    used = {new.general, *(row.kernel for row in by_size.values())}
+    kernels = {key: each for key, each in (new.kernels | earlier.kernels).items() if key in used}
+    rows = (
+        row.model_copy(update={"others_ns": {key: time for key, time in row.others_ns.items() if key in used}})
+        for _, row in sorted(by_size.items())
+    )
+    return new.model_copy(update={"rows": tuple(rows), "kernels": kernels})

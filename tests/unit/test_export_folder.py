@@ -1,0 +1,110 @@
+"""A second export into a folder."""
+
+import pytest
+
+from kernelfarm.export_folder import HASHES_FILE, add_export, write_export
+from kernelfarm_kinds.clblast.database import merged
+from kernelfarm_kinds.library_files import load_logic, load_tables
+from kernelfarm_kinds.registry import kind_named
+from kernelfarm_shared.spaces import Export
+from tests.acceptance.commands import kernelfarm
+from tests.unit.clblast.results import read_database, section
+from tests.unit.library.winners import under, winner, winners_among
+
+SMALL, MIDDLE, LARGE = ((side, side, 1, side) for side in (8, 32, 64))
+
+
+def export(folder, *winners, export_format="logic"):
+    return add_export(kind_named("gemm").export(export_format, winners), folder)
+
+
+def depths(folder):
+    return {row.size: each.kernels[row.kernel].solution["DepthU"] for each in load_tables(folder) for row in each.rows}
+
+
+def backups(folder):
+    return {path.name: path.read_bytes() for path in folder.rglob("*~")}
+
+
+def test_other_sizes_keep_their_rows_and_the_new_row_goes_in_although_it_is_slower(tmp_path):
+    export(tmp_path, winner(SMALL, DepthU=2), winner(MIDDLE, 100, DepthU=2))
+    written = export(tmp_path, winner(MIDDLE, 900, DepthU=8, job=2), winner(LARGE, DepthU=8, job=2))
+    assert (depths(tmp_path), backups(tmp_path)) == ({SMALL: 2, MIDDLE: 8, LARGE: 8}, {})
+    assert written.notes[-1].endswith("keeps 1 row of other sizes from an earlier export")
+
+
+def test_each_row_keeps_its_conditions_and_no_rival_of_other_conditions(tmp_path):
+    warm = winners_among(
+        [{"DepthU": 2}, {"DepthU": 4}], [SMALL, LARGE], lambda each, size: abs(each["DepthU"] * 9 - size[0])
+    )
+    export(tmp_path, *warm)
+    written = export(tmp_path, under(winner(SMALL, 900, DepthU=8), cache="cold"))
+    [table] = (each for each in load_tables(tmp_path) if each.rows)
+    assert {row.size: (row.conditions.cache, row.others_ns) for row in table.rows} == {
+        SMALL: ("cold", {}),
+        LARGE: ("warm", {}),
+    }
+    assert "under other conditions" in written.notes[-1]
+
+
+def test_the_c_export_keeps_other_sizes_and_types_too(tmp_path):
+    first, second = [winner(SMALL, DepthU=2), winner(MIDDLE, letters="D")], [winner(LARGE, DepthU=8)]
+    for winners in (first, second):
+        export(tmp_path / "apart", *winners, export_format="c")
+    export(tmp_path / "together", *first, *second, export_format="c")
+    [apart], [together] = ((tmp_path / name).glob("*/c/tables.c") for name in ("apart", "together"))
+    assert sorted(apart.read_text().splitlines()) == sorted(together.read_text().splitlines())
+    assert not backups(tmp_path)
+
+
+def test_clblasts_headers_keep_other_devices_and_precisions(tmp_path):
+    add_export(merged({}, [section({(1, 64, 1): 1.0}, name="A"), section({(2, 64, 1): 1.0}, precision=64)]), tmp_path)
+    add_export(merged({}, [section({(4, 64, 1): 9.0}, name="B")]), tmp_path)
+    entries = read_database(tmp_path)["xaxpy"]
+    assert [(row.place.name, row.values[0]) for row in entries[32].rows] == [("A", 1), ("B", 4), *[(None, 1)] * 3]
+    assert {row.values[0] for row in entries[64].rows} == {2}
+    assert not backups(tmp_path)
+
+
+def test_a_device_that_is_tuned_again_takes_its_default_rows_along(tmp_path):
+    for values in ((1, 64, 1), (4, 64, 1)):
+        add_export(merged({}, [section({values: 1.0})]), tmp_path)
+    assert {row.values for row in read_database(tmp_path)["xaxpy"][32].rows} == {(4, 64, 1)}
+
+
+@pytest.mark.parametrize(("edit", "rows"), [(b"# Checked by Ada\n", 2), (b"[", 1)])
+def test_an_edited_logic_file_is_copied_before_it_changes(tmp_path, edit, rows):
+    path = export(tmp_path, winner(SMALL)).paths[0]
+    path.write_bytes(edited := edit + path.read_bytes())
+    written = export(tmp_path, winner(LARGE))
+    assert backups(tmp_path) == {f"{path.name}.~1~": edited}
+    assert (len(load_logic(tmp_path)[0].rows), f"{path.name}.~1~" in written.notes[-1]) == (rows, True)
+
+
+def test_a_file_that_we_did_not_write_is_never_destroyed(tmp_path):
+    path = tmp_path / "report.html"
+    path.write_bytes(b"mine")
+    for content in (b"first", b"second"):
+        write_export(Export({path.name: content}, ()), tmp_path)
+    (tmp_path / HASHES_FILE).write_text("damaged")
+    write_export(Export({path.name: b"third"}, ()), tmp_path)
+    assert (path.read_bytes(), backups(tmp_path)) == (
+        b"third",
+        {"report.html.~1~": b"mine", "report.html.~2~": b"second"},
+    )
+
+
+def test_an_edit_stays_where_there_is_nothing_new_but_a_kernel_is_put_back(tmp_path):
+    same = Export({"c/example.c": b"ours", "kernels/a.cl": b"timed"}, ())
+    for path in write_export(same, tmp_path).paths:
+        path.write_bytes(b"edited")
+    assert [path.read_bytes() for path in write_export(same, tmp_path).paths] == [b"edited", b"timed"]
+    assert backups(tmp_path) == {"a.cl.~1~": b"edited"}
+
+
+def test_a_merge_into_a_given_folder_changes_the_base_where_it_lies(tmp_path):
+    base = export(tmp_path / "base", winner(SMALL, DepthU=2)).paths[0]
+    export(tmp_path / "new", winner(LARGE, DepthU=8))
+    kernelfarm("logic", "merge", tmp_path / "base", tmp_path / "new", "--out", tmp_path / "base")
+    assert list((tmp_path / "base").rglob("*.yaml")) == [base]
+    assert (depths(tmp_path / "base"), backups(tmp_path)) == ({SMALL: 2, LARGE: 8}, {})
