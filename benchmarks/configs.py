@@ -19,7 +19,7 @@ from typing import Any
 from arena import Inputs, OurKernel, cold_caches, exported_kernel, problem_type_named, race
 
 from kernelfarm import Client
-from kernelfarm.files import write_export
+from kernelfarm.export_folder import write_export
 from kernelfarm_shared.jobs import JobOptions
 from kernelfarm_shared.views import JobView
 

@@ -24,7 +24,7 @@ from arena import cold_caches
 from suite import OUTSIDE, SUITE, cases
 
 from kernelfarm import Client, JobOptions, Library
-from kernelfarm.files import write_export
+from kernelfarm.export_folder import write_export
 from kernelfarm_kinds import gemm
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.size import Size

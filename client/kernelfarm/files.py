@@ -1,4 +1,4 @@
-"""Reads configs and logs from the disk, and writes exports to it."""
+"""Reads configs and logs from the disk, and makes the folders that commands write to."""
 
 import os
 import sys
@@ -6,12 +6,10 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from kernelfarm.errors import FarmError
 from kernelfarm_kinds.workloads.logs import read_log
 from kernelfarm_kinds.workloads.workload import Workload
 from kernelfarm_shared.errors import InputError, Mistake
 from kernelfarm_shared.jobs import MAX_CONFIG_BYTES
-from kernelfarm_shared.spaces import Export
 
 
 def config_name(path: str | Path) -> str:
@@ -57,15 +55,3 @@ def make_folder(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(Mistake(f"cannot make this folder ({error.strerror}). Choose another", str(folder))) from None
-
-
-def write_export(export: Export, folder: Path) -> list[Path]:
-    make_folder(folder)
-    for name in export.files:
-        if Path(name).anchor or ".." in Path(name).parts:
-            raise FarmError(f"the export holds {name!r}, which lies outside of its folder")
-    paths = [folder / name for name in export.files]
-    for path, content in zip(paths, export.files.values(), strict=True):
-        make_folder(path.parent)
-        path.write_bytes(content)
-    return paths

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from kernelfarm import display
-from kernelfarm.files import write_export
+from kernelfarm.export_folder import add_export
 from kernelfarm_kinds.clblast.export import SECTIONS_FORMAT
 from kernelfarm_shared.protocol import Outcome
+from kernelfarm_shared.spaces import Export
 from kernelfarm_shared.views import JobSummary, JobView, MeasurementFilter, MeasurementView
 
 if TYPE_CHECKING:
@@ -45,6 +46,6 @@ def save_results(records: Records, jobs: Sequence[JobView], out: Path, *, as_jso
     """Writes the jobs' exports, in every format but those that must be asked for."""
     formats = [each for each in jobs[0].export_formats if each not in (SECTIONS_FORMAT, "c")]
     exports = [records.export([job.id for job in jobs], each) for each in formats]
-    paths = [path for exported in exports for path in write_export(exported, out)]
+    files = {name: content for exported in exports for name, content in exported.files.items()}
     notes = dict.fromkeys(note for exported in exports for note in exported.notes)
-    display.show_export(paths, list(notes), out, to_stderr=as_json)
+    display.show_export(*add_export(Export(files, list(notes)), out), out, to_stderr=as_json)

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 from kernelfarm import display
 from kernelfarm.errors import FarmError
+from kernelfarm.export_folder import write_export
 from kernelfarm.files import make_folder
 from kernelfarm.settings import read_settings
 from kernelfarm.terminal import say
 from kernelfarm_shared.jobs import JobOptions, JobState
-from kernelfarm_shared.spaces import Submission
+from kernelfarm_shared.spaces import Export, Submission
 from kernelfarm_worker.processes import start_spares
 
 if TYPE_CHECKING:
@@ -87,7 +88,8 @@ def tune_here(
         display.show_job(job, failure_examples(records, job), as_json=as_json)
         if job.winners:
             save_results(records, [job], out, as_json=as_json)
-        (out / REPORT_FILE).write_text(report(database, job.id), encoding="utf-8")
+        for note in write_export(Export({REPORT_FILE: report(database, job.id).encode()}, ()), out).notes:
+            say(f"note: {note}", stderr=as_json)
         say(f"The report is {out / REPORT_FILE}", stderr=as_json)
     return job.state is JobState.DONE
 

@@ -120,18 +120,18 @@ def export(
 ) -> None:
     """Download the winners of one or more jobs, joined. An unfinished job gives its best so far."""
     from kernelfarm import display
-    from kernelfarm.files import write_export
+    from kernelfarm.export_folder import add_export
     from kernelfarm.records import opened_records
 
     with opened_records(local, data) as records:
         if export_format is None:
             export_format = next(iter(records.job(job_ids[0]).export_formats), "logic")
         exported = records.export(job_ids, export_format)
-    paths = write_export(exported, out)
+    paths, notes = add_export(exported, out)
     if as_json:
-        typer.echo(json.dumps({"files": list(map(str, paths)), "notes": exported.notes}))
+        typer.echo(json.dumps({"files": list(map(str, paths)), "notes": notes}))
     else:
-        display.show_export(paths, exported.notes, out)
+        display.show_export(paths, notes, out)
 
 
 def pause(job_ids: o.JobIds, as_json: o.AsJson = False) -> None:

@@ -149,21 +149,21 @@ def _opened(local: bool, data: Path | None) -> "Iterator[Releases | RemoteReleas
 
 def _save(packed: bytes, number: int, out: Path) -> Path:
     from kernelfarm.files import make_folder
+    from kernelfarm.writing import write_file
 
     path = out if out.suffix.lower() == ".zip" else out / f"release-{number}.zip"
     make_folder(path.parent)
-    path.write_bytes(packed)
+    write_file(path, packed)
     return path
 
 
 def _save_as_c(packed: bytes, number: int, out: Path) -> Path:
-    from kernelfarm.files import write_export
+    from kernelfarm.export_folder import write_export
     from kernelfarm_kinds.c_export import export_c
     from kernelfarm_kinds.releases.archive import unpack
 
     exported = export_c(unpack(f"release {number}", packed).tables)
-    write_export(exported, out)
-    for note in exported.notes:
+    for note in write_export(exported, out).notes:
         say(f"note: {note}")
     return out
 

@@ -4,7 +4,7 @@ import ctypes
 import subprocess
 from ctypes import c_char_p, c_double, c_int, c_size_t, c_void_p
 
-from kernelfarm.files import write_export
+from kernelfarm.export_folder import write_export
 from kernelfarm_kinds.c_export import export_c
 from tests.needs import program
 
@@ -29,7 +29,7 @@ class Product(ctypes.Structure):
 
 class CLibrary:
     def __init__(self, tables, folder):
-        self.folder = write_export(export_c(tables), folder)[0].parent
+        self.folder = write_export(export_c(tables), folder).paths[0].parent
         sources = [each for each in self.folder.glob("*.c") if each.name != "example.c"]
         options = "-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-shared", "-fPIC", "-o", folder / "kf.so"
         subprocess.run([program("cc"), *options, *sources, "-lOpenCL", "-lm"], check=True)
