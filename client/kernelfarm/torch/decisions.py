@@ -13,8 +13,8 @@ from kernelfarm.torch.precision import letters_of
 from kernelfarm_kinds.releases.catalogue import Arrangement, type_letters
 from kernelfarm_runtime.errors import DeviceError
 from kernelfarm_runtime.library.library import Library
-from kernelfarm_runtime.library.operands import Operands
-from kernelfarm_runtime.library.tensors import TensorGemm, View, card_name, dtype_name
+from kernelfarm_runtime.library.operands import Operands, View
+from kernelfarm_runtime.library.tensors import TensorGemm, card_name, dtype_name
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.spaces import beats_baseline
 

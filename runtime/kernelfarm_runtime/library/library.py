@@ -24,7 +24,7 @@ from kernelfarm_runtime.cuda.driver import CudaError
 from kernelfarm_runtime.library.arranging import MOST_REMEMBERED, Arranged, arranged, factor_key
 from kernelfarm_runtime.library.device import kernels_without_driver, paired
 from kernelfarm_runtime.library.kernels import Kernels
-from kernelfarm_runtime.library.operands import Operands, packed_like, plan_names
+from kernelfarm_runtime.library.operands import Operands, View, packed_like, plan_names
 from kernelfarm_runtime.opencl.devices import listing_of
 from kernelfarm_runtime.scratch import SharedScratch
 from kernelfarm_shared.errors import InputError
@@ -154,7 +154,7 @@ class Library:
         if out is None:
             out = Array(self.queue, found.shape, found.dtype, strides=found.strides, allocator=a.allocator)
         else:
-            operands.refuse_overlap(lambda each: each.base_data)
+            operands.refuse_overlap(lambda each: _whole_buffer(each)[0], _view_in_whole_buffer)
         if launcher:
             arrays = zip(names, (a, b, out if c is None else c, out, *fused), strict=True)
             buffers = {name: each.base_data for name, each in arrays if each is not None}
@@ -225,6 +225,21 @@ class Library:
         launcher, plan, variables = kernels.bound(found.arrangement)
         scratch.reserve(plan, variables)
         return _Ready(found, launcher, names)
+
+
+def _whole_buffer(array: Array) -> tuple[object, int]:
+    """Returns what identifies the allocation that an array lies in, and where its own buffer begins in that."""
+    memory = array.base_data
+    if isinstance(memory, cl.SVMPointer):
+        return "shared virtual memory", memory.svm_ptr
+    if memory is None:
+        return None, 0
+    parent = memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+    return (memory.int_ptr, 0) if parent is None else (parent.int_ptr, memory.get_info(cl.mem_info.OFFSET))
+
+
+def _view_in_whole_buffer(array: Array) -> View:
+    return View(array.shape, array.strides, array.dtype, array.offset + _whole_buffer(array)[1])
 
 
 def _is_tensor(array: Any) -> bool:

@@ -1,6 +1,7 @@
 """Checks the arguments of `Library.gemm`, and describes them to a catalogue."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -17,6 +18,19 @@ _SWAPPED_PLAN_NAMES = tuple(each.counterpart or each.name for each in OPERANDS)
 def plan_names(*, swapped: bool) -> tuple[str, ...]:
     """Returns what a launch plan calls each field of `Operands`. A swapped kernel computes the transposed product."""
     return _SWAPPED_PLAN_NAMES if swapped else _PLAN_NAMES
+
+
+class View(NamedTuple):
+    """Where an array's elements lie in a buffer. Strides and the offset are in bytes."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    offset: int = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
 class Operands(NamedTuple):
@@ -62,8 +76,8 @@ class Operands(NamedTuple):
         if len(scales) == 1 or any(each.size != 1 or each.dtype != np.float32 for each in scales):
             raise InputError("give both scale_a and scale_b, each as one float32")
 
-    def refuse_overlap(self, buffer_of: Callable[[Any], Any], view_of: Callable[[Any], Any] = lambda x: x) -> None:
-        """Only a c that lies exactly as out does may share its memory. A view has a shape, strides and an offset."""
+    def refuse_overlap(self, buffer_of: Callable[[Any], Any], view_of: Callable[[Any], View]) -> None:
+        """Only a c that lies exactly as out does may share its memory."""
         buffer = buffer_of(self.out)
         for name, operand in zip(self._fields, self, strict=True):
             is_out = operand is self.out and name in ("c", "out")

@@ -1,9 +1,8 @@
 """`Library.gemm` on PyTorch's CUDA tensors."""
 
-import math
 import threading
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from kernelfarm_runtime.cuda.zeroed_scratch import ZeroedScratch
 from kernelfarm_runtime.errors import DeviceError
 from kernelfarm_runtime.library.arranging import MOST_REMEMBERED, Arranged, arranged, factor_key
 from kernelfarm_runtime.library.kernels import Kernels
-from kernelfarm_runtime.library.operands import Operands, plan_names
+from kernelfarm_runtime.library.operands import Operands, View, plan_names
 from kernelfarm_runtime.scratch import ScratchNeed, scratch_needs
 from kernelfarm_shared.errors import InputError
 
@@ -37,27 +36,14 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-class View(NamedTuple):
-    """A tensor in the terms of a pyopencl array. Strides and the offset are in bytes."""
-
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: np.dtype[Any]
-    offset: int = 0
-
-    @classmethod
-    def of(cls, tensor: torch.Tensor, *, whole_address: bool = False) -> Self:
-        """Its buffer begins at the last aligned address."""
-        try:
-            dtype = np.dtype(dtype_name(tensor.dtype))
-        except TypeError:
-            raise InputError(f"no kernel takes {tensor.dtype}") from None
-        offset = tensor.data_ptr() if whole_address else tensor.data_ptr() % ALIGNMENT
-        return cls(tuple(tensor.shape), tuple(each * dtype.itemsize for each in tensor.stride()), dtype, offset)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+def _view(tensor: torch.Tensor, *, whole_address: bool = False) -> View:
+    """The view's buffer begins at the last aligned address, or else at the address 0."""
+    try:
+        dtype = np.dtype(dtype_name(tensor.dtype))
+    except TypeError:
+        raise InputError(f"no kernel takes {tensor.dtype}") from None
+    offset = tensor.data_ptr() if whole_address else tensor.data_ptr() % ALIGNMENT
+    return View(tuple(tensor.shape), tuple(each * dtype.itemsize for each in tensor.stride()), dtype, offset)
 
 
 class TensorKernel(NamedTuple):
@@ -105,7 +91,7 @@ class TensorGemm:
         if out is None:
             out = torch.empty_strided(ready.shape, ready.steps, dtype=ready.dtype, device=self._device)
         else:
-            operands.refuse_overlap(lambda x: x.untyped_storage().data_ptr(), lambda x: View.of(x, whole_address=True))
+            operands.refuse_overlap(lambda x: x.untyped_storage().data_ptr(), lambda x: _view(x, whole_address=True))
             torch.autograd.graph.increment_version(out)
         if ready.kernel:
             # The launcher has the offsets from there.
@@ -132,7 +118,7 @@ class TensorGemm:
 
     def arranged(self, operands: Operands, alpha: complex, beta: complex, *options: Any) -> Arranged:
         """`operands` are tensors or Views."""
-        a, b, c, out, *fused = (View.of(each) if isinstance(each, torch.Tensor) else each for each in operands)
+        a, b, c, out, *fused = (_view(each) if isinstance(each, torch.Tensor) else each for each in operands)
         views = Operands(a, b, out if operands.c is not None and operands.c is operands.out else c, out, *fused)
         conjugates, letters = options
         request = views.request(alpha, beta, conjugates=conjugates, letters=letters)

@@ -18,8 +18,8 @@ MOST_PAIRS = 1000
 _MOST_KERNELS = 256
 _MOST_KERNELS_FOR_MODEL = 64
 _LAUNCHES_PER_ENTRANT = 40
-# A GPU is brought to its working clock before a race, however few run in it.
-_GPU_RACE_SECONDS = 1.5
+# A GPU may be brought to its working temperature before a race, however few run in it. Short kernels do not heat it.
+_GPU_HEATING_SECONDS, _GPU_RACE_SECONDS, _HEATING_NS = 1.5, 0.2, 40_000
 
 
 class Pace:
@@ -30,7 +30,7 @@ class Pace:
         is_cpu = environment.device_type == "cpu"
         self._kernel_seconds = 1.0 if is_cpu else 0.05
         self._pair_seconds = 0.1 if is_cpu else 0.02
-        self._least_race_seconds = 0.0 if is_cpu else _GPU_RACE_SECONDS
+        self._is_cpu = is_cpu
         self._race_correction = 1.0
 
     def pair_seconds(self, sweep: Sweep) -> float:
@@ -58,8 +58,10 @@ class Pace:
         return max(1, min(int(seconds / self.pair_seconds(sweep)), MOST_PAIRS) // kernels)
 
     def race_seconds(self, target: Target, entrants: int) -> float:
-        each = 0.1 + _LAUNCHES_PER_ENTRANT * (target.best_time_ns or 0) / 1e9
-        return self._race_correction * (self._least_race_seconds + entrants * each)
+        time_ns = target.best_time_ns or 0
+        each = (0.1 if self._is_cpu else 0.03) + _LAUNCHES_PER_ENTRANT * time_ns / 1e9
+        on_gpu = _GPU_HEATING_SECONDS if time_ns >= _HEATING_NS else _GPU_RACE_SECONDS
+        return self._race_correction * ((0 if self._is_cpu else on_gpu) + entrants * each)
 
     def learn_from_screen(
         self, work: Sequence[Work], measured: set[tuple[int, int]], spent: TimeSpent, sweeps: Mapping[int, Sweep]

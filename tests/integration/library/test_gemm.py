@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from pyopencl.array import to_device
+from pyopencl.array import Array, to_device
 
 from kernelfarm import DeviceError, DeviceWarning, InputError, Library
 from kernelfarm_kinds.releases.catalogue import Catalogue
@@ -153,3 +153,18 @@ def test_tensor_maps_follow_their_arrays(tmp_path, monkeypatch):
         assert library.choice(a, b).stored.kernel.plan.tensor_maps
         np.testing.assert_array_equal(library.gemm(a, b).get(), x @ weight.T)
         np.testing.assert_array_equal(library.gemm(a[:, 1:], b[1:]).get(), x[:, 1:] @ weight.T[1:])
+
+
+def test_out_in_a_sub_buffer_of_an_input_is_refused_unless_it_lies_beside_it(library):
+    host, b = small(96, 32), small(32, 16)
+    memory, on_b = to_device(library.queue, host), to_device(library.queue, b)
+
+    def window(first_row, shape):
+        part = memory.base_data.get_sub_region(first_row * host[0].nbytes, 4096)
+        return Array(library.queue, shape, host.dtype, data=part)
+
+    for a in (memory[24:40], window(32, (16, 32))):
+        with pytest.raises(InputError, match="out overlaps a"):
+            library.gemm(a, on_b, out=window(32, (16, 16)))
+    out = library.gemm(window(32, (16, 32)), on_b, out=window(64, (16, 16)))
+    np.testing.assert_array_equal(out.get(), host[32:48] @ b)

@@ -19,14 +19,16 @@ from kernelfarm_worker.benches.clblast.library import clblast_on
 from kernelfarm_worker.processes import COMPILER_VARIABLES, Child, ChildLost, usable_cores, yield_to_timing
 
 DEADLINE_SECONDS = 120.0
-# One core feeds the device, and one runs the worker itself.
-_RESERVED_CORES = 2
+# One core feeds the device. The worker itself needs little, and compilers give way to it.
+_RESERVED_CORES = 1
 # Each process holds up to two contexts, and each takes about half a gigabyte of a GPU's memory.
 _DEVICE_BYTES_PER_PROCESS = 4 << 30
 _MOST_PROCESSES = 32
 # One for the proof of each path.
 _FIRST_PROCESSES = len(KernelPath)
 _HEAD_START_SECONDS = 0.4
+
+_Request = tuple[Kernel, SizeKey, Future[Binary]]
 
 
 class CompileTimeout(BuildError):
@@ -68,12 +70,9 @@ class CompilePool:
     def __init__(self, listing: Listing, size: int) -> None:
         self.listing = listing
         self.size = size
-        self._requests: queue.SimpleQueue[tuple[Kernel, SizeKey, Future[Binary]] | None] = queue.SimpleQueue()
-        self._children = [Child(partial(Compiler, listing), COMPILER_VARIABLES) for _ in range(size)]
-        self._threads: list[threading.Thread] = []
-        self._unfinished = 0
-        self._closing = threading.Event()
         self._lock = threading.Lock()
+        self._unfinished = 0
+        self._renew()
 
     @property
     def processes(self) -> int:
@@ -91,50 +90,59 @@ class CompilePool:
         Only a kernel that CLBlast makes needs the size, which decides the routine that it is built in.
         """
         future: Future[Binary] = Future()
+        future.add_done_callback(self._count_finished)
         with self._lock:
             self._unfinished += 1
             self._grow_to(min(self._unfinished, self.size))
-        future.add_done_callback(self._count_finished)
-        self._requests.put((kernel, size, future))
+            self._requests.put((kernel, size, future))
         return future
 
     def close(self) -> None:
-        """Ends the processes. Later work starts new ones."""
-        self._closing.set()
-        for _ in self._threads:
-            self._requests.put(None)
-        # Again and again, as a thread may be starting its process just now.
-        while alive := [thread for thread in self._threads if thread.is_alive()]:
-            for child in self._children:
+        """Ends the processes, and does not wait while the driver drops their contexts. Later work starts new ones."""
+        with self._lock:
+            self._closing.set()
+            for child in self._children[: self._threads]:
                 child.kill()
-            alive[0].join(0.05)
-        self._threads = []
-        self._closing.clear()
+                self._requests.put(None)
+            self._renew()
+
+    def _renew(self) -> None:
+        self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
+        self._children = [Child(partial(Compiler, self.listing), COMPILER_VARIABLES) for _ in range(self.size)]
+        self._closing = threading.Event()
+        self._threads = 0
 
     def _count_finished(self, _future: Future[Binary]) -> None:
         with self._lock:
             self._unfinished -= 1
 
     def _grow_to(self, count: int, delay_seconds: float = 0) -> None:
-        for child in self._children[len(self._threads) : count]:
-            self._threads.append(threading.Thread(target=self._serve, args=[child, delay_seconds], daemon=True))
-            self._threads[-1].start()
+        for child in self._children[self._threads : count]:
+            arguments = child, self._requests, self._closing, delay_seconds
+            threading.Thread(target=_serve, args=arguments, daemon=True).start()
+            self._threads += 1
 
-    def _serve(self, child: Child[Compiler], delay_seconds: float) -> None:
-        # Work goes to the processes that are ready. A failure to start comes up again with the first request.
-        if not self._closing.wait(delay_seconds):
-            with contextlib.suppress(ChildLost, OSError):
-                child.wait_until_ready()
-        while request := self._requests.get():
-            kernel, size, future = request
-            if self._closing.is_set():
-                future.cancel()
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(_compile(child, kernel, size))
-                except Exception as error:
-                    future.set_exception(error)
-        child.stop()
+
+def _serve(
+    child: Child[Compiler],
+    requests: "queue.SimpleQueue[_Request | None]",
+    closing: threading.Event,
+    delay_seconds: float,
+) -> None:
+    # Work goes to the processes that are ready. A failure to start comes up again with the first request.
+    if not closing.wait(delay_seconds):
+        with contextlib.suppress(ChildLost, OSError):
+            child.wait_until_ready()
+    while request := requests.get():
+        kernel, size, future = request
+        if closing.is_set():
+            future.cancel()
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(_compile(child, kernel, size))
+            except Exception as error:
+                future.set_exception(error)
+    child.stop()
 
 
 def _compile(child: Child[Compiler], kernel: Kernel, size: SizeKey) -> Binary:

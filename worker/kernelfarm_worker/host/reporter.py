@@ -65,7 +65,7 @@ class Reporter:
             measurements = self._take()
             behind = not self._waiting.empty()
             final = finished and not behind
-            if measurements or final or time.monotonic() - renewed >= renewal_seconds:
+            if measurements or final or self._look_ahead or time.monotonic() - renewed >= renewal_seconds:
                 renewed = time.monotonic()
                 report = Report(
                     fencing_token=self._batch.fencing_token,

@@ -61,6 +61,8 @@ class Runner:
 
     def __init__(self, listing: Listing, makers: Mapping[str, BenchesMaker]) -> None:
         self._listing, self._backends = listing, Backends(listing)
+        # The contexts are made now, before the compilers queue at the driver for theirs.
+        self._backends.opencl.finish()
         self._backends.preferred.finish()
         self._sensors = Sensors(listing.slot if listing.compute_capability else None)
         self._benches: Callable[[str], Benches] = cache(lambda kind: makers[kind](self._backends))
