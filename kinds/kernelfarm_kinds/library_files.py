@@ -27,7 +27,9 @@ def load_tables(path: Path) -> list[Table]:
     for table in (table for logic in load_logic(path) for table in _tables(logic)):
         earlier = tables.setdefault(place := (table.environment.id, table.problem.name), table)
         if earlier is not table:
-            parts = {"rows": earlier.rows + table.rows, "kernels": earlier.kernels | table.kernels}
+            # Of two files' rows for one size, Library takes the first. That is the later job's, whatever its time.
+            rows = tuple(sorted(earlier.rows + table.rows, key=lambda row: -row.job))
+            parts = {"rows": rows, "kernels": earlier.kernels | table.kernels}
             tables[place] = earlier.model_copy(update=parts | {"general": earlier.general or table.general})
     if not tables:
         raise InputError(Mistake("it holds no kernel of kernelfarm's, and Tensile's own cannot run here", str(path)))

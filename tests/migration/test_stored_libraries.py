@@ -1,15 +1,21 @@
 """A release archive and a logic export of 0.1.0 still multiply correctly."""
 
+import shutil
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 from pyopencl.array import to_device
 
 from kernelfarm import Library
+from kernelfarm.export_folder import add_export
+from kernelfarm_kinds.library_files import load_logic, load_tables
+from kernelfarm_kinds.registry import kind_named
 from tests.acceptance.commands import kernelfarm
 from tests.migration.products import check_product
 from tests.migration.stored import FOLDER, RELEASE
+from tests.unit.library.winners import winner
 
 # This machine's CPU is seldom the one that was tuned.
 pytestmark = pytest.mark.filterwarnings("ignore::kernelfarm.DeviceWarning")
@@ -65,3 +71,16 @@ def test_the_release_adds_a_bias(libraries):
 def test_the_logic_keeps_its_solutions_and_rows(logic):
     files, _ = kernelfarm("logic", "show", logic)
     assert sorted((each["solutions"], each["rows"]) for each in files) == [(1, 1), (1, 1), (1, 2)]
+
+
+def test_an_export_into_the_logics_folder_keeps_its_rows_and_a_copy_of_the_file(logic, tmp_path):
+    shutil.copytree(logic, tmp_path, dirs_exist_ok=True)
+    [old] = (each for each in load_logic(tmp_path) if each.problem_type.name == "Cijk_Ailk_Bljk_SB")
+    new = winner((5, 6, 1, 7), where=old.solutions[0].ours.environment)
+    add_export(kind_named("gemm").export("logic", [new]), tmp_path)
+    [joined] = load_logic(Path(old.file))
+    assert [(row.size, row.speed, row.conditions) for row in joined.rows if row.size != new.size] == [
+        (row.size, row.speed, row.conditions) for row in old.rows
+    ]
+    assert (len(joined.rows), Path(f"{old.file}.~1~").read_bytes()) == (len(old.rows) + 1, old.content)
+    assert sum(len(table.rows) for table in load_tables(tmp_path)) == 5

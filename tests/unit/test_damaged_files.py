@@ -4,7 +4,7 @@ import json
 import re
 
 import yaml
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from kernelfarm_kinds.clblast.database import merged
@@ -79,6 +79,9 @@ def read_or_located(read, content):
 
 @SEEDED
 @given(st.one_of(damaged(each, lambda document: yaml.dump(document, Dumper=yaml.CSafeDumper)) for each in LOGIC))
+@example(OURS.content.replace(b"DepthU: 2", b"DepthU: .inf"))
+@example(re.sub(rb"- \[0, [0-9.]+\]", b"- [0, 1.0e-320]", OURS.content))
+@example(LOGIC[1].replace(b"\n- Batched", b"\n- !!set\n  Batched"))
 def test_logic_that_is_read_can_be_merged_shrunk_and_read_again(content):
     if logic := read_or_located(read_logic, content):
         files = merge([logic, OURS, THEIRS], "base", mix=True).files

@@ -4,8 +4,10 @@ import pytest
 
 from kernelfarm.export_folder import HASHES_FILE, add_export, write_export
 from kernelfarm_kinds.clblast.database import merged
+from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.library_files import load_logic, load_tables
 from kernelfarm_kinds.registry import kind_named
+from kernelfarm_kinds.releases.selection import Call, Selector
 from kernelfarm_shared.spaces import Export
 from tests.acceptance.commands import kernelfarm
 from tests.unit.clblast.results import read_database, section
@@ -45,6 +47,15 @@ def test_each_row_keeps_its_conditions_and_no_rival_of_other_conditions(tmp_path
         LARGE: ("warm", {}),
     }
     assert "under other conditions" in written.notes[-1]
+
+
+@pytest.mark.parametrize("name", ["a.yaml", "z.yaml"])
+def test_of_two_files_with_other_names_library_takes_the_later_jobs_row(tmp_path, name):
+    path = export(tmp_path, winner(SMALL, 100, DepthU=2)).paths[0]
+    path.rename(path.with_name(name))
+    export(tmp_path, winner(SMALL, 900, DepthU=8, job=2))
+    [table] = (each for each in load_tables(tmp_path) if each.rows)
+    assert Selector(table).choose(Call(Size.of(table.problem_type, SMALL))).stored.solution["DepthU"] == 8
 
 
 def test_the_c_export_keeps_other_sizes_and_types_too(tmp_path):

@@ -19,6 +19,7 @@ from kernelfarm_shared.errors import InputError, Mistake
 
 _NOT_A_TUNERS = "it is not the JSON of a CLBlast tuner"
 _XDOT_NAMES = FAMILIES["xdot"].names
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f]")
 _SCALARS = "arg_alpha", "arg_beta"
 
 
@@ -81,6 +82,8 @@ def _read(name: str, content: bytes) -> _File:
         raise InputError(Mistake("this is not UTF-8 text. Save it as UTF-8", name)) from None
     except json.JSONDecodeError as error:
         cause = f"it is cut off or is no JSON ({error.msg}). Run its tuner again"
+        if text.lstrip().startswith("```"):
+            cause = "it is no JSON. Remove the Markdown fence around it"
         raise InputError(Mistake(cause, name, error.lineno)) from None
     except (RecursionError, ValueError):
         raise InputError(Mistake(f"{_NOT_A_TUNERS} (it is nested too deeply, or a number is too long)", name)) from None
@@ -96,6 +99,10 @@ def _read(name: str, content: bytes) -> _File:
         first = error.errors()[0]
         cause = ": ".join(filter(None, [".".join(map(str, first["loc"]))[:80], first["msg"]]))
         raise InputError(Mistake(f"{_NOT_A_TUNERS} ({cause})", name)) from None
+    for field, value in _device(file):
+        if _CONTROL_CHARACTER.search(value):
+            cause = f"clblast_device_{field} holds a control character, so no device would match its row. Remove it"
+            raise InputError(Mistake(cause, name))
     _require_known_parameters(name, file)
     return file
 

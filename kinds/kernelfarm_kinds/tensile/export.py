@@ -8,7 +8,13 @@ from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.releases.tables import Table, general_path, with_general_kernels
 from kernelfarm_kinds.tensile.item import shortened
 from kernelfarm_kinds.tensile.library_names import LibraryNames
-from kernelfarm_kinds.tensile.logic import kernel_stem, logic_architecture, logic_file, names_another_architecture
+from kernelfarm_kinds.tensile.logic import (
+    kernel_stem,
+    logic_architecture,
+    logic_file,
+    names_another_architecture,
+    size_in_row,
+)
 from kernelfarm_kinds.tensile.problem_types import FLOAT8_TYPES
 from kernelfarm_shared.spaces import Export, SizeKey, Submission, Winner
 
@@ -21,7 +27,7 @@ def export_logic(winners: Sequence[Winner], names_of: Callable[[Submission], Lib
     left_out = Counter(each.problem.name for each in winners if not _type_of(each).is_known_to_tensile)
     winners = [each for each in winners if each.problem.name not in left_out]
     for rivals in _by_logic_file(winners):
-        kept, names, environment = _fastest_of_each_size(rivals), _newest_names(rivals, names_of), rivals[0].environment
+        kept, names, environment = _one_for_each_row(rivals), _newest_names(rivals, names_of), rivals[0].environment
         folder = environment.name
         logic = logic_file(kept, names)
         files[f"{folder}/{logic.name}"] = logic.text.encode()
@@ -38,7 +44,7 @@ def export_logic(winners: Sequence[Winner], names_of: Callable[[Submission], Lib
         notes += _notes(kept[0], names)
         solutions, stand_ins, rows = solutions + logic.solutions, stand_ins + logic.stand_ins, rows + len(kept)
     if rows < len(winners):
-        notes.append(f"Left out, because a faster winner has the same size: {len(winners) - rows} of {len(winners)}")
+        notes.append(f"Left out, because another winner has the same row: {len(winners) - rows} of {len(winners)}")
     summary = [
         "The timings are of kernelfarm's OpenCL kernels, not of the code that Tensile would generate",
         f"{stand_ins} of {solutions} solutions are stand-ins: a similar tile, where Tensile cannot express what ran",
@@ -59,12 +65,15 @@ def _by_logic_file(winners: Sequence[Winner]) -> list[list[Winner]]:
     return [grouped[key] for key in sorted(grouped)]
 
 
-def _fastest_of_each_size(winners: Sequence[Winner]) -> list[Winner]:
-    # A row cannot tell apart sizes that differ only in their batch strides.
-    fastest: dict[SizeKey, Winner] = {}
-    for winner in sorted(winners, key=lambda each: (-each.time_ns, each.job)):
-        fastest[winner.size[:8]] = winner
-    return [fastest[size] for size in sorted(fastest)]
+def _one_for_each_row(winners: Sequence[Winner]) -> list[Winner]:
+    """Chooses among the winners that would share a row, which cannot state batch strides.
+
+    Times of different strides do not compare, so the default strides go first. Of equal sizes, the fastest stays.
+    """
+    chosen: dict[SizeKey, Winner] = {}
+    for winner in sorted(winners, key=lambda each: (each.size[8:], each.time_ns, -each.job)):
+        chosen.setdefault(size_in_row(_type_of(winner), winner.size), winner)
+    return [chosen[size] for size in sorted(chosen)]
 
 
 def _newest_names(winners: Sequence[Winner], names_of: Callable[[Submission], LibraryNames]) -> LibraryNames:

@@ -54,7 +54,7 @@ def logic_file(winners: Sequence[Winner], names: LibraryNames) -> LogicFile:
     hashes = [winner.kernel.hash for winner in winners]
     for own, winner in zip(hashes, winners, strict=True):
         for key in winner.others_ns.keys() - {own}:
-            other_times[key].append([list(_in_row(problem_type, winner.size)), winner.others_ns[key]])
+            other_times[key].append([list(size_in_row(problem_type, winner.size)), winner.others_ns[key]])
     solutions: dict[str, LogicSolution] = {}
     rows = []
     for key, winner in zip(hashes, winners, strict=True):
@@ -132,7 +132,7 @@ def _stand_ins(solutions: Iterable[LogicSolution]) -> int:
     return sum(each.ours.stand_in for each in solutions if each.ours)
 
 
-def _in_row(problem_type: ProblemType, size: SizeKey) -> SizeKey:
+def size_in_row(problem_type: ProblemType, size: SizeKey) -> SizeKey:
     return Size.of(problem_type, size[:8]).key
 
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import yaml
-from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import Field, NonNegativeInt, ValidationError
 from pydantic.alias_generators import to_pascal
 from yaml.constructor import SafeConstructor
 
@@ -33,6 +33,8 @@ OURS = "KernelFarm"
 # The positions of the file's items.
 SCHEDULE, ARCHITECTURE, DEVICES, PROBLEM_TYPE, SOLUTIONS = 1, 2, 3, 4, 5
 TABLE, RANGES, METRIC, ALT_HALF, DISTANCE = 7, 8, 10, 11, 12
+# Sizes, times and our own speeds beyond these are damage, and would overflow the arithmetic on them.
+_LARGEST, _LEAST_SPEED = 1 << 63, 1e-30
 _NO_PART_OF_A_KERNEL = re.compile(rf"SolutionIndex|SolutionName.*|KernelName.*|ProblemType|{OURS}")
 
 
@@ -46,7 +48,7 @@ class Provenance(Value, alias_generator=to_pascal):
     parameters: Json
     environment: Environment
     # On sizes that other kernels won.
-    other_times_ns: tuple[tuple[tuple[NonNegativeInt, ...], PositiveInt], ...] = ()
+    other_times_ns: tuple[tuple[tuple[NonNegativeInt, ...], Annotated[int, Field(gt=0, le=_LARGEST)]], ...] = ()
     # The conditions of its rows, each with the numbers of the rows that have them.
     conditions: tuple[tuple[Conditions, frozenset[tuple[NonNegativeInt, ...]]], ...] = ()
     # Files of 0.1.0 only list the rows that were timed with a cold cache.
@@ -122,6 +124,8 @@ def read_logic(file: str, content: bytes) -> Logic:
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
         # PyYAML raises the last two for a scalar that does not fit its tag, such as `!!bool x`.
         raise root.error(f"not valid YAML: {' '.join(str(error).split())[:200]}") from None
+    if not (isinstance(plain[PROBLEM_TYPE], dict) and isinstance(plain[SOLUTIONS], list | None)):
+        raise root.error("this is not library logic, whose items 4 and 5 are a problem type and a list of solutions")
     findings = Findings(file)
     problem_type = read_problem_type(items[PROBLEM_TYPE].called("the problem type"), findings)
     findings.raise_mistakes()
@@ -148,7 +152,7 @@ def _solution(item: Item, keys: Any) -> LogicSolution:
         ours = Provenance.model_validate(keys[OURS]) if OURS in keys else None
         if ours:
             Solution.from_json(ours.parameters)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         cause = error.errors()[0]["loc"][:1] if isinstance(error, ValidationError) else ("Parameters",)
         raise item.error(f"this solution's {' '.join(map(str, (OURS, *cause)))} is damaged. Export it again") from None
     return LogicSolution(keys, ours)
@@ -160,7 +164,7 @@ def _row(item: Item, problem_type: ProblemType, solutions: list[LogicSolution]) 
         case (tuple(numbers), (int(position), int() | float() | str() as speed)):
             if not 0 <= position < len(solutions):
                 raise item.error(f"this row names solution {position}, and the file has {len(solutions)}")
-            if len(numbers) in lengths and all(type(each) is int and 0 <= each < 1 << 63 for each in numbers):
+            if len(numbers) in lengths and all(type(each) is int and 0 <= each <= _LARGEST for each in numbers):
                 solution = solutions[position]
                 conditions = solution.ours.conditions_of(numbers) if solution.ours else None
                 return LogicRow(
@@ -176,7 +180,8 @@ def _speed(item: Item, given: float | str, solution: LogicSolution) -> float:
     Tensile writes `.inf` where its timer gave no time. A row of ours always has one.
     """
     with suppress(ValueError, OverflowError):
-        if math.isfinite(speed := float(given)) or (speed == math.inf and not solution.ours):
+        speed = float(given)
+        if (speed == 0 or _LEAST_SPEED <= speed <= _LARGEST) if solution.ours else speed > -math.inf:
             return speed if isinstance(given, str) else given
     raise item.error("the speed of this row must be a number")
 

@@ -94,6 +94,8 @@ UNUSABLE = {
     "no family 'gemm_routine_single_size'": GOOD | {"kernel_family": "gemm_routine_single_size"},
     "old tuner, which does not name": {key: value for key, value in GOOD.items() if "clblast" not in key},
     "old tuner, as a result lacks WPT": GOOD | {"results": [{"time": 1, "parameters": {"VW": 1, "WGS": 64}}]},
+    "Remove the Markdown fence": f"```json\n{json.dumps(GOOD)}\n```".encode(),
+    "clblast_device_name holds a control character": GOOD | {"clblast_device_name": "Card\0"},
     "a result has PRECISION 32": GOOD | {"precision": "64"},
     "results: List should have at least 1": GOOD | {"results": []},
 }

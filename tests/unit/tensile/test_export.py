@@ -127,6 +127,12 @@ def test_jobs_are_joined_with_the_faster_winner_of_each_size():
     assert export.notes[-1].endswith("1 of 4")
 
 
+def test_a_size_with_a_shared_matrix_does_not_take_the_plain_sizes_row_by_its_shorter_time():
+    shared_b = winner(size=(8, 8, 2, 8, 8, 8, 8, 8, 64, 64, 64, 0), time_ns=1, fork="DepthU: [32]")
+    _, _, logic = exported(shared_b, winner(size=(8, 8, 2, 8), time_ns=2048))
+    assert (logic[7], [each["DepthU"] for each in logic[5]]) == ([[[8, 8, 2, 8], [0, 1.0]]], [16])
+
+
 def test_environments_never_share_a_folder():
     files = GEMM.export("logic", [winner(model="A"), winner(model="B")]).files
     assert len({name.split("/")[0] for name in files}) == 2
