@@ -3,10 +3,15 @@
 import platform
 from dataclasses import dataclass
 
-from kernelfarm_shared.architectures import ARCHITECTURES, GENERIC, Architecture, KernelPath, known_architecture
+from kernelfarm_shared.architectures import GENERIC, Architecture, KernelPath, known_architecture, nvidia_architecture
 from kernelfarm_shared.environment import Environment
 
 CPU_SLOT = "cpu"
+
+
+def is_mig_instance(name: str) -> bool:
+    """Returns whether a device's name, such as `NVIDIA A100-SXM4-40GB MIG 1g.5gb`, is that of a part of a card."""
+    return " MIG " in name
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,18 @@ class Listing:
     extensions: frozenset[str]
     # Only NVIDIA's cards have one.
     compute_capability: tuple[int, int] | None
+    # Such as `gfx942:sramecc+:xnack-`. Only AMD's own runtime gives one.
+    amd_target: str = ""
+
+    @property
+    def nvidia_address(self) -> str | None:
+        """Returns the PCI address of an NVIDIA card. That of a MIG instance is its parent's."""
+        return self.slot.partition("-")[0] if self.compute_capability else None
+
+    @property
+    def cuda_card(self) -> str | int:
+        """Returns what CUDA knows the card by: its address, or for a MIG instance its number among the visible ones."""
+        return self.slot if self.slot == self.nvidia_address else self.device_index
 
     def environment(self, architecture: Architecture) -> Environment:
         return Environment(
@@ -45,21 +62,16 @@ class Listing:
 
     def claimed_architecture(self) -> Architecture:
         """Returns the device's named architecture, narrowed to what the runtime reports. No kernel has proved it."""
-        capability = self.compute_capability or (0, 0)
-        if capability == (9, 0):
-            named = ARCHITECTURES["sm_90"]
-        elif capability >= (8, 0):
-            # Only Hopper has wgmma.
-            named = ARCHITECTURES["sm_89" if capability >= (8, 9) else "sm_80"]
+        if self.compute_capability:
+            named = nvidia_architecture(*self.compute_capability)
         else:
-            # AMD's runtime names a card by its target id.
-            named = (self.name.startswith("gfx") and known_architecture(self.name)) or GENERIC
+            named = known_architecture(self.amd_target) or GENERIC
         narrowed = {
             "cpu": self.type == "cpu",
             "max_threads": min(named.max_threads, self.max_threads),
             "double": "cl_khr_fp64" in self.extensions,
             # NVIDIA compiles half arithmetic without advertising it.
-            "native_half": "cl_khr_fp16" in self.extensions or capability >= (6, 0),
+            "native_half": "cl_khr_fp16" in self.extensions or bool(self.compute_capability and named.native_half),
         }
         return self.with_paths(named.model_copy(update=narrowed), named.paths)
 

@@ -74,6 +74,7 @@ class Architecture(Value):
 
 
 _RDNA = re.compile(r"gfx1[012][0-9][0-9a-f]")
+_COMPUTE_CAPABILITY = re.compile(r"sm_?([3-9]|1[0-9])([0-9])[af]?")
 _WITHOUT_DOT2 = ("gfx900", "gfx1010", "gfx1013")
 
 GENERIC = Architecture(name="generic", cpu=True)
@@ -112,9 +113,19 @@ ARCHITECTURES = {
 _BY_FAMILY = {each.family: each for each in ARCHITECTURES.values()}
 
 
+def nvidia_architecture(major: int, minor: int) -> Architecture:
+    """Returns the architecture whose kernels an NVIDIA card of this compute capability gets."""
+    if major < 8:
+        return Architecture(name=GENERIC.name, local_memory_bytes=48 << 10, native_half=major >= 6)
+    # Only Hopper has wgmma.
+    return ARCHITECTURES["sm_90" if (major, minor) == (9, 0) else "sm_89" if (major, minor) >= (8, 9) else "sm_80"]
+
+
 def known_architecture(text: str) -> Architecture | None:
-    """Looks up a name, a family, a member of one, or an AMD target id such as `gfx942:sramecc+:xnack-`."""
+    """Looks up a name, a family, a member of one, or a target such as `sm_86` or `gfx942:sramecc+:xnack-`."""
     name = text.strip().lower().partition(":")[0]
+    if capability := _COMPUTE_CAPABILITY.fullmatch(name):
+        return nvidia_architecture(*map(int, capability.groups()))
     if _RDNA.fullmatch(name):
         return _BY_FAMILY[name[:5]].model_copy(update={"name": name})
     return _BY_FAMILY.get(name)
@@ -123,5 +134,5 @@ def known_architecture(text: str) -> Architecture | None:
 def architecture_named(text: str) -> Architecture:
     if architecture := known_architecture(text):
         return architecture
-    choices = f"{', '.join(_BY_FAMILY)}, or a member of a family such as gfx1100"
+    choices = f"{', '.join(_BY_FAMILY)}, a member of a family such as gfx1100, or another NVIDIA card's, such as sm_86"
     raise InputError(f"unknown architecture {text[:60]!r}. Choose from {choices}")

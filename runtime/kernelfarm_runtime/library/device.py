@@ -1,19 +1,28 @@
 """Pairs one of a library's environments with a device of this host."""
 
+import re
 import warnings
 from collections.abc import Sequence
 
 import pyopencl as cl
 
 from kernelfarm_kinds.gemm.datatypes import Scalar
+from kernelfarm_kinds.gemm.tiling import Tiling
 from kernelfarm_kinds.releases.catalogue import Catalogue
+from kernelfarm_kinds.releases.tables import StoredKernel, Table
 from kernelfarm_runtime.cuda import driver as cuda
 from kernelfarm_runtime.errors import DeviceError, DeviceWarning
 from kernelfarm_runtime.listing import Listing
 from kernelfarm_runtime.opencl import devices
-from kernelfarm_shared.architectures import KernelPath
+from kernelfarm_shared.architectures import Architecture, KernelPath
 from kernelfarm_shared.environment import slug
 from kernelfarm_shared.errors import InputError
+
+# The PTX that the mma path uses only on some of its cards, with the compute capability that it needs.
+_LATER_INSTRUCTIONS = (
+    ((9, 0), re.compile(r"mma\.sync\.aligned\.m16n8k\S*\.f64"), "the wide mma of doubles"),
+    ((8, 9), re.compile(r"mma\.sync\.aligned\S*\.e[45]m[23]"), "the mma of 8-bit floats"),
+)
 
 
 def paired(
@@ -73,9 +82,29 @@ def _obstacle(catalogue: Catalogue, listing: Listing) -> str | None:
             return "it has no double precision"
         if compute is Scalar.HALF and tuned.native_half and not own.native_half:
             return "it has no half-precision arithmetic"
-        for solution in (each.parameters for each in table.kernels.values()):
-            if solution.path not in (KernelPath.VECTOR, *own.paths):
-                return f"it has no {solution.path}"
-            if solution.threads > own.max_threads:
-                return f"they need {solution.threads} threads in a group, and it allows {own.max_threads}"
+        for stored in table.kernels.values():
+            if obstacle := _kernel_obstacle(table, stored, listing, own):
+                return obstacle
+    return None
+
+
+def _kernel_obstacle(table: Table, stored: StoredKernel, listing: Listing, own: Architecture) -> str | None:
+    solution, source = stored.parameters, stored.kernel.source
+    if solution.path not in (KernelPath.VECTOR, *own.paths):
+        return f"it has no {solution.path}"
+    if solution.threads > own.max_threads:
+        return f"they need {solution.threads} threads in a group, and it allows {own.max_threads}"
+    needed = Tiling(table.problem_type, solution, table.environment.architecture).lds_bytes
+    # Hopper allows a kernel more than its runtime reports.
+    if needed > (limit := max(own.local_memory_bytes, listing.local_memory_bytes)):
+        return f"they need {needed:,} bytes of local memory, and it has {limit:,}"
+    for (major, minor), instruction, what in _LATER_INSTRUCTIONS:
+        if (
+            own.vendor == "nvidia"
+            and (listing.compute_capability or ()) < (major, minor)
+            and instruction.search(source)
+        ):
+            return f"they use {what}, which needs sm_{major}{minor}"
+    if own.vendor == "amd" and not own.has_dot2 and "dot2" in source:
+        return f"they use dot2 instructions, which {own.name} lacks"
     return None

@@ -4,14 +4,18 @@ import contextlib
 import os
 import sys
 from pathlib import Path
+from typing import cast
 
 import pyopencl as cl
 
-from kernelfarm_runtime.listing import CPU_SLOT, Listing
+from kernelfarm_runtime.listing import Listing
+from kernelfarm_runtime.opencl.slots import slot_of
 
 _NVIDIA_RUNTIME = "libnvidia-opencl.so.1"
 _NVIDIA_DEVICE_FILE = Path("/dev/nvidiactl")
 _VENDORS_FOLDER = Path("/etc/OpenCL/vendors")
+# What AMD's runtime calls a board that the host's table of ids lacks.
+_UNKNOWN_BOARDS = "", "AMD Radeon Graphics", "AMD Instinct Graphics"
 
 
 def loader_variables() -> dict[str, str]:
@@ -40,7 +44,7 @@ def listings() -> list[Listing]:
     with contextlib.suppress(cl.Error):
         for platform_index, platform in enumerate(cl.get_platforms()):
             with contextlib.suppress(cl.Error):
-                found += [listing_of(each, platform_index, at) for at, each in enumerate(platform.get_devices())]
+                found += [listing_of(each, platform_index) for each in platform.get_devices()]
     return found
 
 
@@ -54,7 +58,7 @@ def open_queue(listing: Listing, *, profiling: bool = False) -> cl.CommandQueue:
     """Returns an in-order queue in a new context."""
     os.environ.update(loader_variables())
     device = cl.get_platforms()[listing.platform_index].get_devices()[listing.device_index]
-    if (found := listing_of(device, listing.platform_index, listing.device_index)).slot != listing.slot:
+    if (found := listing_of(device, listing.platform_index)).slot != listing.slot:
         raise RuntimeError(f"{found.name} at {found.slot} has taken the place of {listing.name}; restart the worker")
     context = cl.Context([device])
     queue = (
@@ -64,19 +68,21 @@ def open_queue(listing: Listing, *, profiling: bool = False) -> cl.CommandQueue:
     return queue
 
 
-def listing_of(device: cl.Device, platform_index: int = 0, device_index: int = 0) -> Listing:
+def listing_of(device: cl.Device, platform_index: int = 0) -> Listing:
+    siblings = device.platform.get_devices()
     extensions = frozenset(device.extensions.split())
     nvidia = "cl_nv_device_attribute_query" in extensions
     kind = "cpu" if device.type & cl.device_type.CPU else "gpu" if device.type & cl.device_type.GPU else "other"
-    address = CPU_SLOT if kind == "cpu" else _pci_address(device, extensions)
+    amd = kind == "gpu" and "cl_amd_device_attribute_query" in extensions
     return Listing(
         platform_index=platform_index,
-        device_index=device_index,
+        # A sub-device is not among them.
+        device_index=siblings.index(device) if device in siblings else 0,
         platform=device.platform.name.strip(),
         platform_version=" ".join(device.platform.version.split()),
-        name=device.name.strip(),
+        name=_amd_model(device) if amd else device.name.strip(),
         type=kind,
-        slot=address or f"{kind}-{device.vendor_id:x}-{device_index}",
+        slot=slot_of(device),
         driver=device.driver_version.strip(),
         language=device.opencl_c_version.strip(),
         compute_units=device.max_compute_units,
@@ -84,17 +90,26 @@ def listing_of(device: cl.Device, platform_index: int = 0, device_index: int = 0
         largest_buffer_bytes=device.max_mem_alloc_size,
         cache_bytes=device.global_mem_cache_size,
         local_memory_bytes=device.local_mem_size,
-        max_threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        max_threads=min(_amd_group_limit(device) if amd else device.max_work_group_size, device.max_work_item_sizes[0]),
         extensions=extensions,
         compute_capability=(device.compute_capability_major_nv, device.compute_capability_minor_nv) if nvidia else None,
+        amd_target=device.name.strip() if amd else "",
     )
 
 
-def _pci_address(device: cl.Device, extensions: frozenset[str]) -> str | None:
-    with contextlib.suppress(cl.Error, AttributeError):
-        if "cl_nv_device_attribute_query" in extensions:
-            return f"{device.pci_domain_id_nv:04x}:{device.pci_bus_id_nv:02x}:{device.pci_slot_id_nv:02x}.0"
-        if "cl_amd_device_attribute_query" in extensions:
-            place = device.topology_amd
-            return f"0000:{place.bus & 0xFF:02x}:{place.device:02x}.{place.function:x}"
-    return None
+def _amd_model(device: cl.Device) -> str:
+    """Names the board. The device's own name is only its target, which an MI300X shares with an MI325X."""
+    board = ""
+    with contextlib.suppress(cl.Error):
+        board = device.board_name_amd.strip()
+    if board in _UNKNOWN_BOARDS:
+        board = f"AMD GPU with {round(device.global_mem_size / (1 << 30))} GiB"
+    return f"{board} ({device.name.strip()})"
+
+
+def _amd_group_limit(device: cl.Device) -> int:
+    """Returns the most threads of a group. The standard query gives only the number that AMD prefers."""
+    try:
+        return max(device.max_work_group_size, cast(int, device.get_info(cl.device_info.MAX_WORK_GROUP_SIZE_AMD)))
+    except cl.Error:
+        return device.max_work_group_size

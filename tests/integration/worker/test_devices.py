@@ -1,7 +1,11 @@
+import struct
 from dataclasses import replace
 
+import pyopencl as cl
 import pytest
 
+from kernelfarm_runtime.opencl import slots
+from kernelfarm_runtime.opencl.devices import open_queue
 from kernelfarm_shared.architectures import KernelPath
 from kernelfarm_worker.host import devices, proofs
 from kernelfarm_worker.host.devices import NoDeviceError, usable_devices
@@ -33,3 +37,9 @@ def test_paths_that_fail_their_proof_are_not_offered(cpu):
     false_hopper = replace(cpu.listing, compute_capability=(9, 0), local_memory_bytes=48 << 10)
     architecture = proofs.prove(false_hopper, cpu.sandbox, cpu.pool).architecture
     assert (architecture.paths, architecture.local_memory_bytes) == ((KernelPath.VECTOR,), 48 << 10)
+
+
+def test_a_real_runtime_answers_the_queries_that_pyopencl_lacks(cpu):
+    device = open_queue(cpu.listing).device
+    assert slots.query(device, cl.device_info.MAX_COMPUTE_UNITS) == struct.pack("I12x", device.max_compute_units)
+    assert slots.query(device, 0x7FFF) is None

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from kernelfarm_runtime.listing import Listing
+from kernelfarm_shared.architectures import architecture_named
 
 CARD = Listing(
     0, 0, "", "", "card", "gpu", "0000:01:00.0", "", "", 132, 80 << 30, 20 << 30, 0, 48 << 10, 1024, frozenset(), None
@@ -25,6 +26,12 @@ def test_nvidia_cards(capability, name, paths, local_kb):
     assert claimed.native_half
 
 
+@pytest.mark.parametrize("name", ["sm_52", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"])
+def test_plan_knows_each_nvidia_card_as_its_worker_does(name):
+    card = replace(CARD, compute_capability=divmod(int(name[3:]), 10), extensions=frozenset(["cl_khr_fp64"]))
+    assert architecture_named(name) == architecture_named(f"{name.upper()}a") == card.claimed_architecture()
+
+
 @pytest.mark.parametrize(
     ("reported", "name", "paths", "encoding"),
     [
@@ -35,7 +42,7 @@ def test_nvidia_cards(capability, name, paths, local_kb):
     ],
 )
 def test_amd_cards(reported, name, paths, encoding):
-    claimed = replace(CARD, name=reported).claimed_architecture()
+    claimed = replace(CARD, amd_target=reported).claimed_architecture()
     assert (claimed.name, claimed.paths, claimed.float8_encoding) == (name, paths, encoding)
 
 

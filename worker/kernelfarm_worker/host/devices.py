@@ -94,7 +94,13 @@ def _listings() -> list[Listing]:
         child.stop()
     if not listings:
         raise NoDeviceError(f"no OpenCL device was found. {_WHAT_TO_INSTALL}")
-    return sorted(listings, key=lambda each: (_TYPE_ORDER.index(each.type), -each.compute_units))
+    return sorted(listings, key=_preference)
+
+
+def _preference(listing: Listing) -> tuple[int, bool, int]:
+    """Puts a card's own runtime before one such as rusticl, which lists the same card without its matrix cores."""
+    is_own = bool(listing.compute_capability or listing.amd_target)
+    return _TYPE_ORDER.index(listing.type), not is_own, -listing.compute_units
 
 
 def _matching(listings: list[Listing], text: str | None) -> list[Listing]:
