@@ -24,7 +24,7 @@ class CudaBackend:
 
     def __init__(self, listing: Listing, ptx: Callable[[Kernel], bytes], ordinal: int | None = None) -> None:
         self.listing, self._ptx = listing, ptx
-        self.card = listing.slot if ordinal is None else ordinal
+        self.card = listing.cuda_card if ordinal is None else ordinal
         self._own_stream = self._call("cuStreamCreate", _NON_BLOCKING)
         self._timer = GraphTimer(self.card, self._own_stream)
 

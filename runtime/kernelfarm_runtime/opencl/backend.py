@@ -49,7 +49,7 @@ class OpenClBackend:
         return cl.Program(self._built(self._from_source(source)))
 
     def bind(self, program: cl.Program, plan: LaunchPlan, variables: Mapping[str, int]) -> OpenClLauncher:
-        return OpenClLauncher(self.queue, self.listing.slot, self.address, program, plan, variables)
+        return OpenClLauncher(self.queue, self.listing.cuda_card, self.address, program, plan, variables)
 
     def allocate(self, size: int) -> cl.Buffer:
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)

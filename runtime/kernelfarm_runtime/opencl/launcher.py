@@ -18,7 +18,7 @@ class OpenClLauncher:
     def __init__(
         self,
         queue: cl.CommandQueue,
-        slot: str,
+        card: str | int,
         address_of: Callable[[cl.Buffer], int],
         program: cl.Program,
         plan: LaunchPlan,
@@ -26,7 +26,7 @@ class OpenClLauncher:
     ) -> None:
         @lru_cache(REMEMBERED_MAPS)
         def map_buffer(position: int, address: int) -> cl.Buffer:
-            with cuda.context_on(slot):
+            with cuda.context_on(card):
                 content = encoded(plan.tensor_maps[position], variables, address)
             return cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=content)
 

@@ -46,7 +46,7 @@ class DeviceLoop:
         self._doorbell = doorbell
         self._poll_seconds = poll_seconds
         self._cache = BinaryCache(data_folder, device.environment.id)
-        sensors = Sensors(device.slot if device.listing.compute_capability else None)
+        sensors = Sensors(device.listing.nvidia_address)
         self._occupancy = Occupancy(sensors, self._own_processes)
         self._head_start: Builds | None = None
         self._last_heartbeat = self._last_calibration = self._last_look = self._last_work = -math.inf
