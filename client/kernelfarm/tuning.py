@@ -37,7 +37,7 @@ def tune_here(
     # The probe runs in a child process, so the server's imports can take their second meanwhile.
     with ThreadPoolExecutor(1) as pool:
         probing = pool.submit(devices_of_one_model, device_text, submission.kind)
-        from kernelfarm.database import opened_database
+        from kernelfarm.database import database_folder, opened_database
         from kernelfarm.local_records import LocalRecords
         from kernelfarm.records import failure_examples, save_results
         from kernelfarm_server.dashboard.report import REPORT_FILE, report
@@ -55,7 +55,9 @@ def tune_here(
 
     with (
         opened_database(settings, local=True) as database,
-        local_job(database, settings.data, submission, options, environment, len(devices), on_wait) as local,
+        local_job(
+            database, database_folder(settings), submission, options, environment, len(devices), on_wait
+        ) as local,
     ):
         say(f"{'Resuming' if local.resumed else 'Starting'} job {local.id} on {environment.device_model}")
         records = LocalRecords(database)

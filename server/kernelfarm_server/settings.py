@@ -14,3 +14,8 @@ class Settings(BaseSettings):
     database_url: str | None = None
     broker_url: str | None = None
     lease_seconds: float = Field(default=30, ge=1, le=86400)
+
+    @property
+    def names_data(self) -> bool:
+        """Returns whether the user chose the data folder. The default one is in a home that hosts may share."""
+        return "data" in self.model_fields_set

@@ -19,6 +19,8 @@ from kernelfarm_shared.errors import InputError
 
 Row = sa.Row[*tuple[Any, ...]]
 
+DATABASE_FILE = "farm.sqlite"
+
 # Errors that pass once the database is back.
 OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
 
@@ -51,7 +53,7 @@ class Database:
 
     @classmethod
     def in_folder(cls, folder: Path) -> "Database":
-        return cls(sa.URL.create("sqlite", database=str(folder / "farm.sqlite")).render_as_string())
+        return cls(sa.URL.create("sqlite", database=str(folder / DATABASE_FILE)).render_as_string())
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -68,6 +70,8 @@ class Database:
                 yield connection
         else:
             with self.engine.begin() as connection:
+                # A frozen replica must not keep its row locks for ever. PgBouncer refuses this as a start-up option.
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
                 yield connection
 
     @contextmanager
@@ -142,8 +146,7 @@ def _create_engine(text: str) -> sa.Engine:
             # No ping before each use. After a restart of Postgres one request gets 503, and the pool starts afresh.
             pool_recycle=300,
             json_deserializer=from_json,
-            # A frozen replica must not keep its row locks for ever.
-            connect_args={"connect_timeout": 3, "options": "-c idle_in_transaction_session_timeout=60s"},
+            connect_args={} if "connect_timeout" in url.query else {"connect_timeout": 3},
         )
     if url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
         raise InputError("the database URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE")
