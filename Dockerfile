@@ -15,9 +15,10 @@ RUN --mount=source=.,target=/source \
         --frozen --no-dev --no-editable --no-cache --python /usr/bin/python3 \
     && rm -rf /tmp/uv
 
-RUN useradd --system --create-home --home-dir /var/lib/kernelfarm kernelfarm \
+# Images of different bases share the token's volume, so the uid is fixed, even if the base has used it.
+RUN useradd --system --uid 999 --non-unique --create-home --home-dir /var/lib/kernelfarm kernelfarm \
     && install --directory --owner kernelfarm --mode 700 /run/kernelfarm
 USER kernelfarm
 WORKDIR /var/lib/kernelfarm
-ENV PATH=/opt/kernelfarm/bin:$PATH KERNELFARM_DATA=/var/lib/kernelfarm
+ENV PATH=/opt/kernelfarm/bin:$PATH HOME=/var/lib/kernelfarm KERNELFARM_DATA=/var/lib/kernelfarm
 CMD ["kernelfarm", "--help"]

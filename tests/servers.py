@@ -164,6 +164,33 @@ class Postgres(Server):
         return subprocess.run(command, check=False).returncode == 0
 
 
+class PgBouncer(Server):
+    """Pools the sessions of a Postgres."""
+
+    def __init__(self, postgres):
+        self._program = needs.program("pgbouncer", "/usr/sbin")
+        super().__init__()
+        self._postgres = postgres
+        (self.folder / "users").write_text(f'"{postgres.user}" "{postgres.password}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host={HOST} port={postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = {HOST}\nlisten_port = {self.port}\nunix_socket_dir =\nauth_file = users\n"
+        )
+        if os.geteuid() == 0:  # It refuses to run as root.
+            shutil.chown(self.folder, "nobody")
+            self._spawn_options = {"user": "nobody", "group": 65534, "extra_groups": ()}
+
+    def url(self, direct_url):
+        return direct_url.replace(f":{self._postgres.port}/", f":{self.port}/")
+
+    def _command(self):
+        return [self._program, "pgbouncer.ini"]
+
+    def _answers(self):
+        # A request for TLS, which it declines.
+        return self._reply_to(bytes.fromhex("0000000804d2162f")) == b"N"
+
+
 class Redis(Server):
     """It saves nothing, so a restart wipes it."""
 

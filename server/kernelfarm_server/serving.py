@@ -26,9 +26,16 @@ class Replica(uvicorn.Server):
 
         app = create_app(farm, lambda: scheduler.exposition)
         app.router.lifespan_context = lifespan
-        # Connections outlive the gaps between a worker's requests, so that few are closed just as they are used.
         config = uvicorn.Config(
-            app, log_config=None, access_log=False, timeout_keep_alive=75, timeout_graceful_shutdown=10
+            app,
+            log_config=None,
+            access_log=False,
+            # Connections outlive the gaps between a worker's requests, so that few are closed just as they are used.
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=10,
+            # A proxy before a container has some other address than loopback. Only its word on the scheme is used,
+            # which marks the sender's own cookie as Secure. So nothing may rely on a client's address.
+            forwarded_allow_ips="*",
         )
         super().__init__(config)
         # Each report makes thousands of objects, which would have the collector search every module again and again.
