@@ -1,4 +1,4 @@
-"""Scripts and styles, all from installed packages."""
+"""Scripts and styles, all served by the farm itself."""
 
 import gzip
 import hashlib
@@ -11,11 +11,12 @@ from pygments.formatters.html import HtmlFormatter
 
 from kernelfarm_server.errors import NotFound
 
-_OWN = Path(__file__).with_name("static")
-# Found without importing their packages.
-_PACKAGED = {
-    "plotly.js": ("plotly", "plotly/package_data/plotly.min.js"),
-    "htmx.js": ("django-js-lib-htmx", "js_lib_htmx/static/htmx/htmx.min.js"),
+_STATIC = Path(__file__).with_name("static")
+_FILES = {
+    "dashboard.css": "dashboard.css",
+    "dashboard.js": "dashboard.js",
+    # The file of the npm package htmx.org, unchanged. Its makers publish none for Python.
+    "htmx.js": "htmx/htmx.min.js",
 }
 
 
@@ -40,13 +41,14 @@ class Asset:
 
 @cache
 def named(name: str) -> Asset:
-    if name in _PACKAGED:
-        package, path = _PACKAGED[name]
-        return Asset(name, Path(str(distribution(package).locate_file(path))).read_text(encoding="utf-8"))
+    if name == "plotly.js":
+        # Found without importing the package.
+        path = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
+        return Asset(name, Path(str(path)).read_text(encoding="utf-8"))
     if name == "source.css":
         return Asset(name, _highlighting("light", "default") + _highlighting("dark", "github-dark"))
-    if name in ("dashboard.css", "dashboard.js"):
-        return Asset(name, (_OWN / name).read_text(encoding="utf-8"))
+    if name in _FILES:
+        return Asset(name, (_STATIC / _FILES[name]).read_text(encoding="utf-8"))
     raise NotFound("there is no such asset")
 
 
