@@ -26,6 +26,11 @@ GAIN_OVER_BASELINE = 1.01
 BUILT_IN = "built-in parameters"
 
 
+def is_noise(low_ns: int, high_ns: int) -> bool:
+    """Says whether the interval of a time is too wide for any verdict, as it is on a CPU that has other work."""
+    return high_ns > 1.5 * low_ns
+
+
 def beats_baseline(time_ns: int, high_ns: int, baseline_ns: int) -> bool:
     """Says whether a time beats the baseline by more than noise. `high_ns` is the upper end of its interval."""
     return baseline_ns >= GAIN_OVER_BASELINE * time_ns and baseline_ns > high_ns

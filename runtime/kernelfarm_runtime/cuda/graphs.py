@@ -12,6 +12,8 @@ from kernelfarm_runtime.cuda.handles import Owned
 _NON_BLOCKING = 1
 # The host takes some 10 µs to start a graph on an idle card. Beside a train this long, that does not count.
 _LONG_TRAIN_NS = 2_000_000
+_MANY_STREAMS, _LAUNCHES_ON_EACH = 40, 4
+IDLE_KERNEL = b".version 7.8\n.target sm_52\n.address_size 64\n.visible .entry idle() { ret; }\0"
 
 
 @dataclass
@@ -26,10 +28,12 @@ class GraphTimer:
     def __init__(self, card: str | int, stream: Any) -> None:
         self._card, self._stream = card, stream
         self._events: list[Any] = []
+        self._busy_streams: list[Any] = []
         self.capturing: Any = None
 
     def capture(self, queue_product: Callable[[int], Commands], products: int) -> GraphTrain:
         with cuda.context_on(self._card):
+            self._busy_streams = self._busy_streams or _run_on_many_streams()
             relaxed = cuda.bindings().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
             cuda.call("cuStreamBeginCapture", self._capture_stream, relaxed)
             self.capturing = self._capture_stream
@@ -76,3 +80,17 @@ class GraphTimer:
     def _capture_stream(self) -> Any:
         # Python may free memory on the back end's own stream at any moment, and a graph must not capture that.
         return cuda.call("cuStreamCreate", _NON_BLOCKING)
+
+
+def _run_on_many_streams() -> list[Any]:
+    """Brings the context into the state that an application's is in, and returns the streams.
+
+    Once kernels have run on several streams, every launch of the context's graphs takes longer: 0.16 µs on an H200.
+    PyTorch gets there by capturing its second graph.
+    """
+    idle = cuda.call("cuModuleGetFunction", cuda.call("cuModuleLoadData", IDLE_KERNEL), b"idle")
+    streams = [cuda.call("cuStreamCreate", _NON_BLOCKING) for _ in range(_MANY_STREAMS)]
+    for stream in streams * _LAUNCHES_ON_EACH:
+        cuda.call("cuLaunchKernel", idle, 1, 1, 1, 1, 1, 1, 0, stream, 0, 0)
+    cuda.call("cuCtxSynchronize")
+    return streams

@@ -18,11 +18,15 @@ from kernelfarm_shared.jobs import JobOptions
 from kernelfarm_shared.kernel import Kernel
 from kernelfarm_shared.kind import Kind
 from kernelfarm_shared.protocol import Outcome
-from kernelfarm_shared.spaces import BUILT_IN, SizeKey
+from kernelfarm_shared.spaces import BUILT_IN, SizeKey, is_noise
 
 FINALISTS = 6
 _FEWEST_FINALISTS = 2
 _TARGETS_PER_BATCH = 50
+_TOO_BUSY = (
+    "the device was too busy to time on: some winners' times vary by over a fifth either way. Their kernels are "
+    "correct, but no speedup is claimed for them, and their races are not reused. Run the job again when it is idle"
+)
 
 
 class Racing:
@@ -165,7 +169,7 @@ class Racing:
                 return False
             results = {row.solution_id: row for row in measurements.trusted_race(connection, earlier.target_id)}
             offered = devices.baseline_versions(connection, self._environment.id)
-        if offered and earlier.baseline_version not in offered:
+        if (offered and earlier.baseline_version not in offered) or is_noise(earlier.low_ns, earlier.high_ns):
             return False
         if not all(each in results and results[each].outcome == Outcome.OK for each in target.entrants):
             return False
@@ -188,6 +192,9 @@ class Racing:
         baseline = race.get(_baseline_id(target))
         is_outsider = not target.contest.entrants and all(first.solution_id in each.outsiders for each in target.peers)
         standing = first.standing or {"low_ns": first.time_ns, "high_ns": first.time_ns}
+        if is_noise(standing["low_ns"], standing["high_ns"]):
+            self._progress.totals.note(_TOO_BUSY)
+            standing = {name: standing[name] for name in ("low_ns", "high_ns")}
         self._progress.crown(
             target,
             kernel,

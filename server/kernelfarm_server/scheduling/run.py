@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server.scheduling import layout
@@ -202,11 +203,13 @@ class Run:
         deadline = time.monotonic() + _STEP_SECONDS
         enough = progress.open_batch_count + wanted
         while progress.open_batch_count < enough and progress.failure is None:
-            if not (
+            ready = partial(filter, self._is_ready_to_race, self._undecided)
+            # With no budget, a size races as soon as it can. The screen behind it is compiled meanwhile.
+            if screening_left is None and self._racing.plan_batch(ready(), ready_devices, affordable_share):
                 self._screening.plan_batch(ready_devices, screening_left)
-                or self._racing.plan_batch(
-                    filter(self._is_ready_to_race, self._undecided), ready_devices, affordable_share
-                )
+            elif not (
+                self._screening.plan_batch(ready_devices, screening_left)
+                or self._racing.plan_batch(ready(), ready_devices, affordable_share)
             ):
                 return False
             self._commit_decisions()

@@ -90,10 +90,12 @@ def lease_next(connection: sa.Connection, run_id: int, device_id: int, owner: st
 def next_for_sole_device(connection: sa.Connection, run_id: int) -> Row | None:
     """Returns the run's next screen, unless another device might take it."""
     query = sa.select(batches.c.state, batches.c.purpose, batches.c.work).order_by(batches.c.state, batches.c.id)
-    rows = connection.execute(
-        query.where(batches.c.state.in_(("leased", "queued")), batches.c.run_id == run_id).limit(2)
-    )
-    return next((row for row in rows.all()[1:] if (row.state, row.purpose) == ("queued", "screen")), None)
+    is_open = batches.c.state.in_(("leased", "queued"))
+    # The device's own batch comes first. A race may wait between it and the next screen.
+    others = connection.execute(query.where(is_open, batches.c.run_id == run_id).limit(3)).all()[1:]
+    if any(row.state == "leased" for row in others):
+        return None
+    return next((row for row in others if row.purpose == "screen"), None)
 
 
 _UPDATE = batches.update().where(batches.c.id == sa.bindparam("batch_id"))

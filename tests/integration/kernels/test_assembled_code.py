@@ -11,6 +11,7 @@ from kernelfarm_kinds.gemm.automatic import automatic_spaces
 from kernelfarm_kinds.gemm.generator import generate
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.resolve import resolve
+from kernelfarm_runtime.cuda.graphs import IDLE_KERNEL
 from kernelfarm_runtime.cuda.ptx import ptx_for_cuda
 from kernelfarm_shared.architectures import ARCHITECTURES
 from tests.integration.kernels.offline import ptx
@@ -60,6 +61,10 @@ def test_nothing_holds_up_the_tensor_cores(case, tmp_path):
 @pytest.mark.parametrize("letters", ["HHS", "F8HS", "S", "D"])
 def test_the_first_large_kernel_keeps_its_sums_in_registers(letters, tmp_path):
     assert " 0 bytes spill stores" in assembler_log(letters, "TN", (4096, 4096, 1, 4096), tmp_path)[1]
+
+
+def test_the_timers_idle_kernel_assembles(tmp_path):
+    assert "entry function 'idle'" in assembled(IDLE_KERNEL.rstrip(b"\0"), tmp_path)
 
 
 def test_no_asynchronous_copy_has_a_cache_policy():

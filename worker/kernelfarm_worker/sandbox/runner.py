@@ -39,8 +39,8 @@ from kernelfarm_worker.verdict import Verdict
 CANDIDATE, YARDSTICK = 0, 1
 # A yardstick's time serves the candidates that are screened this soon after it, or within this many of its own times.
 _YARDSTICK_SECONDS, _YARDSTICK_TIMES = 0.1, 50
-# CLBlast compiles its kernels at their first use.
-_BASELINE_START_SECONDS = 120
+# CLBlast compiles its kernels at their first use. Under a budget it gets what is left, but at least the lower figure.
+_BASELINE_START_SECONDS = 20, 120
 _IMPOSSIBLE = Verdict(
     Outcome.LAUNCH_ERROR,
     "every sample was shorter than any device could compute this in, or longer than the host waited; none was kept",
@@ -123,7 +123,8 @@ class Runner:
         with device_lock(self._listing.slot):
             baseline = version = None
             if with_baseline:
-                announce(FIRST_CHOICE, trial.deadline_seconds + _BASELINE_START_SECONDS)
+                least, most = _BASELINE_START_SECONDS
+                announce(FIRST_CHOICE, max(least, min(seconds_left, most + trial.deadline_seconds)))
                 with suppress(BaselineFailed):
                     if trial.timing.protocol == "race":
                         correct = next(iter(entrants.values()))

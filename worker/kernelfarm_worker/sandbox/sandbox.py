@@ -1,6 +1,8 @@
 """Runs candidates in a child process, so that a hang or a crash costs one of them."""
 
 import logging
+import math
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -26,6 +28,7 @@ _OTHER_BASE_SECONDS = 10.0
 # Far below the speed of the worst kernel worth timing.
 _SLOWEST_OPERATIONS_PER_SECOND_AND_UNIT = {"cpu": 5e7}
 _OTHER_SLOWEST = 2e8
+_BASELINE_REST_SECONDS = 60
 
 
 class Sandbox:
@@ -35,6 +38,7 @@ class Sandbox:
         self._listing = listing
         self._child = Child(partial(Runner, listing, BENCHES), DRIVER_VARIABLES)
         self._with_baselines = baselines_are_wanted()
+        self._baseline_rests_until = -math.inf
 
     def start(self) -> None:
         self._child.start()
@@ -105,6 +109,8 @@ class Sandbox:
         running = dict(entrants)
         verdicts: dict[int, Verdict] = {}
         pipelined, with_baseline = self._listing.type != "cpu", self._with_baselines
+        # A library that has just been too slow for one race would use up a budget in the next ones.
+        with_baseline &= math.isinf(seconds_left) or time.monotonic() >= self._baseline_rests_until
         while running:
             self._child.wait_until_ready()
             try:
@@ -116,6 +122,8 @@ class Sandbox:
                 if is_baseline(loss.subject):
                     log.warning("this race goes on without a baseline, as the vendor's library failed: %s", loss)
                     with_baseline = False
+                    if loss.timed_out:
+                        self._baseline_rests_until = time.monotonic() + _BASELINE_REST_SECONDS
                 elif loss.subject is not None:
                     verdicts[loss.subject] = _lost(loss)
                     del running[loss.subject]
