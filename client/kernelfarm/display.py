@@ -99,6 +99,8 @@ def _afterword(job: JobView, failures: Sequence[MeasurementView]) -> Iterator[st
     for baseline, count in Counter(each.baseline for each in kept).items():
         sizes = f"{count:,} of {counted(len(job.winners), 'size')}"
         yield f"Keep {baseline} on {sizes}: no kernel beat it there by more than the noise"
+    if untuned := sorted({each.problem_type for each in job.winners if not each.tuned}):
+        yield f"Not tuned, as only the built-in parameters raced: {', '.join(untuned)}. Give a larger --budget"
     for each in failures:
         yield f"{each.outcome}, such as {solution_text(each.solution)} on {each.size_text}: {_detail(each)}"
     for note in (*job.notes, *(run.failure for run in job.runs if run.failure and not job.failure)):
@@ -121,10 +123,12 @@ def kernel_table(leaders: Sequence[Leader], title: str) -> Table:
         columns["environment"] = [each.environment for each in leaders]
     columns["problem type"] = [each.problem_type for each in leaders]
     columns["size"] = [each.size_text for each in leaders]
+    if len({each.conditions.text for each in winners}) > 1:
+        columns["conditions"] = [each.conditions.text for each in winners]
     if any(each.baseline == BUILT_IN for each in winners):
         columns["built-in us"] = [figure(each.baseline_ns / 1000) if each.baseline_ns else "" for each in winners]
-        columns["tuned us"] = [figure(each.time_ns / 1000) for each in winners]
-        columns["gain"] = [f"{each.baseline_ns / each.time_ns:.2f}x" if each.baseline_ns else "" for each in winners]
+        columns["tuned us"] = [figure(each.time_ns / 1000) if each.tuned else "" for each in winners]
+        columns["gain"] = list(map(_gain, winners))
         columns["loss"] = [f"{each.time_ns / each.fastest_ns - 1:.1%}" for each in winners]
     else:
         if not leaders or any(each.gflops is not None for each in leaders):
@@ -163,6 +167,12 @@ def measurement_table(measurements: Sequence[MeasurementView]) -> Table:
     return table(("job", "problem type", "size", "purpose", "outcome", unit, "kernel", "detail"), rows, right=(unit,))
 
 
+def _gain(winner: WinnerView) -> str:
+    if not winner.tuned:
+        return "not tuned"
+    return f"{winner.speedup:.2f}x" if winner.speedup else ""
+
+
 def _speed_or_time(leader: Leader) -> str:
     return f"{figure(leader.time_ns / 1000)} us" if leader.gflops is None else f"{figure(leader.gflops)} GFLOPS"
 
@@ -180,6 +190,8 @@ def _remarks(leader: Leader) -> str:
     is_built_in = (leader.baseline, leader.baseline_ns) == (BUILT_IN, leader.time_ns)
     kept = "built in" if is_built_in else "kept from an earlier job"
     remarks += [kept] * leader.incumbent + ["reused"] * leader.reused
+    if leader.doubt:
+        remarks.append(f"not trusted: {leader.doubt.text}")
     return f" ({', '.join(remarks)})" * bool(remarks)
 
 

@@ -1,6 +1,9 @@
 """`Client.releases`: a farm's releases, with the methods that the server has for its own."""
 
 import hashlib
+from urllib.parse import quote
+
+from pydantic import RootModel
 
 from kernelfarm.connection import Connection
 from kernelfarm.errors import FarmError
@@ -38,3 +41,9 @@ class RemoteReleases:
 
     def revoke(self, asked: RevocationRequest) -> Revocation:
         return self._farm.fetch(Revocation, "POST", "/revocations", json=asked.model_dump(mode="json"))
+
+    def revocations(self) -> list[Revocation]:
+        return self._farm.fetch(RootModel[list[Revocation]], "GET", "/revocations").root
+
+    def restore(self, kernel: str) -> Revocation:
+        return self._farm.fetch(Revocation, "DELETE", f"/revocations/{quote(kernel, safe='')}")

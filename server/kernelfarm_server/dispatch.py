@@ -45,6 +45,12 @@ _LEAST_GATHER_SECONDS = 0.3
 _MOST_GATHER_SECONDS = 8.0
 
 
+class _ImpossibleTime(Exception):
+    def __init__(self, device_id: int, time_ns: int, least_ns: float) -> None:
+        super().__init__(f"it reported {time_ns:,} ns for a kernel that cannot take less than {least_ns:,.0f} ns")
+        self.device_id = device_id
+
+
 def enrol(farm: Farm, owner: str, enrolment: Enrolment) -> DeviceStatus:
     _check_versions(enrolment.versions)
     with farm.database.write() as connection:
@@ -61,10 +67,8 @@ def heartbeat(farm: Farm, owner: str, device_id: int, beat: Heartbeat) -> Device
         # A time taken while someone else uses the card says nothing about the card.
         if beat.calibration and (beat.state == "ready" or beat.calibration.time_ns is None):
             reason = calibration.record(connection, device, beat.calibration, mind_drift=farm.only_job is None)
-            if reason and device.quarantine is None:
-                devices.update(connection, device_id, quarantine=reason, distrusted_until=Now())
-                batches.recall_from_device(connection, device_id)
-                log.warning("device quarantined", extra={"device": device_id, "reason": reason})
+            if reason:
+                _quarantine(connection, device_id, reason)
         status = _status(devices.get(connection, device_id))
     if status.state != device.shown_state:
         farm.news.set()
@@ -74,9 +78,10 @@ def heartbeat(farm: Farm, owner: str, device_id: int, beat: Heartbeat) -> Device
 def clear_quarantine(farm: Farm, device_id: int) -> DeviceView:
     """Ends a quarantine. The device's record starts afresh."""
     with farm.database.write() as connection:
-        if devices.get(connection, device_id).quarantine is not None:
-            devices.update(connection, device_id, quarantine=None)
-            devices.restart_record(connection, device_id)
+        for each in devices.same_card(connection, device_id):
+            if devices.get(connection, each).quarantine is not None:
+                devices.update(connection, each, quarantine=None, distrusted_until=Now())
+                devices.restart_record(connection, each)
         return devices.view(devices.get(connection, device_id))
 
 
@@ -100,6 +105,26 @@ def claim(farm: Farm, owner: str, device_id: int, versions: Versions) -> tuple[B
 
 
 def report(farm: Farm, owner: str, batch_id: int, news: Report) -> Receipt:
+    """Stores a report. One with an impossible time is refused whole, and its device is quarantined."""
+    try:
+        return _take_report(farm, owner, batch_id, news)
+    except _ImpossibleTime as error:
+        # Apart from the report, because a device is locked before its batches.
+        with farm.database.write() as connection:
+            _quarantine(connection, error.device_id, str(error))
+        farm.news.set()
+        raise LeaseLost(f"the report on batch {batch_id} is refused, and its device quarantined: {error}") from None
+
+
+def _quarantine(connection: sa.Connection, device_id: int, reason: str) -> None:
+    for each in devices.same_card(connection, device_id):
+        if devices.get(connection, each).quarantine is None:
+            devices.update(connection, each, quarantine=reason, distrusted_until=Now())
+            batches.recall_from_device(connection, each)
+            log.warning("device quarantined", extra={"device": each, "reason": reason})
+
+
+def _take_report(farm: Farm, owner: str, batch_id: int, news: Report) -> Receipt:
     with farm.database.write() as connection:
         batch = batches.lock(connection, batch_id)
         if batch is None:
@@ -170,7 +195,7 @@ def _fill_in(connection: sa.Connection, batch: Row, run: Row, lease_seconds: flo
 
 
 def _tasks(connection: sa.Connection, batch: Row) -> tuple[list[Task], list[list[object]]]:
-    """Returns a batch's tasks, and what storing their reports needs: each one's problem, size and yardstick score."""
+    """Returns a batch's tasks, and what storing their reports needs to know of each one's target."""
     work = work_of(batch.work)
     screens = batch.purpose == "screen"
     targets = runs.targets_with_problems(connection, [task.target_id for task in work])
@@ -192,7 +217,7 @@ def _tasks(connection: sa.Connection, batch: Row) -> tuple[list[Task], list[list
                 data=target.settings["data"] | _earlier_winners(connection, target),
             )
         )
-        context.append([target.problem_id, target.size, target.yardstick_score_ns])
+        context.append([target.problem_id, target.size, target.yardstick_score_ns, target.least_ns])
     return tasks, context
 
 
@@ -219,7 +244,7 @@ def _check_is_repeat(connection: sa.Connection, batch: Row, news: Report) -> Non
 def _stored(batch: Row, reported: Sequence[Measurement]) -> Iterator[Json]:
     common = {name: getattr(batch, name) for name in ("job_id", "environment_id", "purpose", "device_id")}
     common |= {"batch_id": batch.id, "report": batch.reports + 1, "created_at": batch.now, "reused_from": None}
-    common["timing_method"] = TIMING_METHOD
+    common |= {"timing_method": TIMING_METHOD, "void": False}
     work, context, screens = batch.work, batch.context, batch.purpose == "screen"
     for each in reported:
         try:
@@ -227,7 +252,10 @@ def _stored(batch: Row, reported: Sequence[Measurement]) -> Iterator[Json]:
             solution_id = solution_ids[each.solution]
         except IndexError:
             raise InputError(f"batch {batch.id} has no solution {each.solution} in task {each.task}") from None
-        problem_id, size, yardstick_score_ns = context[each.task]
+        problem_id, size, yardstick_score_ns, least_ns = context[each.task]
+        for time_ns in filter(None, (each.time_ns, each.yardstick_ns)):
+            if time_ns < least_ns:
+                raise _ImpossibleTime(batch.device_id, time_ns, least_ns)
         score_ns = None
         if each.outcome is Outcome.OK:
             if each.time_ns is None:

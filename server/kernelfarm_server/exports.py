@@ -1,17 +1,17 @@
 """Hands the winners of some jobs to their kind's exporter, and packs the result."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 
 import sqlalchemy as sa
 
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_kinds.releases.archive import zipped
+from kernelfarm_server import shipping
 from kernelfarm_server.errors import Conflict, NotFound
-from kernelfarm_server.store import devices, jobs, measurements, releases, winners
+from kernelfarm_server.store import devices, jobs, measurements, revocations, winners
 from kernelfarm_server.store.conditions import conditions_of
 from kernelfarm_server.store.database import Database, Row
-from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.kernel import Kernel
 from kernelfarm_shared.protocol import Outcome
@@ -20,9 +20,9 @@ from kernelfarm_shared.views import EXPORT_NOTES_FILE
 
 
 def export(database: Database, job_ids: Sequence[int], export_format: str) -> Export:
-    """Exports the jobs' winners. A size with no winner yet gets its fastest kernel so far.
+    """Exports the jobs' trusted winners. A size with no winner yet gets its fastest kernel so far.
 
-    Where jobs overlap, the kind's exporter chooses.
+    Where jobs overlap under like conditions, the kind's exporter chooses.
     """
     with database.read() as connection:
         kinds = {jobs.get(connection, job_id).kind for job_id in job_ids}
@@ -32,26 +32,13 @@ def export(database: Database, job_ids: Sequence[int], export_format: str) -> Ex
         if export_format not in kind.export_formats:
             choices = f"Choose from {', '.join(kind.export_formats)}" if kind.export_formats else "It has no export"
             raise NotFound(f"this job has no format {export_format!r}. {choices}")
-        rows = winners.to_export(connection, job_ids)
-        won = {_place(row) for row in rows if row.raced}
-        chosen = [row for row in rows if row.raced or _place(row) not in won]
-        if not chosen:
-            raise Conflict("there is nothing to export: no kernel has passed validation yet")
-        revoked = releases.revoked(connection)
-        exported = kind.export(export_format, list(map(WinnerReader(connection).winner, chosen)))
-    doubts = {
-        "hold the best kernel so far, which has not been through the final race and its full validation": sum(
-            not row.raced for row in chosen
-        ),
-        "were raced on a device that was quarantined afterwards; 'kernelfarm retime' races them again": sum(
-            bool(row.distrusted) for row in chosen
-        ),
-        "hold a kernel that has been revoked; a release leaves it out": sum(
-            row.best_kernel_hash in revoked for row in chosen
-        ),
-    }
-    notes = [f"{count} of {len(chosen)} sizes {doubt}" for doubt, count in doubts.items() if count]
-    return Export(exported.files, [*exported.notes, *notes])
+        shipment = shipping.of_jobs(connection, job_ids, unraced=True)
+        if not shipment.results and not shipment.only_untuned:
+            causes = ". ".join(shipment.notes) or "no kernel has passed validation yet"
+            raise Conflict(f"there is nothing to export: {causes}")
+        chosen = list(map(WinnerReader(connection).winner, shipment.results))
+        exported = kind.export(export_format, chosen, revocations.hashes(connection))
+    return Export(exported.files, [*exported.notes, *shipment.notes])
 
 
 class WinnerReader:
@@ -62,17 +49,8 @@ class WinnerReader:
         self._kernels: dict[str, Kernel] = {}
 
     def winner(self, row: Row) -> Winner:
-        return self._described(row, row.solution, row.best_kernel_hash, row.best_time_ns, row.high_ns)
-
-    def runner_up(self, row: Row, revoked: Collection[str]) -> Winner | None:
-        """Returns the race's fastest kernel that is not revoked. All that finish a race are fully validated."""
-        for each in winners.finishers(self._connection, row.id):
-            if each.kernel_hash not in revoked:
-                high_ns = each.standing["high_ns"] if each.standing else each.time_ns
-                return self._described(row, each.solution, each.kernel_hash, each.time_ns, high_ns)
-        return None
-
-    def _described(self, row: Row, solution: Json, kernel_hash: str, time_ns: int, high_ns: int | None) -> Winner:
+        """Makes a winner of a result as `winners.best_of_jobs` gives it."""
+        solution, kernel_hash, time_ns = row.solution, row.kernel_hash, row.time_ns
         kind, environment = kind_named(row.kind), self._environment(row.environment_id)
         problem = Problem(kind=row.kind, name=row.name, definition=row.definition)
         if kernel_hash not in self._kernels:
@@ -92,12 +70,12 @@ class WinnerReader:
             time_ns=time_ns,
             raced=row.raced,
             conditions=conditions_of(row),
-            timings=measurements.timings(self._connection, row.id) if kind.exports_timings else (),
-            high_ns=high_ns,
+            timings=measurements.timings(self._connection, row.target_id) if kind.exports_timings else (),
+            high_ns=row.standing["high_ns"] if row.standing else None,
             baseline=row.baseline,
             baseline_ns=row.baseline_ns,
             first_choice_ns=row.first_choice_ns,
-            others_ns=self._others_ns(row.id, kernel_hash, time_ns),
+            others_ns=self._others_ns(row.target_id, kernel_hash, time_ns),
         )
 
     def _others_ns(self, target_id: int, kernel_hash: str, time_ns: int) -> dict[str, int]:
@@ -106,16 +84,12 @@ class WinnerReader:
         A screen runs at another clock than a race, so its time is scaled by the winner's race over the winner's screen.
         """
         rows = winners.times_of_winning_kernels(self._connection, target_id)
-        failed = {each.kernel_hash for each in rows if each.outcome != Outcome.OK}
+        failed = {each.kernel_hash for each in rows if each.outcome != Outcome.OK or each.doubt}
         passed = [each for each in rows if each.kernel_hash not in failed]
         own = (each.score_ns for each in passed if (each.kernel_hash, each.purpose) == (kernel_hash, "screen"))
         scale = time_ns / (next(own, None) or time_ns)
         times = {x.kernel_hash: x.time_ns if x.purpose == "race" else (x.score_ns or x.time_ns) * scale for x in passed}
         return {key: max(round(time), time_ns) for key, time in times.items()}
-
-
-def _place(row: Row) -> tuple[object, ...]:
-    return row.environment_id, row.problem_id, row.size
 
 
 def as_zip(exported: Export) -> bytes:

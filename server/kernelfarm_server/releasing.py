@@ -1,4 +1,4 @@
-"""Makes releases out of winners, compares them, and revokes kernels."""
+"""Makes releases out of winners, and compares them."""
 
 import hashlib
 from collections.abc import Sequence
@@ -15,21 +15,28 @@ from kernelfarm_kinds.releases.views import (
     ReleaseView,
     Revocation,
     RevocationRequest,
+    conditions_by_place,
     differences,
 )
-from kernelfarm_server.errors import Conflict, NotFound
+from kernelfarm_server import revoking, shipping
+from kernelfarm_server.access import Caller
+from kernelfarm_server.errors import Conflict
 from kernelfarm_server.exports import WinnerReader
-from kernelfarm_server.store import jobs, releases, winners
-from kernelfarm_server.store.database import Database, Row, now
+from kernelfarm_server.store import jobs, releases, revocations, winners
+from kernelfarm_server.store.conditions import conditions_of
+from kernelfarm_server.store.database import Database, Row
 from kernelfarm_server.store.paging import page_of
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.views import Filter, Page
+from kernelfarm_shared.views import Filter, Page, Role
+
+# Whoever can open the database may do anything with it.
+_LOCAL_USER = Caller("local", Role.ADMIN)
 
 
 class Releases:
-    def __init__(self, database: Database, owner: str = "local") -> None:
+    def __init__(self, database: Database, caller: Caller = _LOCAL_USER) -> None:
         self._database = database
-        self._owner = owner
+        self._caller = caller
 
     def preview(self, asked: ReleaseRequest) -> Comparison:
         """Says how the release would differ from the last, and makes nothing."""
@@ -37,7 +44,8 @@ class Releases:
 
     def create(self, asked: ReleaseRequest) -> ReleaseView:
         tables, comparison = self._drafted(asked)
-        if (setbacks := comparison.setbacks) and not asked.allow_slower:
+        setbacks = [each for each in comparison.setbacks if not (asked.newest and each.verdict == "incomparable")]
+        if setbacks and not asked.allow_slower:
             first = f"{setbacks[0].problem_type} {list(setbacks[0].size)}"
             raise Conflict(
                 f"it would be slower than release {comparison.old} on {len(setbacks)} of its sizes, lack them, or have "
@@ -53,7 +61,7 @@ class Releases:
                     connection,
                     number,
                     {key for table in tables for key in table.kernels},
-                    owner=self._owner,
+                    owner=self._caller.name,
                     note=asked.note,
                     jobs=sorted({row.job for row in rows}),
                     sizes=len(rows),
@@ -82,49 +90,56 @@ class Releases:
         return Comparison(old=old, new=new, unchanged=unchanged, changes=changes)
 
     def revoke(self, asked: RevocationRequest) -> Revocation:
-        with self._database.write() as connection:
-            found = releases.kernels_starting(connection, asked.kernel)
-            if not found:
-                raise NotFound(f"no winner and no release has a kernel {asked.kernel}")
-            if len(found) > 1:
-                raise InputError(f"{len(found)} kernels begin with {asked.kernel}. Give the whole hash")
-            values = {"reason": asked.reason, "owner": self._owner, "created_at": now(connection)}
-            row = releases.revoke(connection, kernel_hash=found[0], **values)
-            holding = releases.holding(connection, found[0])
-        return Revocation(kernel=found[0], reason=row.reason, owner=row.owner, releases=holding)
+        return revoking.revoke(self._database, self._caller, asked)
+
+    def revocations(self) -> list[Revocation]:
+        return revoking.every(self._database)
+
+    def restore(self, kernel: str) -> Revocation:
+        return revoking.restore(self._database, self._caller, kernel)
 
     def _tables(self, number: int) -> Sequence[Table]:
-        return unpack(f"release {number}", self.archive(number)).tables
+        """Returns a release's tables. Where 0.1.0 did not record a row's conditions, its job gives them."""
+        tables = unpack(f"release {number}", self.archive(number)).tables
+        if not (job_ids := {row.job for table in tables for row in table.rows if row.conditions is None}):
+            return tables
+        with self._database.read() as connection:
+            results = winners.best_of_jobs(connection, job_ids)
+        known = {(row.job_id, *shipping.place_of(row)): conditions_of(row) for row in results}
+
+        def completed(table: Table) -> Table:
+            place = table.environment.name, table.problem.name
+            rows = (x.model_copy(update={"conditions": known.get((x.job, *place, x.size))}) for x in table.rows)
+            return table.model_copy(update={"rows": tuple(rows)})
+
+        return list(map(completed, tables))
 
     def _drafted(self, asked: ReleaseRequest) -> tuple[list[Table], Comparison]:
         with self._database.read() as connection:
             for job in (jobs.get(connection, each) for each in asked.jobs):
                 if job.kind != KIND:
                     raise InputError(f"job {job.id} tuned {job.kind}, and only GEMM goes into releases. Export it")
-            last, revoked = releases.last_number(connection), releases.revoked(connection)
-            rows = winners.to_export(connection, asked.jobs) if asked.jobs else winners.newest(connection, KIND)
-            trusted = [row for row in rows if row.raced and not row.distrusted]
-            reader = WinnerReader(connection)
-            replaced = [reader.runner_up(row, revoked) for row in trusted if row.best_kernel_hash in revoked]
-            chosen = [reader.winner(row) for row in trusted if row.best_kernel_hash not in revoked]
-        chosen += filter(None, replaced)
+            last = releases.last_number(connection)
+        released = () if last is None else self._tables(last)
+        with self._database.read() as connection:
+            if asked.jobs:
+                shipment = shipping.of_jobs(connection, asked.jobs, unraced=False)
+            else:
+                shipment = shipping.latest(connection, KIND, conditions_by_place(released), newest=asked.newest)
+            if shipment.question:
+                raise Conflict(shipment.question)
+            chosen = list(map(WinnerReader(connection).winner, shipment.results))
+            revoked = revocations.hashes(connection)
         if not chosen:
-            raise Conflict("there is nothing to release: no size has a winner that is trusted and not revoked")
-        counts = {
-            "left out, as their races are not over": sum(not row.raced for row in rows),
-            "left out, as their device was quarantined after the race": sum(bool(row.distrusted) for row in rows),
-            "left out, as every kernel of their race is revoked": replaced.count(None),
-            "given to the next in their race, as the winner is revoked": len(replaced) - replaced.count(None),
-        }
-        notes = [f"Sizes {what}: {count}" for what, count in counts.items() if count]
+            raise Conflict(". ".join(["there is nothing to release: no size has a trusted winner", *shipment.notes]))
         tables = with_general_kernels(tuned_tables(chosen), revoked)
         if asked.max_loss is not None:
             from kernelfarm_kinds.releases.shrinking import shrunk
 
             tables = [shrunk(each, asked.max_loss) for each in tables]
-        unchanged, changes = differences(() if last is None else self._tables(last), tables)
-        return tables, Comparison(old=last, new=None, unchanged=unchanged, changes=changes, notes=notes)
+        unchanged, changes = differences(released, tables)
+        return tables, Comparison(old=last, new=None, unchanged=unchanged, changes=changes, notes=shipment.notes)
 
 
 def _view(connection: sa.Connection, row: Row) -> ReleaseView:
-    return ReleaseView(number=row.id, revoked=releases.revoked_in(connection, row.id), **row._asdict())
+    return ReleaseView(number=row.id, revoked=revocations.in_release(connection, row.id), **row._asdict())

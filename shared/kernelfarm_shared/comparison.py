@@ -7,6 +7,7 @@ from statistics import geometric_mean
 
 from kernelfarm_shared.canonical import Value
 from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.phrases import counted
 from kernelfarm_shared.spaces import SizeKey
 from kernelfarm_shared.views import WinnerFilter, WinnerView
 
@@ -51,7 +52,14 @@ class Comparison(Value):
     only_in_a: list[WinnerView]
     only_in_b: list[WinnerView]
     unlike: list[UnlikeSize]
+    # Winners of shared sizes that are not trusted, and that no trusted one stands in for.
+    untrusted: list[WinnerView]
     notes: list[str]
+
+    @property
+    def gaps(self) -> list[str]:
+        """Says on which shared sizes a regression would go unseen, and how to measure them."""
+        return _gaps(self.sizes, self.unlike, self.untrusted)
 
     @property
     def has_speeds(self) -> bool:
@@ -69,13 +77,15 @@ def compare(a: str, b: str, find: FindWinners) -> Comparison:
         choices = ", ".join(f"{text}@{name}" for name in sorted(names))
         raise InputError(f"job {text} ran in several environments. Choose from {choices}")
     old, new = _by_size(first, by_environment), _by_size(second, by_environment)
-    pairs = [_newest_alike(old[key], new[key]) for key in old if key in new]
-    if not pairs:
+    shared = [(old[key], new[key]) for key in old if key in new]
+    if not shared:
         raise InputError(f"{a} and {b} have no problem type and size in common. Tune the same ones in both")
+    untrusted = [side[0] for sides in shared for side in sides if not _trusted(side)]
+    pairs = [_newest_alike(_trusted(x), _trusted(y)) for x, y in shared if _trusted(x) and _trusted(y)]
     unlike = [UnlikeSize(a=x, b=y, differences=found) for x, y in pairs if (found := _differences(x, y))]
     sizes = sorted((_size_ratio(*pair) for pair in pairs if not _differences(*pair)), key=lambda each: each.ratio)
     if not sizes:
-        raise InputError(f"{a} and {b} {_why_unlike(unlike)}")
+        raise InputError(f"{a} and {b} have no times that compare", *_gaps(sizes, unlike, untrusted))
     mean = {name: geometric_mean(getattr(each, name) for each in sizes) for name in Ratio.model_fields}
     return Comparison(
         a=a,
@@ -85,7 +95,8 @@ def compare(a: str, b: str, find: FindWinners) -> Comparison:
         only_in_a=[old[key][0] for key in old if key not in new],
         only_in_b=[new[key][0] for key in new if key not in old],
         unlike=unlike,
-        notes=_notes(sizes) + ([f"{len(unlike)} other sizes {_why_unlike(unlike)}"] if unlike else []),
+        untrusted=untrusted,
+        notes=_gaps(sizes, unlike, untrusted) + _notes(sizes),
     )
 
 
@@ -107,6 +118,10 @@ def _by_size(winners: list[WinnerView], by_environment: bool) -> dict[tuple[obje
     return dict(reversed(found.items()))
 
 
+def _trusted(winners: list[WinnerView]) -> list[WinnerView]:
+    return [each for each in winners if each.doubt is None]
+
+
 def _newest_alike(old: list[WinnerView], new: list[WinnerView]) -> tuple[WinnerView, WinnerView]:
     """Returns the newest pair whose conditions are alike, or else the newest pair."""
     return next(((a, b) for b in new for a in old if not _differences(a, b)), (old[0], new[0]))
@@ -123,7 +138,7 @@ def _why_unlike(unlike: list[UnlikeSize]) -> str:
         remedy = f"Run 'kernelfarm retime {older.job}', and compare the job that it makes"
     else:
         remedy = "Tune both with the same --cache, --protocol and data"
-    return f"were timed under unlike conditions ({'; '.join(first.differences)}), so neither is faster. {remedy}"
+    return f"the conditions are unlike ({'; '.join(first.differences)}), so neither side is faster. {remedy}"
 
 
 def _size_ratio(a: WinnerView, b: WinnerView) -> SizeRatio:
@@ -132,16 +147,27 @@ def _size_ratio(a: WinnerView, b: WinnerView) -> SizeRatio:
     return SizeRatio(problem_type=a.problem_type, size=a.size, a=a, b=b, ratio=ratio, low=low, high=high)
 
 
+def _gaps(sizes: list[SizeRatio], unlike: list[UnlikeSize], untrusted: list[WinnerView]) -> list[str]:
+    gaps = []
+    if same := [each.b for each in sizes if each.a.measurement == each.b.measurement]:
+        gaps.append(
+            f"On {counted(len(same), 'size')} both sides are one and the same race, so nothing was measured. "
+            f"Submit with --fresh, or run 'kernelfarm retime {same[0].job}', and compare the job that it makes"
+        )
+    if unlike:
+        gaps.append(f"On {counted(len(unlike), 'size')} {_why_unlike(unlike)}")
+    if untrusted and (doubt := untrusted[0].doubt):
+        gaps.append(
+            f"Not trusted, and so left out: {counted(len(untrusted), 'winner')}, such as one of job {untrusted[0].job} "
+            f"({doubt.text}). Run 'kernelfarm retime {untrusted[0].job}', and compare the job that it makes"
+        )
+    return gaps
+
+
 def _notes(sizes: list[SizeRatio]) -> list[str]:
-    shared = sum(
-        (each.a.reused or each.b.reused)
-        and (each.a.kernel_hash, each.a.time_ns) == (each.b.kernel_hash, each.b.time_ns)
-        for each in sizes
+    count = sum(None in (each.a.uncertainty, each.b.uncertainty) for each in sizes)
+    note = (
+        f"{count} of {len(sizes)} sizes have a side with one sample, so their intervals leave out the noise. "
+        "Time them without --protocol config"
     )
-    counts = {
-        "reuse one race on both sides, so they cannot differ. --fresh or 'kernelfarm retime' measures again": shared,
-        "have a side with one sample, so their intervals leave out the noise. Time them without --protocol config": sum(
-            None in (each.a.uncertainty, each.b.uncertainty) for each in sizes
-        ),
-    }
-    return [f"{count} of {len(sizes)} sizes {doubt}" for doubt, count in counts.items() if count]
+    return [note] if count else []

@@ -37,7 +37,7 @@ class KernelRecord(Value):
     @property
     def verdict(self) -> MeasurementView:
         """Returns the measurement that counts. A failure overrules a success, and a race overrules a screen."""
-        return max(self.measurements, key=lambda each: (each.outcome is not Outcome.OK, each.purpose == "race"))
+        return max(self.measurements, key=lambda x: (not x.void, x.outcome is not Outcome.OK, x.purpose == "race"))
 
     @property
     def race_alone(self) -> Task:

@@ -1,7 +1,7 @@
 """The interface between the farm and a family of things to tune. docs/architecture.md says how to add one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from kernelfarm_shared.architectures import Architecture
@@ -75,6 +75,10 @@ class Kind(ABC):
         """Returns why the solution must be skipped on this size, or with a space's data, if it must."""
         return None
 
+    def confines_winners(self, submission: Submission) -> bool:
+        """Says whether the user chose the spaces. If so, an earlier winner from outside of them does not race."""
+        return True
+
     def notes(self, submission: Submission, architecture: Architecture) -> Sequence[str]:
         """Returns what the user should know about how the submission was read."""
         return ()
@@ -95,6 +99,9 @@ class Kind(ABC):
         """Places a problem on the roofline. With None, its kernels' pages have no roofline."""
         return None
 
-    def export(self, export_format: str, winners: Sequence[Winner]) -> Export:
-        """Writes winners in one of `export_formats`. A kind that lists any must define this."""
+    def export(self, export_format: str, winners: Sequence[Winner], revoked: Collection[str] = ()) -> Export:
+        """Writes winners in one of `export_formats`. A kind that lists any must define this.
+
+        The winners are trusted. Any kernel that the kind adds by itself must not have one of the `revoked` hashes.
+        """
         raise NotImplementedError

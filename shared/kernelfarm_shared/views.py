@@ -31,6 +31,24 @@ class Role(StrEnum):
     ADMIN = "admin"
 
 
+class Doubt(StrEnum):
+    """Why a result is not trusted."""
+
+    QUARANTINED = "quarantined"
+    IMPOSSIBLE = "impossible"
+    REVOKED = "revoked"
+    WRONG = "wrong"
+
+    @property
+    def text(self) -> str:
+        return {
+            Doubt.QUARANTINED: "its device was quarantined afterwards",
+            Doubt.IMPOSSIBLE: "its time is impossible",
+            Doubt.REVOKED: "its kernel is revoked",
+            Doubt.WRONG: "its kernel later gave a wrong result on that size",
+        }[self]
+
+
 class Page(Value, Generic[Item]):
     """One page of a list, newest first. Pass `next` as `before` to get the page that follows."""
 
@@ -117,6 +135,12 @@ class WinnerView(Leader):
     first_choice_ns: int | None
     baseline_version: str | None
     conditions: Conditions
+    # The race measurement that it won with, or if that is reused, the original.
+    measurement: UUID
+    # None if it is trusted. No export or release holds a winner that is not.
+    doubt: Doubt | None
+    # False if it is the built-in parameters, and nothing else finished its race.
+    tuned: bool
 
     @property
     def uncertainty(self) -> float | None:
@@ -220,6 +244,8 @@ class MeasurementView(Value):
     reused_from: UUID | None
     created_at: datetime
     timing_method: int
+    # Its job took it back, as after a quarantine, and measured again.
+    void: bool
 
 
 class TokenView(Value):

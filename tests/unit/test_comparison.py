@@ -1,3 +1,5 @@
+from uuid import uuid4
+
 import pytest
 
 from kernelfarm_shared.comparison import compare
@@ -17,7 +19,8 @@ def winner(job, environment, side, time_ns, noise=10, method=2, data=None, **tim
         time_ns=time_ns,
         low_ns=time_ns - noise,
         high_ns=time_ns + noise,
-        reused=False,
+        measurement=uuid4(),
+        doubt=None,
         timing=Timing(**timing),
         conditions=Timing(**timing).conditions(environment, data or {}, method),
     )
@@ -60,7 +63,7 @@ def test_times_that_were_taken_alike_are_paired():
     cold, once = winner(2, OLD, 1, 300, cache="cold"), winner(4, NEW, 1, 100, noise=0, protocol="config")
     find = among(winner(1, OLD, 1, 100), cold, winner(3, NEW, 1, 100), once)
     assert (compare(OLD, NEW, find).geometric_mean.ratio, compare(OLD, NEW, find).notes) == (1, [])
-    assert "one sample" in compare("4", "4", find).notes[0]
+    assert "one sample" in compare("4", "4", find).notes[-1]
 
 
 @pytest.mark.parametrize(

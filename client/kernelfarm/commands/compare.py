@@ -22,7 +22,10 @@ def compare(
     a: Annotated[str, typer.Argument(metavar="A", help="What was: JOB, JOB@ENVIRONMENT or ENVIRONMENT.")],
     b: Annotated[str, typer.Argument(metavar="B", help="What is new, written the same way.")],
     max_regression: Annotated[
-        str | None, typer.Option(metavar="PERCENT", help="Exit with 1 if a size has surely lost more speed than this.")
+        str | None,
+        typer.Option(
+            metavar="PERCENT", help="Exit with 1 if a size has surely lost more speed than this, or was not measured."
+        ),
     ] = None,
     all_sizes: Annotated[bool, typer.Option("--all-sizes", help="Exit with 1 if B lacks a size of A.")] = False,
     local: o.Local = False,
@@ -40,12 +43,14 @@ def compare(
     failures = []
     if limit is not None and regressions:
         failures.append(f"{b} is more than {limit * 100:g}% slower on {counted(regressions, 'size')}")
+    if limit is not None:
+        failures += compared.gaps
     if all_sizes and compared.only_in_a:
         failures.append(f"{b} has no winner for {counted(len(compared.only_in_a), 'size')} of {a}")
     if as_json:
         typer.echo(json.dumps(compared.model_dump(mode="json") | {"regressions": regressions, "passed": not failures}))
     else:
-        _show(compared)
+        _show(compared, [note for note in compared.notes if note not in failures])
     if failures:
         say("\n".join(failures))
         raise typer.Exit(1)
@@ -61,7 +66,7 @@ def _interval(ratio: "Ratio") -> str:
     return f"{ratio.low:.3f} to {ratio.high:.3f}"
 
 
-def _show(compared: "Comparison") -> None:
+def _show(compared: "Comparison", notes: list[str]) -> None:
     from kernelfarm import display
 
     shown = compared.sizes[:_ROWS_SHOWN]
@@ -90,4 +95,4 @@ def _show(compared: "Comparison") -> None:
     lines.append(f"geometric mean of B/A over {counted(count, 'size')}: {mean.ratio:.3f} ({_interval(mean)})")
     for side, alone in ((compared.a, compared.only_in_a), (compared.b, compared.only_in_b)):
         lines += [f"note: only {side} has {counted(len(alone), 'other size')}"] * bool(alone)
-    say("\n".join([*lines, *(f"note: {note}" for note in compared.notes)]), stderr=False)
+    say("\n".join([*lines, *(f"note: {note}" for note in notes)]), stderr=False)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 release = typer.Typer(help="Make, list, compare and download releases.", no_args_is_help=True, rich_markup_mode=None)
 
 Number = Annotated[int, typer.Argument(min=1, max=o.LARGEST_ID)]
+KernelName = Annotated[str, typer.Argument(help="Its hash, or the 12 digits that end its file's name.")]
 _OUT_HELP = "Write the archive to this .zip file, or into this folder."
 
 
@@ -31,6 +32,9 @@ def create(
     note: Annotated[str, typer.Option(metavar="TEXT", help="Is kept in the release.")] = "",
     allow_slower: Annotated[
         bool, typer.Option("--allow-slower", help="Make it even if it is slower than the last, or lacks a size.")
+    ] = False,
+    newest: Annotated[
+        bool, typer.Option("--newest", help="Where a size was timed under unlike conditions, take the newest.")
     ] = False,
     max_loss: Annotated[
         str | None, typer.Option(metavar="PERCENT", help="Keep the fewest kernels with which no size loses more.")
@@ -46,7 +50,9 @@ def create(
     from kernelfarm_kinds.releases.views import ReleaseRequest
 
     loss = None if max_loss is None else o.loss_of(max_loss)
-    asked = o.checked(ReleaseRequest, jobs=jobs or (), note=note, allow_slower=allow_slower, max_loss=loss)
+    asked = o.checked(
+        ReleaseRequest, jobs=jobs or (), note=note, allow_slower=allow_slower, newest=newest, max_loss=loss
+    )
     with _opened(local, data) as releases:
         preview = releases.preview(asked)
         if dry_run:
@@ -113,13 +119,13 @@ def download(
 
 @release.command()
 def revoke(
-    kernel: Annotated[str, typer.Argument(help="Its hash, or the 12 digits that end its file's name.")],
+    kernel: KernelName,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Is shown with each release that holds it.")],
     local: o.Local = False,
     data: o.LocalData = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Keep a kernel out of later releases, and flag those that hold it."""
+    """Keep a kernel out of later races, exports and releases, and flag the releases that hold it."""
     from kernelfarm import display
     from kernelfarm_kinds.releases.views import RevocationRequest
 
@@ -130,6 +136,33 @@ def revoke(
         return display.show_json(revoked)
     holders = ", ".join(map(str, revoked.releases)) or "none"
     return say(f"Kernel {revoked.kernel} is revoked. Releases that hold it: {holders}", stderr=False)
+
+
+@release.command()
+def revocations(local: o.Local = False, data: o.LocalData = None, as_json: o.AsJson = False) -> None:
+    """Show the kernels that are revoked."""
+    from kernelfarm import display
+
+    with _opened(local, data) as releases:
+        found = releases.revocations()
+    if as_json:
+        return display.show_json(found)
+    rows = ((x.kernel, x.owner, ", ".join(map(str, x.releases)), x.reason) for x in found)
+    return display.show(display.table(("kernel", "by", "in releases", "reason"), rows))
+
+
+@release.command()
+def restore(kernel: KernelName, local: o.Local = False, data: o.LocalData = None, as_json: o.AsJson = False) -> None:
+    """Undo a kernel's revocation."""
+    from kernelfarm import display
+    from kernelfarm_kinds.releases.views import KernelRequest
+
+    asked = o.checked(KernelRequest, kernel=kernel.lower())
+    with _opened(local, data) as releases:
+        restored = releases.restore(asked.kernel)
+    if as_json:
+        return display.show_json(restored)
+    return say(f"Kernel {restored.kernel} is no longer revoked", stderr=False)
 
 
 @contextmanager
@@ -174,7 +207,8 @@ def _flags(view: "ReleaseView") -> list[str]:
 
 def _setback(change: "Change") -> str:
     times = " to ".join(f"{figure(each / 1000)} us" for each in (change.old_ns, change.new_ns) if each)
-    return f"{change.verdict}: {change.problem_type} {mnk_text(change.size)} on {change.environment} ({times})"
+    details = "; ".join([times, *change.differences])
+    return f"{change.verdict}: {change.problem_type} {mnk_text(change.size)} on {change.environment} ({details})"
 
 
 def _show_comparison(comparison: "Comparison", as_json: bool) -> None:

@@ -1,6 +1,6 @@
 """CLBlast, as the scheduler and the store see it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from kernelfarm_kinds.clblast.export import EXPORTERS
 from kernelfarm_kinds.clblast.families import WHOLE_GEMM
@@ -33,6 +33,9 @@ class ClblastKind(Kind):
             for subject, sizes in submitted(submission)
             for variation in subject.family.variations
         ]
+
+    def confines_winners(self, submission: Submission) -> bool:
+        return False
 
     def notes(self, submission: Submission, architecture: Architecture) -> Sequence[str]:
         """Says which tuned families a product never reaches.
@@ -69,5 +72,5 @@ class ClblastKind(Kind):
     def operations(self, problem: Problem, size: SizeKey) -> int:
         return Subject.from_problem(problem).work(size)
 
-    def export(self, export_format: str, winners: Sequence[Winner]) -> Export:
+    def export(self, export_format: str, winners: Sequence[Winner], revoked: Collection[str] = ()) -> Export:
         return EXPORTERS[export_format](winners)

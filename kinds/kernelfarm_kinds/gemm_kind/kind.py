@@ -1,6 +1,6 @@
 """GEMM, as the scheduler and the store see it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from kernelfarm_kinds.gemm.automatic import automatic_spaces
 from kernelfarm_kinds.gemm.generator import generate
@@ -56,6 +56,9 @@ class GemmKind(Kind):
             return automatic_spaces(submitted_type(submission), submitted_sizes(submission)[:most_sizes], architecture)
         config = submitted_config(submission)
         return [each for group in config.groups if group.sizes for each in group_spaces(config, group, architecture)]
+
+    def confines_winners(self, submission: Submission) -> bool:
+        return has_config(submission)
 
     def notes(self, submission: Submission, architecture: Architecture) -> Sequence[str]:
         if has_workload(submission):
@@ -115,17 +118,17 @@ class GemmKind(Kind):
         input_type = "X" if problem_type.xfloat32 else problem_type.data_type.letter
         return Intensity(input_type, max(self.operations(problem, size), 1) / max(moved, 1))
 
-    def export(self, export_format: str, winners: Sequence[Winner]) -> Export:
+    def export(self, export_format: str, winners: Sequence[Winner], revoked: Collection[str] = ()) -> Export:
         if export_format not in self.export_formats:
             formats = ", ".join(self.export_formats)
             raise InputError(f"GEMM winners cannot be exported as {export_format!r}. Choose from {formats}")
         if export_format == "c":
-            return _c_export(winners)
-        logic = export_logic(winners, _library_names)
+            return _c_export(winners, revoked)
+        logic = export_logic(winners, _library_names, revoked)
         submissions = {winner.job: winner.submission for winner in winners}.values()
         if not any(has_config(each) and submitted_config(each).wants_client for each in submissions):
             return logic
-        client = _c_export(winners)
+        client = _c_export(winners, revoked)
         return Export({**logic.files, **client.files}, [*logic.notes, *client.notes])
 
     def _problem_type(self, problem: Problem) -> ProblemType:
@@ -138,8 +141,8 @@ def _library_names(submission: Submission) -> LibraryNames:
     return submitted_config(submission).library_names if has_config(submission) else LibraryNames()
 
 
-def _c_export(winners: Sequence[Winner]) -> Export:
+def _c_export(winners: Sequence[Winner], revoked: Collection[str]) -> Export:
     # It brings in NumPy and SciPy.
     from kernelfarm_kinds.gemm_kind.c_projects import c_projects
 
-    return c_projects(with_general_kernels(tuned_tables(winners)))
+    return c_projects(with_general_kernels(tuned_tables(winners), revoked))

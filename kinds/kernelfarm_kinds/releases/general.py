@@ -12,8 +12,9 @@ from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.kernel import Kernel
 
-_PARAMETERS = {"WorkGroup": (8, 8, 1), "ThreadTile": (4, 4), "VectorWidth": 1, "PrefetchGlobalRead": 0}
-_DEPTHS = 8, 16, 4
+_PARAMETERS = {"WorkGroup": (8, 8, 1), "VectorWidth": 1, "PrefetchGlobalRead": 0}
+# The first pair is the usual kernel, and the others stand in for those that are revoked.
+_THREAD_TILES, _DEPTHS = ((4, 4), (4, 2), (2, 4), (2, 2), (1, 1)), (8, 16, 4)
 
 
 def relatives(problem_type: ProblemType) -> Iterator[ProblemType]:
@@ -26,10 +27,17 @@ def relatives(problem_type: ProblemType) -> Iterator[ProblemType]:
 def general_kernel(
     problem_type: ProblemType, architecture: Architecture, revoked: Collection[str] = ()
 ) -> tuple[Solution, Kernel]:
-    for depth in _DEPTHS:
-        solution = resolve(problem_type, _PARAMETERS | {"DepthU": depth}, architecture)
+    for solution, kernel in general_kernels(problem_type, architecture):
+        if kernel.hash not in revoked:
+            return solution, kernel
+    raise InputError(
+        f"{problem_type.name} has no general kernel for {architecture.name} that is not revoked. "
+        "An admin can undo a revocation with 'kernelfarm release restore'"
+    )
+
+
+def general_kernels(problem_type: ProblemType, architecture: Architecture) -> Iterator[tuple[Solution, Kernel]]:
+    for tile, depth in itertools.product(_THREAD_TILES, _DEPTHS):
+        solution = resolve(problem_type, _PARAMETERS | {"ThreadTile": tile, "DepthU": depth}, architecture)
         if isinstance(solution, Solution):
-            kernel = generate(problem_type, solution, architecture)
-            if kernel.hash not in revoked:
-                return solution, kernel
-    raise InputError(f"{problem_type.name} has no general kernel for {architecture.name} that is not revoked")
+            yield solution, generate(problem_type, solution, architecture)

@@ -76,7 +76,8 @@ class Selector:
         timed: defaultdict[str, list[tuple[Size, int]]] = defaultdict(list)
         for row in table.rows:
             size = Size.of(table.problem_type, row.size)
-            for kernel, time in row.times_ns.items():
+            # A size with no result to compute says nothing about a kernel's speed.
+            for kernel, time in row.times_ns.items() if size.d.elements else ():
                 timed[kernel].append((size, time))
         units = table.environment.compute_units
         return {key: Estimate.fit(table.kernels[key].parameters, timed[key], units) for key in sorted(timed)}

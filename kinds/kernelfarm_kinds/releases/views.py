@@ -11,6 +11,7 @@ from kernelfarm_shared.conditions import Conditions
 from kernelfarm_shared.spaces import SizeKey, beats_baseline
 from kernelfarm_shared.views import Id
 
+KernelDigits = Annotated[str, Field(pattern="^[0-9a-f]{12,32}$", description="A kernel's hash, or 12 digits or more")]
 Note = Annotated[str, Field(max_length=1000)]
 # The names of an environment and a problem type, and a size.
 Place = tuple[str, str, SizeKey]
@@ -21,11 +22,17 @@ class ReleaseRequest(Value, extra="forbid"):
     jobs: tuple[Id, ...] = Field(default=(), max_length=1000, description="With none, each size's latest winner")
     note: Note = ""
     allow_slower: bool = False
+    newest: bool = Field(
+        default=False, description="Takes a size's newest conditions, and not those of the last release"
+    )
     max_loss: float | None = Field(default=None, ge=0, lt=1, description="Keeps the fewest kernels that lose no more")
 
 
-class RevocationRequest(Value, extra="forbid"):
-    kernel: str = Field(pattern="^[0-9a-f]{12,32}$", description="Its hash, or the first 12 digits or more")
+class KernelRequest(Value, extra="forbid"):
+    kernel: KernelDigits
+
+
+class RevocationRequest(KernelRequest):
     reason: Note = Field(min_length=1)
 
 
@@ -33,6 +40,7 @@ class Revocation(Value):
     kernel: str
     reason: str
     owner: str
+    created_at: float
     # Those that hold the kernel.
     releases: list[int]
 

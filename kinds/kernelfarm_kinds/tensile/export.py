@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.releases.tables import Table, general_path, with_general_kernels
@@ -19,7 +19,9 @@ from kernelfarm_kinds.tensile.problem_types import FLOAT8_TYPES
 from kernelfarm_shared.spaces import Export, SizeKey, Submission, Winner
 
 
-def export_logic(winners: Sequence[Winner], names_of: Callable[[Submission], LibraryNames]) -> Export:
+def export_logic(
+    winners: Sequence[Winner], names_of: Callable[[Submission], LibraryNames], revoked: Collection[str]
+) -> Export:
     """Writes winners, which may come from several jobs, as library logic with their kernels."""
     files: dict[str, bytes] = {}
     notes: list[str] = []
@@ -36,7 +38,9 @@ def export_logic(winners: Sequence[Winner], names_of: Callable[[Submission], Lib
             launch = winner.kernel.model_dump(mode="json", include={"plan", "retarget"})
             files[f"{stem}.cl"] = winner.kernel.source.encode()
             files[f"{stem}.json"] = f"{json.dumps(launch, indent=2)}\n".encode()
-        for general in with_general_kernels([Table(problem=kept[0].problem, environment=environment, kernels={})]):
+        for general in with_general_kernels(
+            [Table(problem=kept[0].problem, environment=environment, kernels={})], revoked
+        ):
             if general.general:
                 files[f"{folder}/{general_path(general.problem.name, environment)}"] = (
                     general.model_dump_json().encode()

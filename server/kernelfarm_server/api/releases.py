@@ -1,10 +1,17 @@
-"""Routes that make, show, compare and download releases."""
+"""Routes that make, show, compare and download releases, and revoke kernels."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from kernelfarm_kinds.releases.views import Comparison, ReleaseRequest, ReleaseView, Revocation, RevocationRequest
+from kernelfarm_kinds.releases.views import (
+    Comparison,
+    KernelDigits,
+    ReleaseRequest,
+    ReleaseView,
+    Revocation,
+    RevocationRequest,
+)
 from kernelfarm_server.api.dependencies import READER, Submitter, TheFarm
 from kernelfarm_server.releasing import Releases
 from kernelfarm_shared.views import Filter, Id, Page
@@ -15,7 +22,7 @@ router = APIRouter(tags=["releases"])
 @router.post("/releases", status_code=201)
 def create_release(farm: TheFarm, caller: Submitter, asked: ReleaseRequest) -> ReleaseView:
     """Answers 409 if it is slower than the last release on some size, or lacks one, unless that is allowed."""
-    return Releases(farm.database, caller.name).create(asked)
+    return Releases(farm.database, caller).create(asked)
 
 
 @router.post("/release-previews", dependencies=[READER])
@@ -47,5 +54,16 @@ def compare_releases(farm: TheFarm, number: Id, old: Id) -> Comparison:
 
 @router.post("/revocations")
 def revoke_kernel(farm: TheFarm, caller: Submitter, asked: RevocationRequest) -> Revocation:
-    """Keeps a kernel out of later releases, and flags those that hold it."""
-    return Releases(farm.database, caller.name).revoke(asked)
+    """Keeps a kernel out of later races, exports and releases. If others rely on it, this takes an admin."""
+    return Releases(farm.database, caller).revoke(asked)
+
+
+@router.get("/revocations", dependencies=[READER])
+def list_revocations(farm: TheFarm) -> list[Revocation]:
+    return Releases(farm.database).revocations()
+
+
+@router.delete("/revocations/{kernel}")
+def restore_kernel(farm: TheFarm, caller: Submitter, kernel: KernelDigits) -> Revocation:
+    """Undoes a revocation. Another's takes an admin."""
+    return Releases(farm.database, caller).restore(kernel)

@@ -98,7 +98,7 @@ def _places(connection: sa.Connection, job: JobView, targets: Sequence[Row]) -> 
 
 def _runner_up(connection: sa.Connection, target: Row) -> Row | None:
     rivals = measurements.of_solutions(connection, target.id, set(target.entrants) - {target.best_solution_id})
-    finished = [row for row in rivals if (row.purpose, row.outcome) == ("race", Outcome.OK)]
+    finished = [row for row in rivals if (row.purpose, row.outcome) == ("race", Outcome.OK) and not row.doubt]
     return min(finished, key=lambda row: (row.standing["place"] if row.standing else 0, row.time_ns), default=None)
 
 

@@ -15,11 +15,12 @@ from kernelfarm_server import queries
 from kernelfarm_server.dashboard import charts
 from kernelfarm_server.dashboard.roofline import roofline
 from kernelfarm_server.errors import NotFound
-from kernelfarm_server.store import activity, jobs, runs, winners
+from kernelfarm_server.store import activity, jobs, measurements, runs, winners
 from kernelfarm_server.store.database import Database
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.kernel import Kernel
 from kernelfarm_shared.kernel_records import KernelRecord, parse_record_name
+from kernelfarm_shared.views import Doubt
 
 _WINNERS_FOR_ROOF = 2000
 _MOST_SAMPLES_SHOWN = 2000
@@ -40,6 +41,9 @@ def details(database: Database, name: str, farm_url: str) -> Json:
         target = runs.targets_with_problems(connection, [target_id])[target_id]
         best = runs.solution_definitions(connection, [target.best_solution_id or ""]).get(target.best_solution_id)
         kernel = _kernel(connection, record)
+        doubts = [
+            Doubt(row.doubt) for row in measurements.of_solutions(connection, target_id, [solution_id]) if row.doubt
+        ]
         others = activity.latest_winners(connection, record.environment.id, _WINNERS_FOR_ROOF)
     build_log = next((each.build_log for each in record.measurements if each.build_log), "")
     samples = {each.purpose: each.samples_ns[:_MOST_SAMPLES_SHOWN] for each in record.measurements if each.samples_ns}
@@ -48,6 +52,10 @@ def details(database: Database, name: str, farm_url: str) -> Json:
     return {
         "record": record,
         "verdict": verdict,
+        "doubt": next(iter(doubts), None),
+        "conditions": record.timing.conditions(
+            record.environment.name, kind.data_conditions(record.data), verdict.timing_method
+        ),
         "job": job,
         "target": target,
         "is_best": target.best_solution_id == solution_id,

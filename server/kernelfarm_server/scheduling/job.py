@@ -12,6 +12,7 @@ from kernelfarm_server.scheduling.progress import LockLost
 from kernelfarm_server.scheduling.run import Run, Situation
 from kernelfarm_server.store import batches, jobs, runs
 from kernelfarm_server.store.database import Database, Row
+from kernelfarm_server.store.devices import Quarantines
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.jobs import JobOptions, JobState
 
@@ -48,6 +49,7 @@ class Job:
         run_rows: Sequence[Row],
         open_batches: Mapping[int, Sequence[Row]],
         fleet: Mapping[str, Presence],
+        quarantines: Quarantines,
         clock: float,
     ) -> bool:
         """Advances each of the job's runs, and returns whether another step should follow at once."""
@@ -56,11 +58,12 @@ class Job:
             return True
         again = False
         running = [each for each in run_rows if each.state == "running"]
-        self._runs = {each.id: self._runs.get(each.id) or self._start(each) for each in running}
+        current = {key: run for key, run in self._runs.items() if not run.is_outdated}
+        self._runs = {each.id: current.get(each.id) or self._start(each) for each in running}
         for each in running:
             presence = fleet.get(each.environment_id)
             ready, idle = (presence.ready, presence.idle) if presence else (0, 0)
-            situation = Situation(state, open_batches.get(each.id, ()), ready, idle, clock)
+            situation = Situation(state, open_batches.get(each.id, ()), ready, idle, quarantines, clock)
             again |= self._runs[each.id].step(situation)
         if state is JobState.QUEUED and any(run.started for run in self._runs.values()):
             with self._write() as connection:

@@ -7,9 +7,10 @@ from kernelfarm_server.scheduling.progress import FencedWrite, RunProgress
 from kernelfarm_server.scheduling.proposer import Guidance, Proposer
 from kernelfarm_server.scheduling.sweep import Sweep
 from kernelfarm_server.scheduling.target import Target, TargetState
-from kernelfarm_server.store import batches, runs
+from kernelfarm_server.store import batches, runs, trust
 from kernelfarm_server.store.database import Database, Row
 from kernelfarm_shared.canonical import Json, digest
+from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.jobs import JobOptions
 from kernelfarm_shared.kernel import GENERATOR_VERSION
 from kernelfarm_shared.kind import Kind
@@ -20,7 +21,9 @@ def problem_id(problem: Problem) -> str:
     return digest(problem.model_dump(mode="json"))
 
 
-def lay_out(write: FencedWrite, run: Row, kind: Kind, spaces: Sequence[Space], options: JobOptions) -> None:
+def lay_out(
+    write: FencedWrite, run: Row, environment: Environment, kind: Kind, spaces: Sequence[Space], options: JobOptions
+) -> None:
     new_sweeps = []
     new_targets: dict[tuple[str, SizeKey], Json] = {}
     for position, space in enumerate(spaces):
@@ -31,10 +34,11 @@ def lay_out(write: FencedWrite, run: Row, kind: Kind, spaces: Sequence[Space], o
             include={"protocol", "cache"}, exclude_none=True
         )
         settings: Json = {"timing": timing, "data": space.data}
-        conditions = digest([run.environment_id, key, settings, GENERATOR_VERSION])
+        # Reuse asks for more than like conditions: the same counts, limits and generator too.
+        setup = digest([run.environment_id, key, settings, GENERATOR_VERSION])
         if tier := space.contest.tier:
             # What it times depends on this run's winners, so no other run can stand in for it.
-            settings, conditions = settings | {runs.TIER_SETTING: tier}, digest([conditions, run.id])
+            settings, setup = settings | {runs.TIER_SETTING: tier}, digest([setup, run.id])
         # Spaces that compete for a size must be timed alike, so the first one's settings hold.
         for size in space.sizes:
             if (key, size) not in new_targets:
@@ -42,8 +46,9 @@ def lay_out(write: FencedWrite, run: Row, kind: Kind, spaces: Sequence[Space], o
                 new_targets[key, size] = place | {
                     "size": size,
                     "operations": None if operations is None else float(operations),
+                    "least_ns": trust.least_ns(environment, operations),
                     "settings": settings,
-                    "experiment": digest([conditions, size]),
+                    "experiment": digest([setup, size]),
                     "state": TargetState.QUALIFIER,
                     "entrants": (),
                     "outsiders": (),

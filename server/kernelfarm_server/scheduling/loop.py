@@ -71,6 +71,7 @@ class Scheduler:
         open_batches: defaultdict[int, list[Row]] = defaultdict(list)
         with farm.database.read() as connection:
             fleet = self._own_devices or self._fleet(devices.census(connection))
+            quarantines = devices.quarantines(connection) if held else frozenset()
             for row in runs.of_jobs(connection, [job.id for job in held]):
                 run_rows[row.job_id].append(row)
             for row in batches.open_batches(connection):
@@ -78,7 +79,7 @@ class Scheduler:
         self._jobs = {row.id: self._job(row) for row in held}
         again = False
         for row in held:
-            again |= self._step(row, run_rows[row.id], open_batches, fleet)
+            again |= self._step(row, run_rows[row.id], open_batches, fleet, quarantines)
         self._announce(fleet)
         return again
 
@@ -118,10 +119,11 @@ class Scheduler:
         run_rows: Sequence[Row],
         open_batches: Mapping[int, Sequence[Row]],
         fleet: Mapping[str, Presence],
+        quarantines: devices.Quarantines,
     ) -> bool:
         job = self._jobs[row.id]
         try:
-            return job.step(row, run_rows, open_batches, fleet, self._clock())
+            return job.step(row, run_rows, open_batches, fleet, quarantines, self._clock())
         except LockLost:
             del self._jobs[row.id]
         except OUTAGES:

@@ -45,6 +45,8 @@ class _Unsaved:
     measurements: list[Json] = field(default_factory=list)
     kernels: dict[str, Kernel] = field(default_factory=dict)
     winners: list[Json] = field(default_factory=list)
+    void_ids: list[int] = field(default_factory=list)
+    undecided_ids: list[int] = field(default_factory=list)
     batches: list[NewBatch] = field(default_factory=list)
     batch_changes: dict[int, Json] = field(default_factory=dict)
     withdrawn: list[int] = field(default_factory=list)
@@ -92,6 +94,10 @@ class RunProgress:
     @property
     def unsaved_batch_count(self) -> int:
         return len(self._unsaved.batches)
+
+    @property
+    def has_open_races(self) -> bool:
+        return any(work[0].sweep_id is None for work in self._open_work.values())
 
     def target(self, target_id: int) -> Target:
         return self._targets[target_id]
@@ -142,6 +148,14 @@ class RunProgress:
         self._unsaved.winners.append(self._place(target) | values)
         self.totals.count_decided_size(won=True)
 
+    def void(self, measurement_ids: Iterable[int]) -> None:
+        self._unsaved.void_ids += measurement_ids
+
+    def undecide(self, target: Target) -> None:
+        """Takes back the decision on a target that is won or lost."""
+        self._unsaved.undecided_ids.append(target.id)
+        self.totals.uncount_decided_size(won=target.state is TargetState.WON)
+
     def limit_screening(self, seconds_left: float) -> None:
         """Stores how long screens may still take, by which a claim limits its batch."""
         self._unsaved.run_changes["screening_seconds_left"] = seconds_left
@@ -162,6 +176,10 @@ class RunProgress:
             runs.add_candidates(connection, unsaved.solutions, unsaved.candidates)
             runs.save_sweeps(connection, unsaved.cursors)
             runs.save_targets(connection, {target.id: target.saved for target in unsaved.targets})
+            if unsaved.void_ids:
+                measurements.void(connection, unsaved.void_ids)
+            if unsaved.undecided_ids:
+                winners.remove(connection, unsaved.undecided_ids)
             if unsaved.measurements or unsaved.winners:
                 stamp = {"created_at": now(connection)}
                 measurements.add(connection, [row | stamp for row in unsaved.measurements])

@@ -32,7 +32,7 @@ class Proposer:
     """Asks a space's searches for points, and turns them into kernels that it has not proposed before."""
 
     def __init__(self, space: Space, targets: Sequence[Target], guidance: Guidance) -> None:
-        self._space = space
+        self.space = space
         self._guidance = guidance
         count = min(len(targets), _MOST_MODELS if guidance.strategy is Strategy.MODEL else 1)
         self._turns = deque(targets[index * len(targets) // count] for index in range(count))
@@ -102,7 +102,7 @@ class Proposer:
             self._searches[target].tell(self.points[solution_id], score_ns)
 
     def _enter(self, point: Point, drawn: dict[str, Json]) -> None:
-        solution = self._space.solution(point)
+        solution = self.space.solution(point)
         if not isinstance(solution, Rejection) and (solution_id := digest(solution)) not in self.points:
             self.points[solution_id] = point
             drawn[solution_id] = solution
@@ -116,7 +116,7 @@ class Proposer:
 
     def _counted(self, point: Point) -> Json | None:
         """Returns the point's solution. If it fails a rule, counts the rejection and returns None."""
-        solution = self._space.solution(point)
+        solution = self.space.solution(point)
         if isinstance(solution, Rejection):
             self.rejections[solution.rule] += 1
             self.remedies.setdefault(solution.rule, solution.message)
@@ -128,11 +128,11 @@ class Proposer:
             guidance = self._guidance
             self._searches[target] = make_search(
                 guidance.strategy,
-                self._space.axes,
+                self.space.axes,
                 seed=guidance.seed + len(self._searches),
                 admissible=self._admissible,
-                first_points=self._space.first_points(target.size, guidance.compute_units),
-                history=guidance.history(self._space, target) if self.learns else (),
+                first_points=self.space.first_points(target.size, guidance.compute_units),
+                history=guidance.history(self.space, target) if self.learns else (),
             )
             if self.learns:
                 for solution_id, score_ns in guidance.scores(target):

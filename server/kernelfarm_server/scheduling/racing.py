@@ -4,15 +4,16 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from kernelfarm_server.scheduling import choice
+from kernelfarm_server.scheduling.incumbents import Incumbents
 from kernelfarm_server.scheduling.pace import BATCH_SECONDS, Pace
 from kernelfarm_server.scheduling.progress import NewBatch, RunProgress
 from kernelfarm_server.scheduling.screening import BANNED_DETAIL, ban_key
 from kernelfarm_server.scheduling.target import Target, TargetState
 from kernelfarm_server.scheduling.verdicts import Verdicts
-from kernelfarm_server.store import devices, measurements, runs, winners
+from kernelfarm_server.store import devices, measurements, revocations, runs, winners
 from kernelfarm_server.store.batches import Work
 from kernelfarm_server.store.database import Database, Row
-from kernelfarm_shared.canonical import digest
+from kernelfarm_shared.canonical import Json, digest
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.jobs import JobOptions
 from kernelfarm_shared.kernel import Kernel
@@ -41,14 +42,17 @@ class Racing:
         progress: RunProgress,
         verdicts: Verdicts,
         pace: Pace,
+        incumbents: Incumbents,
     ) -> None:
         self._database = database
         self._kind = kind
         self._environment = environment
         self._options = options
         self._progress = progress
+        self._hashes: dict[tuple[str, str], str] = {}
         self._verdicts = verdicts
         self._pace = pace
+        self._incumbents = incumbents
 
     def plan_batch(self, ready: Iterable[Target], device_count: int, affordable_share: float | None) -> bool:
         """Queues a batch of races, and returns whether any target was dealt with.
@@ -86,6 +90,9 @@ class Racing:
         # What fails on one size is fit for none of them.
         harmless = Outcome.OK, Outcome.SKIPPED
         entrants -= {row.solution_id for rows in results.values() for row in rows if row.outcome not in harmless}
+        entrants -= {
+            row.solution_id for rows in results.values() for row in rows if row.purpose == "race" and row.doubt
+        }
         passed = {
             peer: {
                 row.solution_id: row
@@ -140,14 +147,21 @@ class Racing:
     def _nominate(self, target: Target, finalists: int) -> list[str]:
         fixed = {digest(each): each for each in filter(None, (target.contest.baseline, *target.contest.entrants))}
         self._progress.add_solutions(fixed)
-        nominees = list(fixed)
+        unscreened = list(fixed)
         for peer in target.peers:
-            nominees += self._earlier_finalists.get((peer.problem_id, peer.size), [])
+            unscreened += self._earlier_finalists.get((peer.problem_id, peer.size), [])
         with self._database.read() as connection:
-            for peer in () if self._options.fresh or target.contest.tier else target.peers:
-                if incumbent := winners.latest(connection, self._environment.id, peer.problem_id, peer.size):
-                    nominees.append(incumbent.solution_id)
-            return nominees + choice.finalists(connection, target.peers, finalists, _baseline_id(target))
+            revoked = revocations.hashes(connection) if unscreened else set()
+            screened = choice.finalists(connection, target.peers, finalists, _baseline_id(target))
+        nominees = [each for each in unscreened if not (revoked and self._hash(target, each, fixed) in revoked)]
+        if not (self._options.fresh or target.contest.tier):
+            nominees += filter(None, map(self._incumbents.nominee, target.peers))
+        return nominees + screened
+
+    def _hash(self, target: Target, solution_id: str, unsaved: Mapping[str, Json]) -> str:
+        if (key := (target.problem_id, solution_id)) not in self._hashes:
+            self._hashes[key] = self._kernel(target, solution_id, unsaved.get(solution_id)).hash
+        return self._hashes[key]
 
     @cached_property
     def _earlier_finalists(self) -> dict[tuple[str, SizeKey], list[str]]:
@@ -162,9 +176,7 @@ class Racing:
         if self._options.fresh or len(target.peers) > 1:
             return False
         with self._database.read() as connection:
-            earlier = winners.latest(
-                connection, self._environment.id, target.problem_id, target.size, target.experiment
-            )
+            earlier = winners.latest(connection, target.experiment)
             if earlier is None or earlier.solution_id not in target.entrants:
                 return False
             results = {row.solution_id: row for row in measurements.trusted_race(connection, earlier.target_id)}
@@ -174,7 +186,7 @@ class Racing:
         if not all(each in results and results[each].outcome == Outcome.OK for each in target.entrants):
             return False
         kernel = self._kernel(target, earlier.solution_id)
-        passed = {key: row for key, row in results.items() if row.outcome == Outcome.OK}
+        passed = {key: results[key] for key in target.entrants}
         # It may have won as a compromise with other sizes.
         was_compromise = (
             target.contest.one_winner and choice.winner([passed], _baseline_id(target)) != earlier.solution_id
@@ -210,7 +222,10 @@ class Racing:
             baseline_version=standing.get("baseline_version"),
             incumbent=first is baseline or (is_outsider and self._options.retime_of is None),
             reused=reused,
+            tuned=len(race) > 1 or baseline is None,
         )
+        if not self._options.fresh and (note := self._incumbents.better_outside(target, first.time_ns)):
+            self._progress.totals.note(note)
         target.forget_best()
         target.offer(first.solution_id, first.kernel_hash, first.time_ns, first.time_ns)
         target.state = TargetState.WON
@@ -227,16 +242,21 @@ class Racing:
     def _give_up(self, target: Target) -> None:
         with self._database.read() as connection:
             example = measurements.a_failure(connection, target.id)
-        cause = f"{example.outcome}: {example.detail[:300]}" if example else "it has no kernel to try"
-        self._progress.totals.note(f"{target.problem.name} has no winner at {list(target.size)} ({cause})")
+        cause = f"{example.outcome}: {example.detail[:300]}" if example else "it has no trusted kernel to try"
+        self._progress.totals.note(f"{no_winner_note(target)} ({cause})")
         target.forget_best()
         target.state = TargetState.LOST
         self._progress.totals.count_decided_size(won=False)
 
-    def _kernel(self, target: Target, solution_id: str) -> Kernel:
-        with self._database.read() as connection:
-            solution = runs.solution_definitions(connection, [solution_id])[solution_id]
+    def _kernel(self, target: Target, solution_id: str, solution: Json | None = None) -> Kernel:
+        if solution is None:
+            with self._database.read() as connection:
+                solution = runs.solution_definitions(connection, [solution_id])[solution_id]
         return self._kind.kernel(target.problem, solution, self._environment.architecture)
+
+
+def no_winner_note(target: Target) -> str:
+    return f"{target.problem.name} has no winner at {list(target.size)}"
 
 
 def _baseline_id(target: Target) -> str:

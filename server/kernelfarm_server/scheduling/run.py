@@ -9,12 +9,14 @@ from functools import partial
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server.scheduling import layout
 from kernelfarm_server.scheduling.history import earlier_experiments
+from kernelfarm_server.scheduling.incumbents import Incumbents
 from kernelfarm_server.scheduling.leftovers import requeue
 from kernelfarm_server.scheduling.pace import Pace
 from kernelfarm_server.scheduling.progress import FencedWrite
 from kernelfarm_server.scheduling.proposer import Guidance
 from kernelfarm_server.scheduling.qualifiers import Qualifiers
 from kernelfarm_server.scheduling.racing import FINALISTS, Racing
+from kernelfarm_server.scheduling.remeasuring import Remeasuring
 from kernelfarm_server.scheduling.screening import Screening
 from kernelfarm_server.scheduling.target import Target, TargetState
 from kernelfarm_server.scheduling.verdicts import Verdicts
@@ -37,6 +39,7 @@ class Situation:
     batches: Sequence[Row]
     ready_devices: int
     idle_devices: int
+    quarantines: devices.Quarantines
     # A monotonic clock's reading, in seconds.
     clock: float
 
@@ -67,7 +70,7 @@ class Run:
             is_new = not runs.sweeps_of(connection, row.id)
         spaces = kind.spaces(submission, environment.architecture)
         if is_new:
-            layout.lay_out(write, row, kind, spaces, options)
+            layout.lay_out(write, row, environment, kind, spaces, options)
 
         open_ended = not all(space.exhaustive for space in spaces)
         strategy = Strategy(options.search or ("model" if open_ended or options.budget_seconds else "exhaustive"))
@@ -86,10 +89,14 @@ class Run:
         self._pace = Pace(environment)
         self._verdicts = Verdicts(progress, sweeps, screens=screens)
         self._screening = Screening(database, kind, progress, sweeps, self._verdicts, self._pace, fresh=options.fresh)
-        self._racing = Racing(database, kind, environment, options, progress, self._verdicts, self._pace)
+        incumbents = Incumbents(database, environment.id, sweeps, confined=kind.confines_winners(submission))
+        self._racing = Racing(database, kind, environment, options, progress, self._verdicts, self._pace, incumbents)
+        self._remeasuring = Remeasuring(database, progress, sweeps, screens=screens)
         self._qualifiers = Qualifiers(database, progress, sweeps if screens else {}, self._screening)
         self._undecided = [each for each in progress.targets if each.state is not TargetState.QUALIFIER]
         self._served_since: float | None = None
+        # Its searches have learnt from measurements that are void now, so it must be rebuilt.
+        self.is_outdated = False
 
     @property
     def started(self) -> bool:
@@ -104,6 +111,9 @@ class Run:
         self._keep_time(situation, states, working)
         for batch in situation.batches:
             self._read(batch, stopping)
+        in_doubt = not stopping and self._remeasuring.is_due(situation.quarantines)
+        if self._verdicts.suspicion and not in_doubt:
+            progress.fail(self._verdicts.suspicion)
         races_seconds = sum(self._pace.race_seconds(each, FINALISTS) for each in self._undecided)
         races_seconds /= max(situation.ready_devices, 1)
         screening_left = self._screening_left(races_seconds)
@@ -114,6 +124,9 @@ class Run:
         progress.commit()
 
         again = bool(withdrawn) or (progress.failure is not None and not stopping)
+        if in_doubt:
+            self.is_outdated = self._remeasuring.take_back()
+            return again or self.is_outdated
         if working and progress.failure is None:
             self._qualifiers.open_next()
             again |= self._decide_races()
@@ -257,7 +270,7 @@ class Run:
             return "failed"
         if progress.totals.has_winners:
             return "done"
-        if progress.totals.has_verdicts:
+        if progress.totals.verdict_count:
             progress.fail(f"no kernel worked. {progress.totals.last_note}")
             return "failed"
         proposers = [sweep.proposer for sweep in self._sweeps.values()]

@@ -1,5 +1,6 @@
 """A run's counts, notes and use of its budget."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from kernelfarm_server.store.runs import Tally
@@ -47,8 +48,8 @@ class Totals:
         return self._tally.sizes_won > 0
 
     @property
-    def has_verdicts(self) -> bool:
-        return any(self._tally.outcomes.values())
+    def verdict_count(self) -> int:
+        return sum(self._tally.outcomes.values())
 
     @property
     def last_note(self) -> str:
@@ -62,6 +63,11 @@ class Totals:
 
     def use_budget(self, seconds: float) -> None:
         self._tally.used_seconds += seconds
+
+    def refund_budget(self, share: float) -> None:
+        """Gives back a share of the time that has been used, so that screening may go on."""
+        self._tally.used_seconds *= 1 - share
+        self._tally.screening_over &= share == 0
 
     def end_screening(self) -> None:
         self._tally.screening_over = True
@@ -81,6 +87,13 @@ class Totals:
         self._tally.outcomes[Outcome.OK] -= 1
         self.count(outcome)
 
+    def replace_counts(self, old: Counter[Outcome], new: Counter[Outcome]) -> None:
+        for outcome in Outcome:
+            self._tally.outcomes[outcome] += new[outcome] - old[outcome]
+
+    def uncount_reused_screens(self, count: int) -> None:
+        self._tally.reused -= count
+
     def count_reused_screen(self) -> None:
         self._tally.reused += 1
         self.start()
@@ -88,6 +101,10 @@ class Totals:
     def count_decided_size(self, *, won: bool) -> None:
         self._tally.sizes_decided += 1
         self._tally.sizes_won += won
+
+    def uncount_decided_size(self, *, won: bool) -> None:
+        self._tally.sizes_decided -= 1
+        self._tally.sizes_won -= won
 
     def ban(self, key: str) -> None:
         """Bans a kernel that keeps killing its workers."""
@@ -99,6 +116,9 @@ class Totals:
     def note(self, text: str) -> None:
         if text not in self._tally.notes and len(self._tally.notes) < _MOST_NOTES:
             self._tally.notes.append(text)
+
+    def drop_notes(self, beginning: str) -> None:
+        self._tally.notes = [each for each in self._tally.notes if not each.startswith(beginning)]
 
     def replace_notes(self, notes: Iterable[str]) -> None:
         self._tally.notes = list(notes)

@@ -22,6 +22,8 @@ class Verdicts:
         self._screens = screens
         self._right: set[tuple[str, str]] = set()
         self._wrong: set[tuple[str, str]] = set()
+        # Why the run should stop, if too many kernels are wrong.
+        self.suspicion: str | None = None
 
     def take(self, target: Target, measurement: Mapping[Any, Any]) -> None:
         solution_id, outcome = measurement["solution_id"], Outcome(measurement["outcome"])
@@ -59,7 +61,7 @@ class Verdicts:
             self._wrong.add(kernel)
             wrong, judged = len(self._wrong), len(self._wrong | self._right)
             if wrong >= _SUSPICIOUS_KERNELS and wrong > judged / 2:
-                self._progress.fail(
+                self.suspicion = self.suspicion or (
                     f"stopped early: {wrong} of the first {judged} kernels gave wrong results, so the reference, "
                     "the tolerance or the device is suspect. The measurements with outcome wrong_result say more"
                 )

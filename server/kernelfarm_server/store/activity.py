@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from kernelfarm_server.store.database import Row
 from kernelfarm_server.store.schema import environments, jobs, measurements, problems, runs, solutions, targets, winners
+from kernelfarm_server.store.trust import TRUSTED, won_with
 from kernelfarm_shared.protocol import Outcome
 from kernelfarm_shared.views import MeasurementFilter
 
@@ -55,7 +56,7 @@ def finished_tallies(connection: sa.Connection, environment_id: str, count: int)
 
 def latest_winners(connection: sa.Connection, environment_id: str, count: int) -> Sequence[Row]:
     query = sa.select(winners.c.size, winners.c.time_ns, targets.c.operations, targets.c.settings, problems)
-    query = query.join_from(winners, targets)
+    query = query.join_from(winners, targets).join(measurements, won_with()).where(TRUSTED)
     query = query.join(problems, problems.c.id == winners.c.problem_id).where(
         winners.c.environment_id == environment_id
     )

@@ -40,6 +40,9 @@ _ENVIRONMENT_IDS = sa.select(device_environments.c.environment_id).filter_by(dev
 # The scheduler takes a census at every tick, and meets the same few environments each time.
 _parsed_environment = lru_cache(maxsize=256)(Environment.model_validate_json)
 
+# The devices that have been quarantined, each with the time up to which it is not trusted.
+Quarantines = frozenset[tuple[int, float]]
+
 
 @dataclass(frozen=True)
 class Headcount:
@@ -74,7 +77,26 @@ def enrol(connection: sa.Connection, owner: str, enrolment: Enrolment) -> int:
     mark_seen(connection, known.id, **facts)
     connection.execute(device_environments.delete().filter_by(device_id=known.id))
     insert_new(connection, device_environments, [{"device_id": known.id, "environment_id": key} for key in by_id])
+    twins = devices.select().where(devices.c.id.in_(same_card(connection, known.id)), devices.c.quarantine.is_not(None))
+    if known.quarantine is None and (twin := connection.execute(twins).first()):
+        update(connection, known.id, quarantine=twin.quarantine, distrusted_until=Now())
     return int(known.id)
+
+
+def same_card(connection: sa.Connection, device_id: int) -> list[int]:
+    """Lists the ids under which one card is enrolled: one for each token's name that its host has had."""
+    device = get(connection, device_id)
+    if device.owner.startswith(LOCAL_OWNER):
+        return [device_id]
+    query = sa.select(devices.c.id).join(environments).where(~_IS_LOCAL)
+    query = query.where(devices.c.host == device.host, devices.c.slot == device.slot)
+    query = query.where(environments.c.device_model == device.definition["device_model"])
+    return list(connection.scalars(query.order_by(devices.c.id)))
+
+
+def quarantines(connection: sa.Connection) -> Quarantines:
+    query = sa.select(devices.c.id, devices.c.distrusted_until).where(devices.c.distrusted_until.is_not(None))
+    return frozenset((row.id, row.distrusted_until) for row in connection.execute(query))
 
 
 def get(connection: sa.Connection, device_id: int) -> Row:

@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from kernelfarm_server.store.database import Row
 from kernelfarm_server.store.schema import candidates, measurements, runs, sweeps, targets
+from kernelfarm_server.store.trust import FAULTY
 from kernelfarm_shared.canonical import Json
 
 
@@ -33,5 +34,6 @@ def timed_points(connection: sa.Connection, sweep_id: int, target_id: int, count
         measurements.c.target_id == target_id,
         measurements.c.purpose == "screen",
         measurements.c.score_ns.is_not(None),
+        ~FAULTY,
     )
     return connection.execute(query.order_by(measurements.c.score_ns, candidates.c.id).limit(count)).all()

@@ -7,25 +7,30 @@ from uuid import uuid4
 import sqlalchemy as sa
 
 from kernelfarm_server.store.database import Row, insert_many_new
-from kernelfarm_server.store.schema import devices, measurements, solutions, targets
+from kernelfarm_server.store.schema import batches, measurements, solutions, targets
+from kernelfarm_server.store.trust import DOUBT, FAULTY, TRUSTED
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.protocol import Outcome
 from kernelfarm_shared.spaces import TIMING_METHOD
 
 m = measurements.c
 
-_BRIEF = sa.select(*(column for column in m if column.name not in ("samples_ns", "build_log")))
+_BRIEF = sa.select(*(column for column in m if column.name not in ("samples_ns", "build_log"))).where(~m.void)
 _VERDICT = sa.select(
     m.task, m.target_id, m.solution_id, m.purpose, m.outcome, m.kernel_hash, m.time_ns, m.score_ns
 ).where(m.batch_id == sa.bindparam("batch_id"), m.report > sa.bindparam("after"), m.report <= sa.bindparam("through"))
-_TRUSTED = ~sa.exists().where(devices.c.id == m.device_id, devices.c.distrusted_until >= m.created_at)
 _CURRENT = m.timing_method == TIMING_METHOD
+_IS_READ = m.batch_id.is_(None) | (m.report <= batches.c.reports_read)
+_OF_SOLUTIONS = _BRIEF.add_columns(DOUBT.label("doubt")).where(
+    m.target_id == sa.bindparam("target"), m.solution_id.in_(sa.bindparam("solutions", expanding=True))
+)
 _BLANK = dict.fromkeys(column.name for column in m if column.nullable) | {
     "kernel_hash": "",
     "detail": "",
     "samples_ns": (),
     "build_log": "",
     "timing_method": TIMING_METHOD,
+    "void": False,
 }
 _REUSED_COLUMNS = (
     *("solution_id", "device_id", "kernel_hash", "outcome", "detail"),
@@ -74,7 +79,7 @@ def reusable(
         sa.or_(m.purpose == "screen", m.outcome != Outcome.OK),
         # Other failures may be down to one host at one moment. The server's own `crash` has had three.
         sa.or_(m.outcome.in_((Outcome.OK, Outcome.WRONG_RESULT)), (m.outcome == Outcome.CRASH) & m.device_id.is_(None)),
-        _TRUSTED,
+        TRUSTED,
         _CURRENT,
     )
     rows = sorted(connection.execute(query), key=lambda row: row.id)
@@ -82,34 +87,56 @@ def reusable(
 
 
 def fastest_unraced(connection: sa.Connection, target_id: int, count: int, *, scaled: bool) -> Sequence[Row]:
-    raced = sa.select(m.solution_id).where(m.target_id == target_id, m.purpose == "race").correlate(None)
+    raced = sa.select(m.solution_id).where(m.target_id == target_id, m.purpose == "race", ~m.void).correlate(None)
     query = sa.select(m.solution_id, m.time_ns, m.score_ns).where(
-        m.target_id == target_id, m.score_ns.is_not(None), m.solution_id.not_in(raced)
+        m.target_id == target_id, m.score_ns.is_not(None), m.solution_id.not_in(raced), TRUSTED
     )
     return connection.execute(query.order_by(m.score_ns if scaled else m.time_ns, m.solution_id).limit(count)).all()
 
 
 def of_solutions(connection: sa.Connection, target_id: int, solution_ids: Collection[str]) -> Sequence[Row]:
-    return connection.execute(_BRIEF.where(m.target_id == target_id, m.solution_id.in_(solution_ids))).all()
+    return connection.execute(_OF_SOLUTIONS, {"target": target_id, "solutions": list(solution_ids)}).all()
+
+
+def of_target(connection: sa.Connection, target_id: int) -> Sequence[Row]:
+    """Lists the target's measurements that the scheduler has read."""
+    query = _BRIEF.outerjoin_from(measurements, batches, batches.c.id == m.batch_id)
+    return connection.execute(query.where(m.target_id == target_id, _IS_READ)).all()
+
+
+def to_make_again(connection: sa.Connection, run_id: int) -> Sequence[Row]:
+    """Lists a run's faulty measurements, and the parts of its undecided races that an older method timed."""
+    query = sa.select(m.id, m.target_id, m.solution_id, m.purpose, m.score_ns, _IS_READ.label("is_read"))
+    query = query.join_from(targets, measurements, targets.c.id == m.target_id)
+    query = query.outerjoin(batches, batches.c.id == m.batch_id)
+    outdated = (m.purpose == "race") & ~_CURRENT & (targets.c.state == "racing")
+    return connection.execute(query.where(targets.c.run_id == run_id, ~m.void, FAULTY | outdated)).all()
+
+
+def void(connection: sa.Connection, ids: Collection[int]) -> None:
+    statement = measurements.update().where(m.id == sa.bindparam("row_id")).values(void=True)
+    connection.execute(statement, [{"row_id": each} for each in ids])
 
 
 def trusted_race(connection: sa.Connection, target_id: int) -> Sequence[Row]:
-    return connection.execute(_BRIEF.where(m.target_id == target_id, m.purpose == "race", _TRUSTED, _CURRENT)).all()
+    return connection.execute(_BRIEF.where(m.target_id == target_id, m.purpose == "race", TRUSTED, _CURRENT)).all()
 
 
 def scores(connection: sa.Connection, target_id: int) -> Iterable[Row]:
-    query = sa.select(m.solution_id, m.score_ns).where(m.target_id == target_id, m.purpose == "screen")
+    query = sa.select(m.solution_id, m.score_ns).where(m.target_id == target_id, m.purpose == "screen", ~m.void)
     return sorted(connection.execute(query), key=lambda row: row.solution_id)
 
 
 def timings(connection: sa.Connection, target_id: int) -> list[tuple[Json, float]]:
-    """Returns the time of every solution that passed on the target. A race overrules a screen."""
+    """Returns the time of every trusted solution that passed on the target. A race overrules a screen."""
     query = sa.select(m.solution_id, m.outcome, sa.func.coalesce(m.score_ns, m.time_ns).label("time"), solutions)
-    query = query.join_from(measurements, solutions, solutions.c.id == m.solution_id).where(m.target_id == target_id)
+    query = query.add_columns(DOUBT.label("doubt")).join_from(measurements, solutions, solutions.c.id == m.solution_id)
+    query = query.where(m.target_id == target_id, ~m.void)
     latest = {row.solution_id: row for row in connection.execute(query.order_by(m.purpose.desc(), m.id))}
-    return [(row.definition, row.time) for _, row in sorted(latest.items()) if row.outcome == Outcome.OK]
+    passed = (row for _, row in sorted(latest.items()) if row.outcome == Outcome.OK and row.doubt is None)
+    return [(row.definition, row.time) for row in passed]
 
 
 def a_failure(connection: sa.Connection, target_id: int) -> Row | None:
-    query = sa.select(m.outcome, m.detail).where(m.target_id == target_id, m.score_ns.is_(None))
+    query = sa.select(m.outcome, m.detail).where(m.target_id == target_id, m.outcome != Outcome.OK, ~m.void)
     return connection.execute(query.order_by(m.outcome == Outcome.SKIPPED, m.solution_id).limit(1)).first()

@@ -9,6 +9,7 @@ from kernelfarm_server.store.conditions import SETTINGS, conditions_of, timing_i
 from kernelfarm_server.store.database import Row
 from kernelfarm_server.store.paging import Query, epoch_seconds, page_of, page_query
 from kernelfarm_server.store.schema import environments, measurements, problems, runs, solutions, targets, winners
+from kernelfarm_server.store.trust import DOUBT, won_with
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.spaces import beats_baseline, gflops
 from kernelfarm_shared.views import Leader, MeasurementFilter, MeasurementView, Page, WinnerFilter, WinnerView
@@ -110,12 +111,14 @@ def _named(rows: sa.FromClause) -> Query:
 
 
 def _with_settings(rows: sa.FromClause) -> Query:
-    return _named(rows).add_columns(SETTINGS, targets.c.operations).join(targets, targets.c.id == rows.c.target_id)
+    query = _named(rows).add_columns(SETTINGS, targets.c.operations).join(targets, targets.c.id == rows.c.target_id)
+    original = sa.func.coalesce(measurements.c.reused_from, measurements.c.uuid)
+    return query.add_columns(DOUBT.label("doubt"), original.label("measurement")).join(measurements, won_with(rows))
 
 
 def _winner_view(row: Row) -> WinnerView:
-    speedup = row.baseline_ns and row.baseline_ns / row.time_ns
-    keep_baseline = bool(speedup) and not beats_baseline(row.time_ns, row.high_ns, row.baseline_ns)
+    speedup = row.baseline_ns / row.time_ns if row.baseline_ns and row.tuned else None
+    keep_baseline = bool(row.baseline_ns) and not beats_baseline(row.time_ns, row.high_ns, row.baseline_ns)
     columns = _for_people(row._asdict())
     columns |= {"timing": timing_in(row.settings), "conditions": conditions_of(row)}
     return WinnerView(**columns, speedup=speedup, keep_baseline=keep_baseline)

@@ -68,7 +68,7 @@ def sweeps_of(connection: sa.Connection, run_id: int) -> Sequence[Row]:
 
 
 def targets_of(connection: sa.Connection, run_id: int) -> Iterable[Row]:
-    columns = (column for column in targets.c if column.name not in ("run_id", "settings"))
+    columns = (column for column in targets.c if column.name not in ("run_id", "settings", "least_ns"))
     return connection.execute(sa.select(*columns).where(targets.c.run_id == run_id).order_by(targets.c.id))
 
 

@@ -70,6 +70,15 @@ tokens = sa.Table(
     sa.Column("revoked_at", sa.Double),
 )
 
+# Who is signed in to the dashboard. A session also ends with its token.
+sessions = sa.Table(
+    "sessions",
+    metadata,
+    sa.Column("secret_hash", sa.String(64), primary_key=True),
+    _required("token_id", Whole, sa.ForeignKey("tokens.id")),
+    _required("expires_at", sa.Double),
+)
+
 environments = sa.Table(
     "environments",
     metadata,
@@ -93,7 +102,7 @@ devices = sa.Table(
     _required("state", Word),
     _required("reason", Text),
     sa.Column("quarantine", Text),
-    # When it was last quarantined. Nothing that it measured before is reused, even once that is cleared.
+    # When its last quarantine began, or else ended. Nothing that it measured before is trusted.
     sa.Column("distrusted_until", sa.Double),
     # Calibrations up to this one are of another environment, or from before its quarantine was cleared.
     _required("record_after", Whole, default=0),
@@ -220,6 +229,8 @@ targets = sa.Table(
     _required("size", Size),
     # Null for a kind that counts none.
     sa.Column("operations", sa.Double),
+    # A time below this is impossible.
+    _required("least_ns", sa.Double, server_default="0"),
     _required("settings", Json),
     # Equal for targets whose measurements can stand in for each other.
     _required("experiment", Digest, index=True),
@@ -252,7 +263,7 @@ batches = sa.Table(
     _required("fencing_token", Whole),
     sa.Column("device_id", Whole, sa.ForeignKey("devices.id")),
     sa.Column("owner", Text),
-    # For each task, as it was claimed: its problem, its size and the score of its yardstick.
+    # For each task, as it was claimed: its problem, its size, the score of its yardstick and its least time.
     sa.Column("context", Json),
     sa.Column("claimed_at", sa.Double),
     sa.Column("lease_until", sa.Double),
@@ -266,6 +277,8 @@ batches = sa.Table(
     sa.Index(None, "state", "run_id", "id"),
     sa.Index(None, "run_id", "claimed_at"),
 )
+
+_WRONG = sa.text("outcome = 'wrong_result'")
 
 # The busiest table by far. It repeats what queries filter on, and spares itself foreign keys.
 measurements = sa.Table(
@@ -299,9 +312,12 @@ measurements = sa.Table(
     _required("build_log", Text),
     _required("created_at", sa.Double),
     _timing_method(),
+    # Its job has taken it back, and no longer counts it.
+    _required("void", sa.Boolean, server_default=sa.false()),
     # This is what makes a repeated report harmless.
     sa.UniqueConstraint("batch_id", "task", "position"),
     sa.Index(None, "target_id", "solution_id"),
+    sa.Index("ix_measurements_wrong", "kernel_hash", "size", sqlite_where=_WRONG, postgresql_where=_WRONG),
     *(
         sa.Index(None, name, "id")
         for name in ("job_id", "environment_id", "problem_id", "size", "device_id", "outcome", "created_at")
@@ -333,6 +349,8 @@ winners = sa.Table(
     _timing_method(),
     sa.Column("baseline_version", Text),
     sa.Column("first_choice_ns", Whole),
+    # False if it is the built-in parameters, and nothing else finished its race.
+    _required("tuned", sa.Boolean, server_default=sa.true()),
     sa.Index(None, "job_id", "id"),
     sa.Index(None, "size", "problem_id", "environment_id", "id"),
 )

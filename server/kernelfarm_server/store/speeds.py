@@ -40,7 +40,7 @@ def kernel_counts(connection: sa.Connection, job_id: int) -> dict[str, int]:
 def screen_times(connection: sa.Connection, target_id: int) -> Sequence[Row]:
     """Lists a target's successful screens in the order in which they arrived."""
     query = sa.select(m.created_at, m.time_ns, m.solution_id)
-    query = query.where(m.target_id == target_id, m.outcome == Outcome.OK, m.purpose == "screen")
+    query = query.where(m.target_id == target_id, m.outcome == Outcome.OK, m.purpose == "screen", ~m.void)
     return connection.execute(query.order_by(m.created_at)).all()
 
 
@@ -50,12 +50,12 @@ def scores(connection: sa.Connection, target_id: int) -> Sequence[Row]:
     A failure has no score, so a kernel that failed its race has two rows, one of them without.
     """
     query = sa.select(m.solution_id, m.score_ns).where(
-        m.target_id == target_id, sa.or_(m.purpose == "screen", m.outcome != Outcome.OK)
+        m.target_id == target_id, ~m.void, sa.or_(m.purpose == "screen", m.outcome != Outcome.OK)
     )
     rows = connection.execute(query).all()
     if any(score for _, score in rows):
         return rows
-    return connection.execute(sa.select(m.solution_id, m.time_ns).where(m.target_id == target_id)).all()
+    return connection.execute(sa.select(m.solution_id, m.time_ns).where(m.target_id == target_id, ~m.void)).all()
 
 
 def of_kernel(connection: sa.Connection, target_id: int, solution_id: str) -> Sequence[Row]:
@@ -74,7 +74,7 @@ def original_of(connection: sa.Connection, reused: Row, experiment: str) -> Row 
 def table_rows(connection: sa.Connection, target_id: int) -> Sequence[Row]:
     query = sa.select(m.solution_id, m.purpose, m.outcome, m.detail, m.time_ns, m.device_id, solutions.c.definition)
     query = query.join_from(measurements, solutions, solutions.c.id == m.solution_id)
-    return connection.execute(query.where(m.target_id == target_id).order_by(m.id)).all()
+    return connection.execute(query.where(m.target_id == target_id, ~m.void).order_by(m.id)).all()
 
 
 def winning_kernels(connection: sa.Connection, winner_ids: Collection[int]) -> dict[int, Row]:

@@ -8,7 +8,6 @@ import sqlalchemy as sa
 from kernelfarm_server.store.conditions import SETTINGS
 from kernelfarm_server.store.database import Row, insert_new
 from kernelfarm_server.store.schema import (
-    devices,
     environments,
     kernels,
     measurements,
@@ -18,31 +17,43 @@ from kernelfarm_server.store.schema import (
     targets,
     winners,
 )
+from kernelfarm_server.store.trust import DOUBT, TRUSTED, won_with
 from kernelfarm_shared.kernel import Kernel
+from kernelfarm_shared.protocol import Outcome
 from kernelfarm_shared.spaces import TIMING_METHOD, SizeKey
 
-_DESCRIBED = (
-    targets.c.id,
-    targets.c.problem_id,
-    targets.c.size,
-    runs.c.job_id,
-    runs.c.environment_id,
-    problems.c.kind,
-    problems.c.name,
-    problems.c.definition,
-    solutions.c.definition.label("solution"),
-)
-_EXPORTED = (
-    sa.select(*_DESCRIBED, winners.c.id.is_not(None).label("raced"), targets.c.best_kernel_hash, targets.c.best_time_ns)
-    .add_columns(SETTINGS, winners.c.high_ns, winners.c.baseline, winners.c.baseline_ns, winners.c.first_choice_ns)
-    .add_columns(environments.c.name.label("environment"))
-    .add_columns(sa.func.coalesce(winners.c.timing_method, TIMING_METHOD).label("timing_method"))
-    .add_columns((winners.c.created_at <= devices.c.distrusted_until).label("distrusted"))
-    .select_from(targets.join(runs).join(environments).join(problems))
-    .join(solutions, solutions.c.id == targets.c.best_solution_id)
+m = measurements.c
+_MOST_EARLIER_WINNERS = 50
+
+_SETTING = problems.c.kind, environments.c.name.label("environment"), SETTINGS
+_PLACES = targets.join(runs).join(environments).join(problems)
+# A measurement, with all that an export needs to know of it.
+_RESULTS = (
+    sa.select(m.target_id, m.job_id, m.environment_id, m.problem_id, m.size, m.kernel_hash, m.time_ns, m.standing)
+    .add_columns(m.timing_method, (m.purpose == "race").label("raced"), DOUBT.label("doubt"), *_SETTING)
+    .add_columns(problems.c.name, problems.c.definition, solutions.c.definition.label("solution"))
+    .add_columns(winners.c.baseline, winners.c.baseline_ns, winners.c.first_choice_ns)
+    .add_columns(sa.func.coalesce(winners.c.tuned, True).label("tuned"))
+    .select_from(_PLACES)
+    .join(measurements, m.target_id == targets.c.id)
+    .join(solutions, solutions.c.id == m.solution_id)
     .outerjoin(winners, winners.c.target_id == targets.c.id)
-    .outerjoin(devices, devices.c.id == winners.c.device_id)
-    .order_by(runs.c.job_id, targets.c.id)
+    .where(m.outcome == Outcome.OK, ~m.void)
+)
+# Only a winner's race has ended. Until then, a kernel's screen counts.
+_COUNTS = m.purpose == sa.case((winners.c.id.is_(None), "screen"), else_="race")
+_BEST = _RESULTS.where(m.solution_id == targets.c.best_solution_id, _COUNTS)
+_SUBSTITUTES = _RESULTS.where(_COUNTS, TRUSTED).order_by(sa.func.coalesce(m.score_ns, m.time_ns), m.kernel_hash, m.id)
+_AT_SIZE = [winners.c[name] == sa.bindparam(name) for name in ("environment_id", "problem_id", "size")]
+_TRUSTED_AT = (
+    sa.select(winners, *_SETTING, solutions.c.definition.label("solution"))
+    .select_from(_PLACES)
+    .join(winners, winners.c.target_id == targets.c.id)
+    .join(solutions, solutions.c.id == winners.c.solution_id)
+    .join(measurements, won_with())
+    .where(*_AT_SIZE, TRUSTED)
+    .order_by(winners.c.id.desc())
+    .limit(_MOST_EARLIER_WINNERS)
 )
 
 
@@ -52,13 +63,26 @@ def add(connection: sa.Connection, sources: Mapping[str, Kernel], rows: Sequence
     insert_new(connection, winners, rows)
 
 
-def latest(
-    connection: sa.Connection, environment_id: str, problem_id: str, size: SizeKey, experiment: str | None = None
-) -> Row | None:
-    query = sa.select(winners).filter_by(environment_id=environment_id, problem_id=problem_id, size=size)
-    if experiment is not None:
-        query = query.join(targets).where(targets.c.experiment == experiment)
+def remove(connection: sa.Connection, target_ids: Collection[int]) -> None:
+    statement = winners.delete().where(winners.c.target_id == sa.bindparam("target"))
+    connection.execute(statement, [{"target": each} for each in target_ids])
+
+
+def latest(connection: sa.Connection, experiment: str) -> Row | None:
+    query = sa.select(winners).join(targets).where(targets.c.experiment == experiment)
     return connection.execute(query.order_by(winners.c.id.desc()).limit(1)).first()
+
+
+def trusted_at(connection: sa.Connection, environment_id: str, problem_id: str, size: SizeKey) -> Sequence[Row]:
+    """Lists a size's latest trusted winners, the newest first."""
+    place = {"environment_id": environment_id, "problem_id": problem_id, "size": size}
+    return connection.execute(_TRUSTED_AT, place).all()
+
+
+def setting_of(connection: sa.Connection, target_id: int) -> Row:
+    """Returns what gives the conditions of a time that is taken on the target now."""
+    query = sa.select(*_SETTING, sa.literal(TIMING_METHOD).label("timing_method")).select_from(_PLACES)
+    return connection.execute(query.where(targets.c.id == target_id)).one()
 
 
 def finalists_of_job(connection: sa.Connection, job_id: int, device_model: str) -> Sequence[Row]:
@@ -75,33 +99,37 @@ def solutions_of_run(connection: sa.Connection, run_id: int) -> dict[str, Any]:
     return {row.name: row.definition for row in connection.execute(query)}
 
 
-def to_export(connection: sa.Connection, job_ids: Collection[int]) -> Sequence[Row]:
-    """Lists the fastest kernel of every target that has one. It is the winner if `raced` is true."""
-    return connection.execute(_EXPORTED.where(runs.c.job_id.in_(job_ids), targets.c.state != "qualifier")).all()
+def best_of_jobs(connection: sa.Connection, job_ids: Collection[int]) -> Sequence[Row]:
+    """Lists the best result of every target that has one, trusted or not. It is the winner if `raced` is true."""
+    query = _BEST.where(runs.c.job_id.in_(job_ids), targets.c.state != "qualifier")
+    return connection.execute(query.order_by(runs.c.job_id, targets.c.id)).all()
 
 
-def newest(connection: sa.Connection, kind: str) -> Sequence[Row]:
-    """Lists the latest winner of every size in every environment, as `to_export` gives it."""
-    each = winners.alias()
-    latest_ids = sa.select(sa.func.max(each.c.id)).group_by(each.c.environment_id, each.c.problem_id, each.c.size)
-    return connection.execute(_EXPORTED.where(winners.c.id.in_(latest_ids), problems.c.kind == kind)).all()
+def latest_of_each(connection: sa.Connection, kind: str) -> Sequence[Row]:
+    """Lists the result of the latest winner of every experiment and timing method, the newest first."""
+    won, target = winners.alias(), targets.alias()
+    latest_ids = sa.select(sa.func.max(won.c.id)).join_from(won, target)
+    latest_ids = latest_ids.group_by(target.c.experiment, won.c.timing_method)
+    query = _BEST.where(winners.c.id.in_(latest_ids), problems.c.kind == kind)
+    return connection.execute(query.order_by(winners.c.id.desc())).all()
+
+
+def trusted_of_target(connection: sa.Connection, result: Row) -> Sequence[Row]:
+    """Lists the best trusted result of this one's target, if it has one. All that finish a race are fully validated."""
+    return connection.execute(_SUBSTITUTES.where(targets.c.id == result.target_id).limit(1)).all()
+
+
+def trusted_of_size(connection: sa.Connection, result: Row) -> Sequence[Row]:
+    """Lists the trusted results of all decided races on this one's size, under any conditions, the fastest first."""
+    place = {name: getattr(result, name) for name in ("environment_id", "problem_id", "size")}
+    return connection.execute(_SUBSTITUTES.where(*_AT_SIZE), place).all()
 
 
 def times_of_winning_kernels(connection: sa.Connection, target_id: int) -> Sequence[Row]:
     """Lists this target's measurements of kernels that have won anywhere, screens before races."""
-    m = measurements.c
-    query = sa.select(m.kernel_hash, m.purpose, m.outcome, m.time_ns, m.score_ns).where(m.target_id == target_id)
-    query = query.where(sa.exists().where(kernels.c.hash == m.kernel_hash))
+    query = sa.select(m.kernel_hash, m.purpose, m.outcome, m.time_ns, m.score_ns, DOUBT.label("doubt"))
+    query = query.where(m.target_id == target_id, ~m.void, sa.exists().where(kernels.c.hash == m.kernel_hash))
     return connection.execute(query.order_by(m.purpose.desc(), m.id)).all()
-
-
-def finishers(connection: sa.Connection, target_id: int) -> Sequence[Row]:
-    """Lists the kernels that passed the target's race, the fastest first."""
-    m = measurements.c
-    query = sa.select(m.kernel_hash, m.time_ns, m.standing, solutions.c.definition.label("solution"))
-    query = query.join_from(measurements, solutions, solutions.c.id == m.solution_id)
-    query = query.where(m.target_id == target_id, m.purpose == "race", m.outcome == "ok")
-    return connection.execute(query.order_by(m.time_ns, m.kernel_hash)).all()
 
 
 def stored_kernel(connection: sa.Connection, kernel_hash: str) -> Kernel | None:

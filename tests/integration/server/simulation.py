@@ -5,15 +5,18 @@ from functools import cache
 
 from kernelfarm_kinds.gemm_kind.submission import config_submission
 from kernelfarm_kinds.registry import kind_named
+from kernelfarm_kinds.releases.archive import unpack
+from kernelfarm_kinds.releases.views import ReleaseRequest
 from kernelfarm_server import dispatch, queries, submitting
 from kernelfarm_server.farm import Farm
+from kernelfarm_server.releasing import Releases
 from kernelfarm_server.scheduling.loop import Scheduler
 from kernelfarm_server.store import schema
 from kernelfarm_shared.architectures import GENERIC
 from kernelfarm_shared.canonical import canonical_json
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.jobs import JobOptions
-from kernelfarm_shared.protocol import Enrolment, Measurement, Report, Standing
+from kernelfarm_shared.protocol import Calibration, Enrolment, Heartbeat, Measurement, Report, Standing
 from kernelfarm_shared.spaces import Problem
 from kernelfarm_shared.views import MeasurementFilter
 
@@ -106,6 +109,9 @@ class Card:
         if batch := self.claim():
             self.report(batch, self.measure(batch))
 
+    def quarantine(self):
+        dispatch.heartbeat(self.farm, "worker", self.id, Heartbeat(calibration=Calibration(time_ns=None)))
+
     def pairs(self, purpose):
         return sum(len(task.solutions) for batch in self.batches for task in batch.tasks if task.purpose == purpose)
 
@@ -150,6 +156,11 @@ class Simulation:
 
     def job(self, job_id):
         return queries.job(self.database, job_id)
+
+    def release(self, **asked):
+        """Makes a release, and returns its tables."""
+        releases = Releases(self.database)
+        return unpack("", releases.archive(releases.create(ReleaseRequest(**asked)).number)).tables
 
     def measurements(self, **wanted):
         return queries.measurement_page(self.database, MeasurementFilter(limit=1000, **wanted)).items

@@ -12,7 +12,7 @@ READERS, SUBMITTERS, WORKERS = {"viewer", "submitter", "admin"}, {"submitter", "
 READ = """/jobs /jobs/{job_id} /jobs/{job_id}/progress /jobs/{job_id}/events /jobs/{job_id}/exports/{export_format}
 /devices /devices/{device_id} /devices/{device_id}/calibrations /measurements /winners /kernels/{name} /explain
 /jobs.{table} /devices.{table} /measurements.{table} /winners.{table}
-/releases /releases/{number} /releases/{number}/archive /releases/{number}/changes-since/{old}"""
+/revocations /releases /releases/{number} /releases/{number}/archive /releases/{number}/changes-since/{old}"""
 SUBMIT = "/jobs /jobs/{job_id}/retime /jobs/{job_id}/pause /jobs/{job_id}/resume /jobs/{job_id}/cancel"
 WORK = "/devices /devices/{device_id}/heartbeat /devices/{device_id}/claims /batches/{batch_id}/reports"
 ALLOWED = {
@@ -24,6 +24,7 @@ ALLOWED = {
     ("post", "/api/v1/workloads/jobs"): SUBMITTERS,
     ("post", "/api/v1/releases"): SUBMITTERS,
     ("post", "/api/v1/revocations"): SUBMITTERS,
+    ("delete", "/api/v1/revocations/{kernel}"): SUBMITTERS,
     ("post", "/api/v1/devices/{device_id}/release"): {"admin"},
     **{("get", f"/api/v1{path}"): READERS for path in READ.split()},
     **{("post", f"/api/v1{path}"): SUBMITTERS for path in SUBMIT.split()},

@@ -2,6 +2,7 @@
 
 import json
 
+from kernelfarm import display
 from kernelfarm_kinds.clblast.headers import read_entry
 from kernelfarm_kinds.clblast.submission import clblast_submission
 from kernelfarm_kinds.clblast.tuner_reader import read_tuner_files
@@ -123,7 +124,9 @@ def test_an_unfinished_job_neither_breaks_an_export_nor_overrides_a_finished_one
         card.work()
         header = exports.export(farm.database, [finished, unfinished], "clblast").files["xgemv/xgemv_32.hpp"]
         assert read_entry("", header).rows[0].values == (32, 1)
-    assert exports.export(farm.database, [unfinished], "clblast-json").files == {}
+    wrong = {tuple(x.solution.values()) for x in farm.measurements(job=unfinished, outcome="wrong_result")}
+    [section] = read_tuner_files(exports.export(farm.database, [unfinished], "clblast-json").files)
+    assert wrong and wrong.isdisjoint(values for values, _ in section.times)
 
 
 def test_the_export_says_what_the_whole_call_showed(farm):
@@ -136,3 +139,21 @@ def test_the_export_says_what_the_whole_call_showed(farm):
     assert idle.startswith("XgemmDirectSingle plays no part in a call of 512x512x512: with the tuned threshold")
     assert "may be slower" in slower
     assert job.notes == []
+
+
+def test_a_family_whose_race_held_only_the_built_in_parameters_is_not_tuned(farm, capsys):
+    def judge(task, solution):
+        return "skipped" if solution.get("WGS1", 512) < 512 else 1000
+
+    job = farm.finish(submit(farm, "xgemv", "pad"), farm.card(judge, clblast=WITH_CLBLAST))
+    found = {each.problem_type: (each.tuned, each.speedup is None) for each in job.winners}
+    assert found["XgemvSingle"] == (False, True)
+    assert found["PadSingle"][0]
+    display.show_job(job, as_json=False)
+    assert "not tuned" in next(line for line in capsys.readouterr().out.splitlines() if "XgemvSingle" in line)
+    export = exports.export(farm.database, [job.id], "clblast")
+    assert {name.partition("/")[0] for name in export.files} == {"pad"}
+    assert "Sizes left out, as they are not tuned: only the built-in parameters ran: 1" in export.notes
+
+    alone = farm.finish(submit(farm, "xgemv"), farm.card(judge, clblast=WITH_CLBLAST))
+    assert exports.export(farm.database, [alone.id], "clblast-override").files == {}

@@ -1,6 +1,6 @@
 import pytest
 
-from kernelfarm_server import dispatch, exports
+from kernelfarm_server import dispatch
 from kernelfarm_shared.protocol import Calibration, Heartbeat, LeaseLost
 from tests.integration.server.simulation import counted, enrolment
 
@@ -66,5 +66,5 @@ def test_what_a_card_measured_before_its_quarantine_stays_in_doubt(farm):
     earlier = farm.finish(farm.submit(), card := farm.card())
     calibrate(card, None)
     dispatch.clear_quarantine(farm.farm, card.id)
-    assert "quarantined afterwards" in exports.export(farm.database, [earlier.id], "logic").notes[-1]
+    assert [each.doubt for each in farm.job(earlier.id).winners] == ["quarantined"] * 2
     assert [farm.finish(farm.submit(), card).reused for _ in range(2)] == [0, 12]

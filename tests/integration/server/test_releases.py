@@ -2,7 +2,6 @@ import hashlib
 
 from kernelfarm_kinds.releases.archive import unpack
 from kernelfarm_server.exports import export
-from kernelfarm_server.releasing import Releases
 from tests.integration.server.simulation import config, usual_time
 
 
@@ -35,7 +34,7 @@ def test_a_release_is_numbered_and_keeps_its_bytes_and_a_slower_one_must_be_allo
 
 
 def test_a_revoked_kernel_flags_its_releases_and_gives_way_to_the_runner_up(farm, client_for):
-    client = client_for("submitter")
+    client = client_for("admin")
     farm.finish(farm.submit(), farm.card())
     client.post("/releases", json={})
     before, (row, _) = rows_of(client, 1)
@@ -50,15 +49,46 @@ def test_a_revoked_kernel_flags_its_releases_and_gives_way_to_the_runner_up(farm
     flags = [each["revoked"] for each in client.get("/releases").json()["items"]]
     assert flags == [{}, {row.kernel: "NaN", before.general: "NaN"}]
     notes = export(farm.database, [1], "logic").notes
-    assert "2 of 2 sizes hold a kernel that has been revoked; a release leaves it out" in notes
+    assert "Sizes given to the best trusted kernel, as job 1's best is not trusted: its kernel is revoked: 2" in notes
 
 
-def test_a_cold_time_is_not_held_against_a_warm_one(farm, client_for):
-    client = client_for("submitter")
-    farm.finish(farm.submit(), card := farm.card())
-    client.post("/releases", json={})
-    farm.finish(farm.submit(config(DepthU=[4]), cache="cold", fresh=True), card)
-    assert client.post("/releases", json={}).status_code == 409
-    client.post("/releases", json={"allow_slower": True})
-    assert [row.cold for row in rows_of(client, 2)[1]] == [True, True]
-    assert {each.verdict for each in Releases(farm.database).compare(1, 2).changes} == {"incomparable"}
+def revocation(client, kernel):
+    return client.post("/revocations", json={"kernel": kernel, "reason": "NaN"})
+
+
+def test_only_an_admin_revokes_what_others_rely_on(farm, client_for):
+    first, second, card = client_for("submitter"), client_for("submitter", "second"), farm.card()
+    [own, _] = farm.finish(farm.submit(config(DepthU=[4])), card).winners
+    [shared, _] = farm.finish(farm.submit(config(DepthU=[8])), card).winners
+    farm.finish(farm.submit(config(DepthU=[8]), owner="second"), card)
+    usual = config(ThreadTile=[[4, 4]], DepthU=[8], VectorWidth=[1], PrefetchGlobalRead=[0])
+    [general, _] = farm.finish(farm.submit(usual), card).winners
+    first.post("/releases", json={})
+    assert general.kernel_hash == rows_of(first, 1)[0].general
+
+    assert "is in a job or a release of first, so only an admin" in revocation(second, own.kernel_hash).json()["detail"]
+    assert [revocation(first, each.kernel_hash).status_code for each in (shared, general, own)] == [403, 403, 200]
+    assert revocation(client_for("admin", "root"), shared.kernel_hash).status_code == 200
+
+
+def test_revocations_are_listed_and_undone(farm, client_for):
+    first, second, admin = client_for("submitter"), client_for("submitter", "second"), client_for("admin", "root")
+    kernel = farm.finish(farm.submit(), farm.card()).winners[0].kernel_hash
+    path = f"/revocations/{kernel[:12]}"
+    for undoer in (first, admin):
+        revocation(first, kernel)
+        assert [(x["kernel"], x["owner"]) for x in client_for("viewer").get("/revocations").json()] == [
+            (kernel, "first")
+        ]
+        assert [each.delete(path).status_code for each in (second, undoer, undoer)] == [403, 200, 404]
+    assert admin.get("/revocations").json() == []
+    assert {row.kernel for table in farm.release() for row in table.rows} == {kernel}
+
+
+def test_revoking_general_kernels_does_not_end_a_types_releases(farm, client_for):
+    farm.finish(farm.submit(), farm.card())
+    generals = []
+    for _ in range(5):
+        generals.append(next(table.general for table in farm.release() if table.rows))
+        revocation(client_for("admin"), generals[-1])
+    assert len(set(generals)) == 5

@@ -89,3 +89,16 @@ def test_a_stage_that_timed_nothing_says_so(farm):
 
     job = staged_with(farm, "", "BenchmarkForkParameters: [DepthU: [8, 16]]", skipping)
     assert "line 4: BenchmarkForkParameters (DepthU) timed no kernel, so its first values go on" in job.notes
+
+
+@pytest.mark.parametrize("batches", [1, 3, 4])
+def test_a_quarantined_card_has_no_say_in_what_qualifies(farm, batches):
+    bad, job_id = farm.card(lambda task, solution: 3000 - judge(task, solution)), farm.submit(STAGED)
+    for _ in range(batches):
+        farm.tick()
+        bad.work()
+    farm.tick()
+    bad.quarantine()
+    job = farm.finish(job_id, good := farm.card(judge, slot="1"))
+    undisturbed = farm.finish(farm.submit(STAGED, fresh=True), good)
+    assert [each.solution for each in job.winners] == [each.solution for each in undisturbed.winners]

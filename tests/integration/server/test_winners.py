@@ -56,14 +56,6 @@ def test_a_second_submission_reuses_everything_unless_it_is_fresh(farm):
     assert card.pairs("screen") == 24
 
 
-def test_the_incumbent_races_and_stays_if_nothing_beats_it(farm):
-    card = farm.card()
-    farm.finish(farm.submit(), card)
-    job = farm.finish(farm.submit(config(DepthU=[2, 32])), card)
-    assert (winning_depths(job), counted(job)) == ([8, 8], {"ok": 4})
-    assert all(each.incumbent for each in job.winners)
-
-
 def test_after_a_change_of_driver_retime_races_the_finalists_and_screens_nothing(farm):
     before = farm.finish(farm.submit(), farm.card())
     card = farm.card(lambda task, solution: 2000 - solution["DepthU"], driver="2")
