@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Mapping
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from kernelfarm_kinds.releases.tables import Table, kernel_path
 from kernelfarm_shared.canonical import Json, Value
@@ -17,12 +17,15 @@ from kernelfarm_shared.kernel import unknown_feature_in
 FORMAT_VERSION = 1
 MANIFEST, CHECKSUMS = "release.json", "SHA256SUMS"
 MAX_UNPACKED_BYTES = 1 << 30
+# A small zip must not take much memory. These are for each of its bytes; a release of alike rows has up to 110 and 5.
+_MOST_UNPACKED_BYTES_PER_BYTE = 300
+_MOST_JSON_VALUES_PER_BYTE = 20
 
 
 class Release(Value):
     number: int
     note: str = ""
-    tables: tuple[Table, ...]
+    tables: tuple[Table, ...] = Field(fail_fast=True)
 
 
 def zipped(files: Mapping[str, bytes]) -> bytes:
@@ -49,15 +52,44 @@ def pack(release: Release) -> bytes:
     return zipped(files | {CHECKSUMS: sums.encode()})
 
 
+class _BoundedReader:
+    """Reads the files of a zip, until they add up to more than a release of that size could hold."""
+
+    def __init__(self, name: str, archive: zipfile.ZipFile, packed_bytes: int) -> None:
+        self._name = name
+        self._archive = archive
+        self._most_bytes = self._bytes_left = min(_MOST_UNPACKED_BYTES_PER_BYTE * packed_bytes, MAX_UNPACKED_BYTES)
+        self._most_values = self._values_left = _MOST_JSON_VALUES_PER_BYTE * packed_bytes
+
+    def read(self, path: str) -> bytes:
+        entry = self._archive.getinfo(path)
+        # The other methods unpack all that they are given at once, whatever size the entry states.
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise _damaged(self._name, f"{path} is not compressed with deflate")
+        self._bytes_left -= entry.file_size
+        if self._bytes_left < 0:
+            raise self._too_large(f"{self._most_bytes:,} bytes")
+        with self._archive.open(entry) as stream:
+            content = stream.read(entry.file_size + 1)
+        if path.endswith(".json"):
+            self._values_left -= sum(map(content.count, (b",", b"[", b"{")))
+        if self._values_left < 0:
+            raise self._too_large(f"{self._most_values:,} values")
+        return content
+
+    def _too_large(self, limit: str) -> InputError:
+        cause = f"it unpacks to more than {limit}, the limit for a release of its size. Download it again"
+        return InputError(Mistake(cause, self._name))
+
+
 def unpack(name: str, packed: bytes) -> Release:
     try:
         with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-            if sum(each.file_size for each in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise InputError(Mistake(f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB", name))
+            reader = _BoundedReader(name, archive, len(packed))
             if MANIFEST not in archive.namelist():
                 advice = "If it is an export of library logic, unpack it and give the folder"
                 raise InputError(Mistake(f"this zip is no release, as it has no {MANIFEST}. {advice}", name))
-            return read_release(name, archive.read)
+            return read_release(name, reader.read)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise _damaged(name, str(error)) from None
 
@@ -89,7 +121,7 @@ def read_release(name: str, read: Callable[[str], bytes]) -> Release:
         if unknown := unknown_feature_in(error):
             raise InputError(Mistake(str(unknown), name)) from None
         raise _damaged(name, error.errors()[0]["msg"]) from None
-    except (KeyError, TypeError, ValueError, OSError) as error:
+    except (KeyError, TypeError, ValueError, OSError, AttributeError, RecursionError) as error:
         raise _damaged(name, f"{type(error).__name__}: {error}") from None
 
 

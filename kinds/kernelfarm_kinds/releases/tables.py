@@ -61,7 +61,8 @@ class Row(Value):
 class Table(Value):
     problem: Problem
     environment: Environment
-    rows: tuple[Row, ...] = ()
+    # A list of every mistake in a damaged table could fill the memory.
+    rows: tuple[Row, ...] = Field(default=(), fail_fast=True)
     kernels: dict[str, StoredKernel]
     # It promises nothing. The farm has not run it, so it must pass a known answer before it is used.
     general: str | None = None
