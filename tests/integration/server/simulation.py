@@ -90,8 +90,8 @@ class Card:
                 found = {"outcome": verdict}
                 if isinstance(verdict, int):
                     found = {"outcome": "ok", "time_ns": verdict, "samples_ns": [verdict]}
-                    if task.yardstick:
-                        found["yardstick_ns"] = self.judge(task, task.yardstick)
+                    if task.yardstick and isinstance(yardstick_ns := self.judge(task, task.yardstick), int):
+                        found["yardstick_ns"] = yardstick_ns
                     if task.purpose == "race":
                         place, ends = order.index((verdict, at)) + 1, {"low_ns": verdict, "high_ns": verdict}
                         found["standing"] = Standing(place=place, tied_with_winner=place == 1, **ends, **self.baseline)
