@@ -1,21 +1,28 @@
-"""Tokens. Those with the same name are the same person or host, so one can replace another."""
+"""Tokens, and the dashboard's sessions.
+
+Tokens with the same name are the same person or host, so one can replace another.
+"""
 
 import hashlib
 import secrets
 from dataclasses import dataclass
 
 from kernelfarm_server.errors import Forbidden, NotFound
-from kernelfarm_server.store import tokens
-from kernelfarm_server.store.database import Database
+from kernelfarm_server.store import sessions, tokens
+from kernelfarm_server.store.database import Database, Row
 from kernelfarm_server.store.devices import LOCAL_OWNER
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.views import Role, TokenView
+
+SESSION_SECONDS = 7 * 86400
 
 
 @dataclass(frozen=True)
 class Caller:
     name: str
     role: Role
+    # None for someone who opens the database itself.
+    token_id: int | None = None
 
     def require(self, *roles: Role) -> None:
         if self.role is not Role.ADMIN and self.role not in roles:
@@ -35,8 +42,32 @@ def create_token(database: Database, name: str, role: Role, lifetime_seconds: fl
 
 def identify(database: Database, secret: str) -> Caller | None:
     with database.read() as connection:
-        holder = tokens.holder(connection, _hash(secret))
-    return None if holder is None else Caller(holder.name, Role(holder.role))
+        return _caller(tokens.holder(connection, _hash(secret)))
+
+
+def is_in_force(database: Database, caller: Caller) -> bool:
+    """Says whether the caller's token still holds. A request that lasts asks this again and again."""
+    with database.read() as connection:
+        return caller.token_id is None or tokens.is_in_force(connection, caller.token_id)
+
+
+def open_session(database: Database, caller: Caller) -> str:
+    """Returns the secret of a new session. It is no token, so the API refuses it, and it ends with the caller's."""
+    assert caller.token_id is not None
+    secret = secrets.token_urlsafe(32)
+    with database.write() as connection:
+        sessions.add(connection, _hash(secret), caller.token_id, SESSION_SECONDS)
+    return secret
+
+
+def identify_session(database: Database, secret: str) -> Caller | None:
+    with database.read() as connection:
+        return _caller(sessions.holder(connection, _hash(secret)))
+
+
+def end_session(database: Database, secret: str) -> None:
+    with database.write() as connection:
+        sessions.remove(connection, _hash(secret))
 
 
 def list_tokens(database: Database) -> list[TokenView]:
@@ -50,6 +81,10 @@ def revoke_tokens(database: Database, name: str, token_id: int | None = None) ->
     if not count:
         raise NotFound(f"no such token of {name!r} is in force. 'kernelfarm token list' shows them all")
     return count
+
+
+def _caller(holder: Row | None) -> Caller | None:
+    return None if holder is None else Caller(holder.name, Role(holder.role), holder.id)
 
 
 def _hash(secret: str) -> str:

@@ -106,3 +106,16 @@ def test_compare_exits_with_1_past_the_given_regression(tmp_path):
     assert "2 is more than 10% slower on 2 sizes" in messages
     assert kernelfarm("compare", 1, 2, "--max-regression", "25", "--data", tmp_path)[0]["passed"]
     assert "percentage" in kernelfarm("compare", 1, 2, "--max-regression", "nan", status=2)[0]["error"]
+
+
+def test_back_after_signing_out_shows_nothing(page):
+    with servers.Api() as api:
+        page.goto(f"{api.url}/jobs")
+        page.get_by_label("Token").fill(api.token("first", "viewer"))
+        page.keyboard.press("Enter")
+        page.get_by_role("link", name="Compare").click()
+        page.get_by_role("button", name="Sign out").click()
+        expect(page.get_by_label("Token")).to_be_visible()
+        page.go_back()
+        expect(page).to_have_url(f"{api.url}/sign-in?next=%2Fcompare")
+        expect(page.get_by_role("button", name="Sign out")).to_have_count(0)

@@ -27,6 +27,7 @@ async def _farm(request: Request) -> Farm:
 
 READER = _with_role(Role.VIEWER, Role.SUBMITTER)
 ADMIN = _with_role()
+Reader = Annotated[Caller, READER]
 Submitter = Annotated[Caller, _with_role(Role.SUBMITTER)]
 Worker = Annotated[Caller, _with_role(Role.WORKER)]
 TheFarm = Annotated[Farm, Depends(_farm)]

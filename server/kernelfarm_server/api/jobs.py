@@ -12,9 +12,10 @@ from pydantic import Field
 from kernelfarm_kinds.clblast.submission import clblast_submission
 from kernelfarm_kinds.gemm_kind.request import gemm_submission
 from kernelfarm_kinds.registry import kind_named
-from kernelfarm_server import control, exports, queries, submitting
+from kernelfarm_server import access, control, exports, queries, submitting
+from kernelfarm_server.access import Caller
 from kernelfarm_server.api import releases
-from kernelfarm_server.api.dependencies import READER, Submitter, TheFarm
+from kernelfarm_server.api.dependencies import READER, Reader, Submitter, TheFarm
 from kernelfarm_server.farm import Farm
 from kernelfarm_shared.canonical import Value
 from kernelfarm_shared.errors import InputError
@@ -114,15 +115,17 @@ def get_progress(farm: TheFarm, job_id: Id) -> JobProgress:
     return queries.job_progress(farm.database, job_id)
 
 
-@jobs.get("/{job_id}/events", dependencies=[READER], response_class=StreamingResponse)
-def follow_job(farm: TheFarm, job_id: Id, seconds: Annotated[float, Query(ge=0, le=3600)] = 3600) -> StreamingResponse:
-    """The job's progress as server-sent events, until it ends or `seconds` have passed."""
-    events = _events(farm, queries.job_progress(farm.database, job_id), seconds)
+@jobs.get("/{job_id}/events", response_class=StreamingResponse)
+def follow_job(
+    farm: TheFarm, caller: Reader, job_id: Id, seconds: Annotated[float, Query(ge=0, le=3600)] = 3600
+) -> StreamingResponse:
+    """The job's progress as server-sent events, until it or the token ends, or `seconds` have passed."""
+    events = _events(farm, caller, queries.job_progress(farm.database, job_id), seconds)
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return StreamingResponse(events, media_type="text/event-stream", headers=headers)
 
 
-async def _events(farm: Farm, progress: JobProgress, seconds: float) -> AsyncIterator[str]:
+async def _events(farm: Farm, caller: Caller, progress: JobProgress, seconds: float) -> AsyncIterator[str]:
     clock = asyncio.get_running_loop().time
     deadline, sent = clock() + seconds, None
     while True:
@@ -130,6 +133,8 @@ async def _events(farm: Farm, progress: JobProgress, seconds: float) -> AsyncIte
         if progress.state.is_final or farm.bell.closed or clock() >= deadline:
             return
         await asyncio.sleep(_EVENT_SECONDS)
+        if not await run_in_threadpool(access.is_in_force, farm.database, caller):
+            return
         sent, progress = progress, await run_in_threadpool(queries.job_progress, farm.database, progress.id)
 
 

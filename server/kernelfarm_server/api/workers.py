@@ -8,7 +8,7 @@ from typing import TypeVar, TypeVarTuple
 
 from fastapi import APIRouter, Request, Response
 
-from kernelfarm_server import dispatch
+from kernelfarm_server import access, dispatch
 from kernelfarm_server.api.dependencies import TheFarm, Worker
 from kernelfarm_server.farm import Bell
 from kernelfarm_shared.protocol import Batch, Claim, DeviceStatus, Enrolment, Heartbeat, Receipt, Report
@@ -49,6 +49,8 @@ async def claim(farm: TheFarm, caller: Worker, device_id: Id, asked: Claim, requ
         if batch:
             return Response(batch.model_dump_json(), media_type="application/json")
         if not await _turn_comes(farm.bell, environment_ids, deadline) or await request.is_disconnected():
+            return Response(status_code=204)
+        if not await _in(_CLAIMS, access.is_in_force, farm.database, caller):
             return Response(status_code=204)
 
 

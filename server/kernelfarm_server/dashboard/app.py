@@ -20,7 +20,8 @@ _HEADERS = {
     "object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
-    "Cache-Control": "private, no-cache",
+    # Otherwise Back would show a page after its reader has signed out.
+    "Cache-Control": "no-store",
 }
 
 

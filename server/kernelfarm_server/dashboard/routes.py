@@ -16,6 +16,7 @@ from kernelfarm_server.dashboard import assets, comparing, explore, job, kernel,
 from kernelfarm_server.dashboard.explore_table import table
 from kernelfarm_server.dashboard.rendering import render
 from kernelfarm_server.dashboard.sessions import (
+    SESSION_COOKIE,
     TOKEN_COOKIE,
     VISITOR_COOKIE,
     OwnForm,
@@ -42,7 +43,7 @@ _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 def page(request: Request, template: str, status: int = 200, /, **context: Any) -> Response:
     common = {
         "caller": getattr(request.state, "caller", None),
-        "csrf": csrf_token(request.cookies.get(TOKEN_COOKIE, "")),
+        "csrf": csrf_token(request.cookies.get(SESSION_COOKIE, "")),
         "url": request.url,
     }
     return HTMLResponse(render(template, **common | context), status)
@@ -80,7 +81,8 @@ def sign_in(request: Request, farm: TheFarm, form: SignInForm) -> Response:
     if caller.role is Role.WORKER:
         return _sign_in_page(request, wanted, "This is a worker's token. Use a viewer's, submitter's or admin's.")
     response = _see(wanted if _OWN_PATH.fullmatch(wanted) else "/")
-    set_cookie(request, response, TOKEN_COOKIE, secret)
+    access.end_session(farm.database, request.cookies.get(SESSION_COOKIE, ""))
+    set_cookie(request, response, SESSION_COOKIE, access.open_session(farm.database, caller))
     return response
 
 
@@ -89,13 +91,16 @@ def _sign_in_page(request: Request, wanted: str, refusal: str | None) -> Respons
     visitor = visitor if re.fullmatch("[0-9a-f]{64}", visitor) else secrets.token_hex(32)
     response = page(request, "sign_in.html", csrf=csrf_token(visitor), wanted=wanted, refusal=refusal)
     set_cookie(request, response, VISITOR_COOKIE, visitor)
+    if TOKEN_COOKIE in request.cookies:
+        response.delete_cookie(TOKEN_COOKIE)
     return response
 
 
 @actions.post("/sign-out")
-def sign_out() -> Response:
+def sign_out(request: Request, farm: TheFarm) -> Response:
+    access.end_session(farm.database, request.cookies[SESSION_COOKIE])
     response = _see("/sign-in")
-    response.delete_cookie(TOKEN_COOKIE)
+    response.delete_cookie(SESSION_COOKIE)
     return response
 
 

@@ -1,6 +1,6 @@
 """Who is looking at a page, and whether a form really comes from one of ours.
 
-The cookie holds the token, so every replica knows it, and it ends when the token does.
+A browser sends a cookie to every port of its host, so the cookie holds a session and never the token.
 """
 
 import hmac
@@ -19,8 +19,10 @@ from kernelfarm_server.errors import Forbidden
 from kernelfarm_shared.jobs import MAX_CONFIG_BYTES
 from kernelfarm_shared.views import Role
 
+SESSION_COOKIE = "kernelfarm_session"
+# Version 0.1.0 kept the token itself in this one, so the sign-in page deletes it.
 TOKEN_COOKIE = "kernelfarm_token"
-# A random value that protects the sign-in form, while there is no token yet.
+# A random value that protects the sign-in form, while there is no session yet.
 VISITOR_COOKIE = "kernelfarm_visitor"
 
 # A pasted config or a workload's table, in which the browser doubles each line's end. Uploads go to the disk.
@@ -41,8 +43,8 @@ def csrf_token(secret: str) -> str:
 
 
 def signed_in(request: Request, farm: TheFarm) -> Caller:
-    secret = request.cookies.get(TOKEN_COOKIE)
-    if not secret or not (caller := access.identify(farm.database, secret)):
+    secret = request.cookies.get(SESSION_COOKIE)
+    if not secret or not (caller := access.identify_session(farm.database, secret)):
         raise SignInNeeded
     caller.require(Role.VIEWER, Role.SUBMITTER)
     request.state.caller = caller
@@ -66,7 +68,7 @@ async def _checked_form(request: Request, cookie: str, limit: int, longest_field
 
 
 async def own_form(request: Request, _: Reader) -> AsyncIterator[FormData]:
-    form = await _checked_form(request, TOKEN_COOKIE, MAX_LOG_BYTES + _MAX_FIELD_BYTES, _MAX_FIELD_BYTES)
+    form = await _checked_form(request, SESSION_COOKIE, MAX_LOG_BYTES + _MAX_FIELD_BYTES, _MAX_FIELD_BYTES)
     try:
         yield form
     finally:

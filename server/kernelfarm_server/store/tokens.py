@@ -6,11 +6,13 @@ from kernelfarm_server.store.database import Now, Row
 from kernelfarm_server.store.schema import tokens
 from kernelfarm_shared.views import Role, TokenView
 
-_HOLDER = sa.select(tokens.c.name, tokens.c.role).where(
-    tokens.c.secret_hash == sa.bindparam("secret_hash"),
+# Those whose tokens are in force.
+HOLDERS = sa.select(tokens.c.id, tokens.c.name, tokens.c.role).where(
     tokens.c.revoked_at.is_(None),
     sa.or_(tokens.c.expires_at.is_(None), tokens.c.expires_at > Now()),
 )
+_HOLDER = HOLDERS.where(tokens.c.secret_hash == sa.bindparam("secret_hash"))
+_IN_FORCE = HOLDERS.where(tokens.c.id == sa.bindparam("token_id"))
 
 
 def add(connection: sa.Connection, name: str, role: Role, secret_hash: str, lifetime_seconds: float | None) -> None:
@@ -22,6 +24,10 @@ def add(connection: sa.Connection, name: str, role: Role, secret_hash: str, life
 
 def holder(connection: sa.Connection, secret_hash: str) -> Row | None:
     return connection.execute(_HOLDER, {"secret_hash": secret_hash}).first()
+
+
+def is_in_force(connection: sa.Connection, token_id: int) -> bool:
+    return connection.execute(_IN_FORCE, {"token_id": token_id}).first() is not None
 
 
 def every(connection: sa.Connection) -> list[TokenView]:

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from kernelfarm_server import dispatch
+from kernelfarm_server import dispatch, queries
 from kernelfarm_server.access import revoke_tokens
 from kernelfarm_server.store import schema
 from tests.integration.server.simulation import config, enrolment
@@ -83,3 +83,33 @@ def test_a_body_past_the_limit_is_refused_with_or_without_its_length(client_for)
     for content in (large, iter([large])):
         answer = client.post("/jobs", content=content)
         assert (answer.status_code, answer.json()["detail"]) == (413, "the body is over the limit of 4 MiB")
+
+
+def test_an_event_stream_ends_with_its_token(farm, client_for, monkeypatch):
+    client, job_id, read = client_for("viewer", "leaver"), farm.submit(), queries.job_progress
+
+    def read_and_then_revoke(database, job_id):
+        monkeypatch.setattr(queries, "job_progress", read)
+        revoke_tokens(database, "leaver")
+        return read(database, job_id)
+
+    monkeypatch.setattr(queries, "job_progress", read_and_then_revoke)
+    events = client.get(f"/jobs/{job_id}/events?seconds=5").text.split("\n\n")
+    assert [each[:5] for each in events] == ["data:", ""]
+
+
+def test_a_waiting_claim_gets_no_batch_once_its_token_has_ended(farm, client_for, monkeypatch):
+    client, card, claim = client_for("worker", "worker"), farm.card(), dispatch.claim
+
+    def claim_and_then_revoke(*arguments):
+        monkeypatch.setattr(dispatch, "claim", claim)
+        nothing = claim(*arguments)
+        revoke_tokens(farm.database, "worker")
+        farm.submit()
+        farm.tick()
+        return nothing
+
+    monkeypatch.setattr(dispatch, "claim", claim_and_then_revoke)
+    asked = {"versions": dispatch.VERSIONS.model_dump(), "wait_seconds": 5}
+    assert client.post(f"/devices/{card.id}/claims", json=asked).status_code == 204
+    assert card.claim()

@@ -14,6 +14,7 @@ from kernelfarm_server.access import create_token, revoke_tokens
 from kernelfarm_server.app import create_app
 from kernelfarm_server.dashboard import explore, routes
 from kernelfarm_server.dashboard.overview import overview
+from kernelfarm_server.store import schema
 from kernelfarm_shared.jobs import JobOptions
 from kernelfarm_shared.views import Role
 from tests.integration.server.simulation import config, usual_time
@@ -135,7 +136,9 @@ def test_every_page_needs_a_sign_in_and_every_form_its_own_secret(farm, visitor)
             assert [admin.post(path, data=data).status_code for data in ({}, {"csrf": others})] == [403, 403]
     assert farm.job(job_id).state == "queued"
     assert admin.get("/api/v1/jobs").status_code == 401
-    assert stranger.post("/sign-in", data={"token": admin.cookies["kernelfarm_token"]}).status_code == 403
+    assert (
+        stranger.post("/sign-in", data={"token": create_token(farm.database, "first", Role.ADMIN)}).status_code == 403
+    )
     long_field = admin.post("/submit", data={"config": " " * (13 << 20)})
     assert (long_field.status_code, "maximum size" in long_field.text) == (400, True)
     assert admin.post("/submit", headers={"content-length": str(300 << 20)}).status_code == 413
@@ -270,3 +273,54 @@ def test_a_reused_winner_shows_its_runner_up_its_samples_and_a_measured_roof(far
     # A config's beta is not 0 by default, so there are four matrices of floats.
     assert (roof["name"], own["x"]) == ("best measured", [2 * 64**3 / (4 * 4 * 64**2)])
     assert [each["y"] for each in figures[1]["data"]] == [[0.995], [0.995]]
+
+
+def is_signed_in(client):
+    return client.get("/jobs", follow_redirects=False).status_code == 200
+
+
+def test_the_cookie_is_a_session_that_is_no_token_and_that_signing_out_ends(farm, visitor):
+    person, thief, token = visitor(None), visitor(None), create_token(farm.database, "first", Role.ADMIN)
+    person.send_form("/sign-in", source="/sign-in", token=token)
+    session = person.cookies["kernelfarm_session"]
+    assert token not in person.cookies.values()
+    assert thief.get("/api/v1/jobs", headers={"Authorization": f"Bearer {session}"}).status_code == 401
+    thief.send_form("/sign-in", source="/sign-in", token=session)
+    assert not is_signed_in(thief)
+    thief.cookies.set("kernelfarm_session", token)
+    assert not is_signed_in(thief)
+
+    thief.cookies.set("kernelfarm_session", session)
+    assert is_signed_in(thief)
+    assert person.get("/jobs").headers["cache-control"] == "no-store"
+    person.send_form("/sign-out")
+    assert not is_signed_in(thief)
+
+
+@pytest.mark.parametrize("table", [schema.tokens, schema.sessions])
+def test_a_session_ends_when_it_or_its_token_expires(farm, visitor, table):
+    person = visitor("viewer")
+    assert is_signed_in(person)
+    with farm.database.write() as connection:
+        connection.execute(table.update().values(expires_at=1))
+    assert not is_signed_in(person)
+
+
+@ON_SQLITE
+def test_a_cookie_that_holds_a_token_is_deleted(farm, visitor):
+    headers = {"Cookie": f"kernelfarm_token={create_token(farm.database, 'first', Role.ADMIN)}"}
+    assert visitor(None).get("/jobs", headers=headers, follow_redirects=False).status_code == 303
+    assert 'kernelfarm_token=""; expires' in visitor(None).get("/sign-in", headers=headers).headers["set-cookie"]
+
+
+@ON_SQLITE
+def test_pages_say_what_is_not_trusted_and_what_the_baseline_was(farm, visitor):
+    job = farm.finish(farm.submit(cache="cold"), card := farm.card(baseline_version="12.1"))
+    card.quarantine()
+    person = visitor("viewer")
+    page = person.page(f"/jobs/{job.id}")
+    assert "not trusted: its device was quarantined afterwards" in page.text
+    text = person.page(next(each for each in page.values("href") if each.startswith("/kernels/"))).text
+    assert "This result is not trusted: its device was quarantined afterwards" in text
+    assert "timing method 2, a cold cache, protocol race" in text
+    assert re.search("0.90. the speed of cuBLAS 12.1: keep cuBLAS 2.00. the speed of its first choice", text)

@@ -42,6 +42,13 @@ const drawAll = (root) => all(".chart", root).forEach(draw);
 document.addEventListener("DOMContentLoaded", () => drawAll(document));
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => drawAll(document));
 
+// A browser may keep a whole page in memory for Back, whatever its headers say. Its reader may have signed out since.
+addEventListener("pageshow", ({ persisted }) => {
+  if (!persisted || !window.htmx) return;
+  document.body.replaceChildren();
+  location.reload();
+});
+
 document.addEventListener("click", ({ target }) => {
   if (target.dataset.line) selectLine(document.getElementById("config"), Number(target.dataset.line));
 });
