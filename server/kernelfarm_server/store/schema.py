@@ -229,8 +229,6 @@ targets = sa.Table(
     _required("size", Size),
     # Null for a kind that counts none.
     sa.Column("operations", sa.Double),
-    # A time below this is impossible.
-    _required("least_ns", sa.Double, server_default="0"),
     _required("settings", Json),
     # Equal for targets whose measurements can stand in for each other.
     _required("experiment", Digest, index=True),
@@ -243,6 +241,8 @@ targets = sa.Table(
     sa.Column("yardstick_score_ns", sa.Double),
     _required("entrants", Json),
     _required("outsiders", Json),
+    # A time below this is impossible.
+    _required("least_ns", sa.Double, server_default="0"),
     sa.UniqueConstraint("run_id", "problem_id", "size"),
 )
 

@@ -125,7 +125,7 @@ def test_an_unfinished_job_neither_breaks_an_export_nor_overrides_a_finished_one
         header = exports.export(farm.database, [finished, unfinished], "clblast").files["xgemv/xgemv_32.hpp"]
         assert read_entry("", header).rows[0].values == (32, 1)
     wrong = {tuple(x.solution.values()) for x in farm.measurements(job=unfinished, outcome="wrong_result")}
-    [section] = read_tuner_files(exports.export(farm.database, [unfinished], "clblast-json").files)
+    [section] = read_tuner_files(exports.export(farm.database, [unfinished], "clblast-json").files).sections
     assert wrong and wrong.isdisjoint(values for values, _ in section.times)
 
 

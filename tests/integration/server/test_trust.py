@@ -132,20 +132,21 @@ def misjudged(task, solution):
     return {8: "wrong_result", 16: 500}.get(solution["DepthU"]) or usual_time(solution)
 
 
-@pytest.mark.parametrize("batches", [1, 2])
+@pytest.mark.parametrize("until", ["screen", "race"])
 @pytest.mark.parametrize("read", [False, True])
-def test_what_a_card_measured_before_its_quarantine_is_measured_again(farm, batches, read):
-    bad, job_id = farm.card(misjudged), farm.submit(config([(16 * n, 64, 1, 64) for n in range(1, 13)]))
-    for _ in range(batches):
+def test_what_a_card_measured_before_its_quarantine_is_measured_again(farm, until, read):
+    # These are more sizes than one batch races, so the job goes on after its first winners.
+    bad, job_id = farm.card(misjudged), farm.submit(config([(16 * n, 64, 1, 64) for n in range(1, 53)]))
+    while not bad.pairs(until):
         farm.tick()
         bad.work()
     if read:
         farm.tick()
-        assert bool(farm.job(job_id).winners) == (batches == 2)
+        assert bool(farm.job(job_id).winners) == (until == "race")
     bad.quarantine()
     job = farm.finish(job_id, good := farm.card(slot="1"))
     assert {(each.solution["DepthU"], each.device, each.doubt) for each in job.winners} == {(8, good.id, None)}
-    assert (counted(job), len(job.winners), job.runs[0].sizes_decided) == ({"ok": 72}, 12, 12)
+    assert (counted(job), len(job.winners), job.runs[0].sizes_decided) == ({"ok": 6 * 52}, 52, 52)
     assert {each.void for each in farm.measurements(device=bad.id)} == {True}
 
 
@@ -245,15 +246,15 @@ def test_an_impossible_time_that_was_stored_neither_ships_nor_is_reused(farm):
     assert (again.reused, [each.time_ns for each in again.winners]) == (10, [995, 995])
 
 
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_a_gate_on_regressions_fails_if_nothing_was_measured(farm, tmp_path):
     card = farm.card()
     for fresh in (False, False, True):
         farm.finish(farm.submit(fresh=fresh), card)
-    url = farm.database.engine.url.render_as_string(hide_password=False)
 
     def gate(new, status):
         arguments = "compare", 1, new, "--max-regression", 5, "--local"
-        return kernelfarm(*arguments, data=tmp_path, database_url=url, status=status)
+        return kernelfarm(*arguments, data=tmp_path, status=status)
 
     failed, message = gate(2, 1)
     assert "nothing was measured. Submit with --fresh, or run 'kernelfarm retime 2'" in message
