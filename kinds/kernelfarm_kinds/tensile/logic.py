@@ -19,13 +19,14 @@ from kernelfarm_kinds.tensile.library_names import LibraryNames
 from kernelfarm_kinds.tensile.logic_reader import OURS, SOLUTIONS, TABLE, Logic, LogicRow, LogicSolution, Provenance
 from kernelfarm_kinds.tensile.problem_types import FLOAT8_TYPES
 from kernelfarm_kinds.tensile.stand_ins import tensile_keys
+from kernelfarm_shared.architectures import known_architecture
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.spaces import SizeKey, Winner
 
 ANY_GPU = "fallback"
 # Any architecture name but these and ANY_GPU crashes Tensile's reader.
-_GFX_NAME = re.compile(r"gfx[0-9]{2,3}[0-9a-f]")
+_GFX_NAME = re.compile(r"\bgfx[0-9]{2,3}[0-9a-f]\b")
 # Tensile's build takes every file with this in its name.
 _DEFAULT_SCHEDULE = "hip"
 
@@ -137,8 +138,9 @@ def size_in_row(problem_type: ProblemType, size: SizeKey) -> SizeKey:
 
 
 def architecture_name(environment: Environment) -> str:
-    name = environment.architecture.name
-    return name if _GFX_NAME.fullmatch(name) else ANY_GPU
+    """Returns the device's gfx name, if it has one. A card that we do not know has it only in its model."""
+    found = _GFX_NAME.search(f"{environment.architecture.name} {environment.device_model}")
+    return found[0] if found else ANY_GPU
 
 
 def logic_architecture(names: LibraryNames, environment: Environment) -> str:
@@ -147,7 +149,9 @@ def logic_architecture(names: LibraryNames, environment: Environment) -> str:
 
 
 def names_another_architecture(names: LibraryNames, environment: Environment) -> bool:
-    return names.architecture.lower() not in ("", ANY_GPU, environment.architecture.name)
+    known = known_architecture(names.architecture)
+    asked = known.name if known else names.architecture.lower()
+    return asked not in ("", ANY_GPU, environment.architecture.name, architecture_name(environment))
 
 
 def kernel_stem(winner: Winner) -> str:

@@ -162,6 +162,11 @@ def test_a_file_claims_only_the_architecture_that_it_was_timed_on(given, timed_o
     assert note in export.notes[-1]
 
 
+def test_a_card_of_amds_that_we_do_not_know_keeps_its_name():
+    export, _, logic = exported(winner(model="gfx803", names={"ArchitectureName": "gfx803"}))
+    assert (logic[2], len(export.notes)) == ("gfx803", 2)
+
+
 @pytest.mark.parametrize("text", ["../../up", "a\n- b: [", "# null", "true", "行列", "C:\\x", "-" * 300])
 def test_names_stay_text(text):
     export, path, logic = exported(winner(model=text[:200], names={"ScheduleName": text, "DeviceNames": text}))
