@@ -1,4 +1,4 @@
-"""Cuts a log into statements: single lines, or lines that a backslash or a YAML entry joins."""
+"""Cuts a log into statements: single lines, or lines that a backslash, a YAML entry or a quoted cell joins."""
 
 import re
 from collections.abc import Iterator
@@ -12,6 +12,9 @@ LONGEST_LINE = 8192
 TOO_LONG = "(too long)\n"
 
 ENTRY_START = re.compile(r"""\s*(-\s*)?\{|\s*-\s+["']?\w+["']?:\s""")
+# A spreadsheet quotes a cell that has a line break.
+_OPEN_CELL = re.compile(r'(^|[,;\t])"[^"]*$')
+_REST_OF_CELL = re.compile(r'[^"]*"([,;\t]|$)')
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _MORE_OF_BLOCK = re.compile(r"""\s+["']?\w+["']?:\s""")
 _MORE_OF_BRACES = re.compile(r"""[\s,]*(["']?\w+["']?\s*:|\}|#|$)""")
@@ -28,8 +31,8 @@ def statements(name: str, text: IO[str]) -> Iterator[tuple[int, str]]:
         if number == 1 and "\0" in piece:
             raise InputError(Mistake("this is not UTF-8 text. Unpack it, or save it as CSV in UTF-8", name, 1))
         line = TOO_LONG if cut else (_COLOUR.sub("", piece) if "\x1b" in piece else piece).rstrip(" \r\n")
-        if held and not cut and len(held) < LONGEST_LINE and _goes_on(held, line):
-            held = held.removesuffix("\\") + (line if held[-1] == "\\" else " " + line.partition(" #")[0])
+        if held and not cut and len(held) < LONGEST_LINE and (joined := _joined(held, line)):
+            held = joined
             continue
         if held:
             yield first, held
@@ -38,11 +41,18 @@ def statements(name: str, text: IO[str]) -> Iterator[tuple[int, str]]:
         yield first, held
 
 
-def _goes_on(held: str, line: str) -> bool:
+def _joined(held: str, line: str) -> str | None:
+    """Returns both as one statement, if the line goes on with what is held."""
     if held[-1] == "\\":
-        return not held.lstrip().startswith("#")
+        return None if held.lstrip().startswith("#") else held[:-1] + line
+    if '"' in line and held.count('"') % 2 and _OPEN_CELL.search(held) and _REST_OF_CELL.match(line):
+        return f"{held} {line}"
+    return f"{held} {line.partition(' #')[0]}" if _is_more_of_entry(held, line) else None
+
+
+def _is_more_of_entry(held: str, line: str) -> bool:
     if held[0] not in "-{ \t" or "}" in held or not ENTRY_START.match(held) or ENTRY_START.match(line):
         return False
     if "{" in held:
-        return held[-1] == ":" or _MORE_OF_BRACES.match(line) is not None
+        return (held[-1] == ":" and line[:1] == " ") or _MORE_OF_BRACES.match(line) is not None
     return _MORE_OF_BLOCK.match(line) is not None

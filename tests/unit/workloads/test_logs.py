@@ -147,6 +147,7 @@ def test_a_batch_mode_of_1_means_arrays_of_pointers():
     assert [each.problem_type.strided_batched for each in modes] == [True, False]
 
 
-def test_an_entry_that_is_cut_off_does_not_swallow_the_next_lines():
-    workload = read(f"- {{ rocblas_function: sgemm, M: 8,\n{GEMM}\n{GEMM}")
+@pytest.mark.parametrize("end", ["M: 8,", "M:"])
+def test_an_entry_that_is_cut_off_does_not_swallow_the_next_lines(end):
+    workload = read(f"- {{ rocblas_function: sgemm, {end}\n{GEMM}\n{GEMM}")
     assert ([each.calls for each in workload.products], workload.ignored) == ([2], {"an entry that is cut off": 1})

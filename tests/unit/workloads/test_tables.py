@@ -22,6 +22,7 @@ HIPBLASLT_ROW = "    T,N,0,1,8,4,2,0,f8_r,bf8_r,f16_r,f16_r,f32_r,1,1,0,0,none,1
         "sep=;\nM (rows);N;K;dtype;Layout;Call count;\n4 096;16,0;1024;Half;tn;1200;\n",
         "| m | n | **k** | type | trans | calls |\n|---|---|---|---|---|---|\n| 4096 | 16 | 1024 | hhs | TN | 1200 |",
         "type,trans,\uff2d,\uff2e,\uff2b,calls\nHHS,TN,\uff14\uff10\uff19\uff16,16,1024,1200",
+        'type,trans,"M\n(rows)",N,K,calls\n"HHS\n",TN,4096,16,1024,1200',
         "k\tn\tm\ttype\ttrans\tcalls\r1024\t16\t4096\tHHS\tTN\t1000\r1024\t16\t4096\tHHS\tTN\t200\r",
     ],
 )
