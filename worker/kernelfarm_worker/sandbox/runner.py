@@ -64,7 +64,7 @@ class Runner:
         # The contexts are made now, before the compilers queue at the driver for theirs.
         self._backends.opencl.finish()
         self._backends.preferred.finish()
-        self._sensors = Sensors(listing.slot if listing.compute_capability else None)
+        self._sensors = Sensors(listing.nvidia_address)
         self._benches: Callable[[str], Benches] = cache(lambda kind: makers[kind](self._backends))
         self._evictor = cache(lambda kind: CacheEvictor(self._benches(kind).backend))
         self._current: tuple[Setup, Bench] | None = None
