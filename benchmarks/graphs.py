@@ -60,7 +60,7 @@ def ours(library: Library, operands: Operands, kernel_hash: str) -> Multiply:
         for x in operands.copies
     ]
     if (chosen := library.choice(*views[0][:2], out=views[0][2], type=letters).kernel) != kernel_hash:
-        raise SystemExit(f"the library chose {chosen}, and the winner is {kernel_hash}")
+        raise ValueError(f"the library chose {chosen}, and the winner is {kernel_hash}")
     return lambda copy: library.gemm(*views[copy][:2], out=views[copy][2], type=letters)
 
 

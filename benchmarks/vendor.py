@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from arena import cold_caches
+from arena import cold_caches, fastest_queue
 from suite import OUTSIDE, SUITE, cases
 
 from kernelfarm import Client, JobOptions, Library
@@ -81,10 +81,10 @@ def raced(row: Row, folder: Path) -> Row:
     letters, transposes, _ = row["case"].split("/")
     problem_type, winner = ProblemType.from_letters(letters, transposes), row["winner"]
     operands = graphs.Operands(problem_type, Size.of(problem_type, winner["size"]), cold=row["cache"] == "cold")
-    ours = graphs.ours(Library.load(folder / str(winner["job"])), operands, winner["kernel_hash"])
+    ours = graphs.ours(Library.load(folder / str(winner["job"]), fastest_queue()), operands, winner["kernel_hash"])
     algorithms = graphs.cublas_algorithms(operands)
     if not (difference := graphs.difference(ours, algorithms[0], operands)) < _LARGEST_DIFFERENCE[letters]:
-        raise SystemExit(f"{row['case']}: the two results differ by {difference:.2g} of their norm")
+        raise ValueError(f"the two results differ by {difference:.2g} of their norm")
     others = graphs.race(dict(enumerate(algorithms[1:] or algorithms)), operands, winner["time_ns"], brief=True)
     # The fastest is timed afresh, so that its luck in the selection does not count.
     sides = {
@@ -175,14 +175,22 @@ def main() -> None:
     arguments = parser.parse_args()
     results = arguments.results
     rows = list(map(json.loads, results.read_text().splitlines())) if results.exists() else []
+    failures: list[str] = []
     if not arguments.table:
         wanted = arguments.cases or cases(OUTSIDE if arguments.outside else SUITE)
         with tempfile.TemporaryDirectory() as name, results.open("a") as stream:
             os.environ |= cold_caches(Path(name))
             for row in tuned([each for each in wanted if arguments.only in each], rows, arguments, Path(name)):
-                rows.append(raced(row, Path(name)))
-                print(json.dumps(rows[-1]), file=stream, flush=True)
-    show(rows)
+                try:
+                    rows.append(raced(row, Path(name)))
+                except Exception as error:
+                    # The other cases have been tuned already, and that must not be lost.
+                    failures.append(f"{row['case']} failed: {error!r}")
+                else:
+                    print(json.dumps(rows[-1]), file=stream, flush=True)
+    if rows:
+        show(rows)
+    sys.exit("\n".join(failures) or None)
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ Budget = Annotated[str | None, typer.Option(metavar="TIME", help="End after abou
 Search = Annotated[SearchName | None, typer.Option(help="The default is model with a budget, else exhaustive.")]
 Seed = Annotated[int, typer.Option(help="Seeds the search.")]
 Protocol = Annotated[ProtocolName | None, typer.Option(help="'config' times every kernel exactly as the config says.")]
-Cache = Annotated[CacheName | None, typer.Option(help="Whether the device's cache is flushed before each sample.")]
+Cache = Annotated[CacheName | None, typer.Option(help="Cold operands rotate through more memory than the cache holds.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Time everything again, and reuse no measurement.")]
 ClblastLibrary = Annotated[Path | None, typer.Option(metavar="PATH", help="A private build of libclblast.so.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Show progress until the end. Exit with 1 unless it is done.")]

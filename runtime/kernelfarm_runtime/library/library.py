@@ -229,7 +229,7 @@ class Library:
 
 def _whole_buffer(array: Array) -> tuple[object, int]:
     """Returns what identifies the allocation that an array lies in, and where its own buffer begins in that."""
-    memory = array.base_data
+    memory: Any = array.base_data
     if isinstance(memory, cl.SVMPointer):
         return "shared virtual memory", memory.svm_ptr
     if memory is None:

@@ -36,7 +36,7 @@ def run(cpu, tmp_path):  # noqa: F811
         ("invert", 32, (128, 64, 16)),
     ],
 )
-def test_built_in_parameters_pass_the_gate(run, family, bits, size):
+def test_built_in_parameters_pass_the_finalist_checks(run, family, bits, size):
     measurement, rejection = run("race", family, bits, size)
     assert (measurement.outcome, measurement.detail, rejection) == ("ok", "", None)
 

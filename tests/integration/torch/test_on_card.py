@@ -53,6 +53,18 @@ def test_the_first_call_is_captured_and_later_ones_use_the_current_stream(librar
         assert torch.equal(eager, x @ weight.T + bias) and torch.equal(replayed, eager)
 
 
+@pytest.mark.parametrize("library", ["stream-K"], indirect=True)
+def test_graphs_that_are_gone_leave_no_counters_on_the_card(library):
+    x, weight, bias = small(136, 192), small(384, 192), small(384)
+    for _ in range(20):
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            out = library.gemm(x, weight.T, bias=bias)
+        graph.replay()
+        assert torch.equal(out, x @ weight.T + bias)
+        del graph
+    assert 1 <= len(library.on_card(x.device)._zeroed._memory) <= 5
+
+
 @pytest.mark.parametrize("mode", [None, "reduce-overhead"])
 def test_an_accelerated_layer(library, mode):
     torch.compiler.reset()

@@ -62,7 +62,7 @@ def test_timed_data_does_not_weaken_the_check(cpu, binaries):
     assert [each.outcome for each in measurements] == ["wrong_result", "ok"]
 
 
-def test_the_gate_stops_what_a_screen_lets_through_and_the_runner_up_wins(cpu, binaries):
+def test_the_finalist_checks_stop_what_a_screen_lets_through_and_the_runner_up_wins(cpu, binaries):
     faults = "reads C when beta is 0", "overflows on large inputs", "slow"
     measurements = measure(cpu, binaries, screen(SMALL, *faults), race(*faults))
     assert [each.outcome for each in measurements] == ["ok"] * 3 + ["wrong_result"] * 2 + ["ok"]

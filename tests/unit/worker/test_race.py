@@ -6,7 +6,17 @@ import statistics
 
 import pytest
 
-from kernelfarm_worker.timing.race import BRIEF, COOL, HEATING, HURRIED, kept_samples, pace_for, race, steady_race
+from kernelfarm_worker.timing.race import (
+    BRIEF,
+    COOL,
+    HEATING,
+    HURRIED,
+    kept_samples,
+    pace_after_warm_up,
+    pace_for,
+    race,
+    steady_race,
+)
 from kernelfarm_worker.timing.sampling import screen
 from kernelfarm_worker.timing.standings import standings
 from kernelfarm_worker.timing.stopwatch import Lap, NoUsableTime
@@ -139,7 +149,7 @@ def test_a_broken_timer_ends_the_race():
         SimulatedCard([MILLISECOND], seed=1).race(lap=lambda order: Lap([None] * len(order), throttled=False))
 
 
-def test_slow_flushes_do_not_lengthen_a_race():
+def test_slow_evictions_do_not_lengthen_a_race():
     card = SimulatedCard([20_000] * 2, seed=0)
 
     def lap(order):
@@ -148,3 +158,8 @@ def test_slow_flushes_do_not_lengthen_a_race():
 
     assert [len(each) for each in card.race(BRIEF, lap=lap).samples.values()] == [3, 3]
     assert len(screen(lap, 0, None).samples_ns) == 2
+
+
+@pytest.mark.parametrize(("power_share", "pace"), [(0.6, COOL), (0.97, HEATING), (None, HEATING)])
+def test_only_a_card_that_is_known_to_be_far_from_its_power_limit_is_spared_the_long_race(power_share, pace):
+    assert pace_after_warm_up(HEATING, lambda: power_share) is pace
