@@ -5,6 +5,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -14,8 +15,9 @@ import torch
 from kernelfarm import Library
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.size import Layout, Size
+from kernelfarm_runtime.cuda.driver import CudaError
 from kernelfarm_runtime.cuda.handles import Memory
-from kernelfarm_worker.benches.gemm.baselines.call import Call
+from kernelfarm_worker.benches.gemm.baselines.call import Call, Unavailable
 from kernelfarm_worker.benches.gemm.baselines.cublas import CublasGemm
 from kernelfarm_worker.benches.gemm.product import Product
 
@@ -46,7 +48,8 @@ class Operands:
 
 
 def _normal(layout: Layout, dtype: torch.dtype) -> torch.Tensor:
-    return torch.randn(layout.batch, layout.columns, layout.rows, device="cuda").to(dtype)
+    drawn = torch.float64 if dtype is torch.float64 else torch.float32
+    return torch.randn(layout.batch, layout.columns, layout.rows, device="cuda", dtype=drawn).to(dtype)
 
 
 def ours(library: Library, operands: Operands, kernel_hash: str) -> Multiply:
@@ -75,7 +78,12 @@ def cublas_algorithms(operands: Operands) -> list[Multiply]:
     addresses = [{name: each[name.replace("c", "d")].data_ptr() for name in "abcd"} for each in operands.copies]
     product = Product(operands.problem_type, operands.size, "ocp")
     gemm = CublasGemm(Call(SimpleNamespace(preferred=backend), product, addresses[0], 1, 0))
-    return [lambda copy, algorithm=each: algorithm(addresses[copy]) for each in gemm.algorithms]
+    usable = gemm.algorithms[:1]
+    for each in gemm.algorithms[1:]:
+        with suppress(Unavailable, CudaError):
+            each(addresses[0])
+            usable.append(each)
+    return [lambda copy, algorithm=each: algorithm(addresses[copy]) for each in usable]
 
 
 def difference(first: Multiply, second: Multiply, operands: Operands) -> float:

@@ -15,7 +15,7 @@ from kernelfarm_shared.kind import Kind
 from kernelfarm_shared.spaces import Axis, Contest, Problem, Submission, Timing
 from kernelfarm_worker.benches.bench import WrongResult
 from kernelfarm_worker.benches.registry import BENCHES
-from kernelfarm_worker.timing.stopwatch import Run
+from kernelfarm_worker.timing.stopwatch import Runnable
 from tests import servers
 
 PROBLEM = Problem(kind="toy", name="doubling", definition={})
@@ -72,7 +72,7 @@ class ToyBench:
     def timed_run(self, candidate, *, cold):
         program = self.backend.load(candidate.kernel, candidate.code)
         launcher = self.backend.bind(program, candidate.kernel.plan, {"length": len(self.x)})
-        return Run(lambda place: launcher.launch(self.buffers, {}))
+        return Runnable(lambda place: launcher.launch(self.buffers, {}))
 
     def validate(self, candidate, before_launch):
         self.backend.fill(self.buffers["y"], bytes(4))

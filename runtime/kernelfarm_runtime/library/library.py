@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections import defaultdict
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -14,13 +15,13 @@ from platformdirs import user_data_path
 from pyopencl.array import Array
 
 from kernelfarm_kinds.library_files import load_tables
-from kernelfarm_kinds.releases.catalogue import Catalogue
+from kernelfarm_kinds.releases.catalogue import Arrangement, Catalogue
 from kernelfarm_kinds.releases.selection import Choice
 from kernelfarm_kinds.releases.tables import Table
-from kernelfarm_runtime.backend import Backend, upload
+from kernelfarm_runtime.backend import Backend, Launcher, upload
 from kernelfarm_runtime.backends import Backends
 from kernelfarm_runtime.binary_cache import BinaryCache
-from kernelfarm_runtime.cuda.driver import CudaError
+from kernelfarm_runtime.errors import DeviceError
 from kernelfarm_runtime.library.arranging import MOST_REMEMBERED, Arranged, arranged, factor_key
 from kernelfarm_runtime.library.device import kernels_without_driver, paired
 from kernelfarm_runtime.library.kernels import Kernels
@@ -33,19 +34,25 @@ if TYPE_CHECKING:
     from kernelfarm_runtime.library.tensors import TensorGemm
 
 
-class _Ready(NamedTuple):
-    found: Arranged
-    # It is None for an empty result.
-    launcher: Any
-    # The plan's name for each of the operands.
-    names: tuple[str, ...]
-
-
 class _Queue(NamedTuple):
     """A back end's kernels, and the scratch memory that their products share."""
 
     kernels: Kernels
     scratch: SharedScratch
+
+    def launcher(self, arrangement: Arrangement) -> Launcher:
+        launcher, plan, variables = self.kernels.bound(arrangement)
+        self.scratch.reserve(plan, variables)
+        return launcher
+
+
+class _Ready(NamedTuple):
+    found: Arranged
+    # The plan's name for each of the operands.
+    names: tuple[str, ...]
+    queue: _Queue
+    # It is None for an empty result.
+    launcher: Any
 
 
 class Library:
@@ -149,7 +156,7 @@ class Library:
                 if not isinstance(each, Array) or each.context != self._context:
                     raise InputError("with a pyopencl array, all others must be such, in the context of library.queue")
                 after += each.events
-        found, launcher, names = self._ready(operands, alpha, beta, *options)
+        found, names, queue, launcher = self._ready(operands, alpha, beta, *options)
         a, b, c, out, *fused = operands
         if out is None:
             out = Array(self.queue, found.shape, found.dtype, strides=found.strides, allocator=a.allocator)
@@ -158,7 +165,7 @@ class Library:
         if launcher:
             arrays = zip(names, (a, b, out if c is None else c, out, *fused), strict=True)
             buffers = {name: each.base_data for name, each in arrays if each is not None}
-            buffers |= self._opencl_queue.scratch.buffers
+            buffers |= queue.scratch.buffers
             # It has waited for the events that it replaces.
             out.events[:] = launcher.launch(buffers, {"alpha": alpha, "beta": beta}, after)[-1:]
         return out  # type: ignore[no-any-return]
@@ -169,15 +176,15 @@ class Library:
         ):
             raise InputError("give NumPy arrays, pyopencl arrays or CUDA tensors, not some of each")
         a, b, c, out, *fused = operands = operands.as_numpy()
-        found, launcher, names = self._ready(operands, alpha, beta, *options)
+        found, names, queue, launcher = self._ready(operands, alpha, beta, *options)
         memory = np.empty(np.prod(found.shape), found.dtype)
         if launcher:
-            request, backend = found.request, self._numpy_queue.kernels.backend
+            request, backend = found.request, queue.kernels.backend
             inputs = packed_like(a, request.a), packed_like(b, request.b), request.c and packed_like(c, request.c)
             arrays = zip(names, (*inputs, None, *fused), strict=True)
             d = backend.allocate(memory.nbytes)
             buffers = {"c": d, "d": d} | {name: upload(backend, each) for name, each in arrays if each is not None}
-            launcher.launch(buffers | self._numpy_queue.scratch.buffers, {"alpha": alpha, "beta": beta})
+            launcher.launch(buffers | queue.scratch.buffers, {"alpha": alpha, "beta": beta})
             backend.read(d, memory)
         result: Any = np.ndarray(found.shape, found.dtype, memory, strides=found.strides)
         if out is None:
@@ -190,13 +197,8 @@ class Library:
         return _Queue(Kernels(backend, self._binaries, checks_all=is_nvidia), SharedScratch(backend))
 
     @cached_property
-    def _numpy_queue(self) -> _Queue:
-        """NumPy's arrays go through the back end that the farm uses, unless the host has only OpenCL."""
-        try:
-            backend = self._backends.preferred
-        except CudaError:
-            return self._opencl_queue
-        return self._opencl_queue if backend is self._backends.opencl else self._queue_on(backend)
+    def _cuda_queue(self) -> _Queue:
+        return self._queue_on(self._backends.preferred)
 
     def _ready(self, operands: Operands, alpha: complex, beta: complex, conjugates: Any, letters: Any) -> _Ready:
         key = (
@@ -220,11 +222,12 @@ class Library:
         found = arranged(self.catalogue, self._without, operands, request)
         names = plan_names(swapped=found.arrangement.swapped)
         if not all(found.shape):
-            return _Ready(found, None, names)
-        kernels, scratch = self._opencl_queue if isinstance(operands.a, Array) else self._numpy_queue
-        launcher, plan, variables = kernels.bound(found.arrangement)
-        scratch.reserve(plan, variables)
-        return _Ready(found, launcher, names)
+            return _Ready(found, names, self._opencl_queue, None)
+        # NumPy's arrays go through the back end that the farm uses, unless the host's CUDA is missing or too old.
+        if self._backends.listing.compute_capability and not isinstance(operands.a, Array):
+            with suppress(DeviceError):
+                return _Ready(found, names, self._cuda_queue, self._cuda_queue.launcher(found.arrangement))
+        return _Ready(found, names, self._opencl_queue, self._opencl_queue.launcher(found.arrangement))
 
 
 def _whole_buffer(array: Array) -> tuple[object, int]:

@@ -11,6 +11,7 @@ from kernelfarm_kinds.releases.catalogue import Arrangement, Catalogue
 from kernelfarm_runtime.backend import ALIGNMENT
 from kernelfarm_runtime.backends import Backends
 from kernelfarm_runtime.binary_cache import BinaryCache
+from kernelfarm_runtime.cuda.backend import CudaBackend
 from kernelfarm_runtime.cuda.launcher import CudaLauncher
 from kernelfarm_runtime.cuda.zeroed_scratch import ZeroedScratch
 from kernelfarm_runtime.errors import DeviceError
@@ -53,6 +54,18 @@ class TensorKernel(NamedTuple):
     scratch: list[ScratchNeed]
 
 
+class _Card:
+    """The modules and the counters of one card. A caller's graphs and streams may use them after a Library is gone."""
+
+    def __init__(self, backend: CudaBackend, binaries: BinaryCache) -> None:
+        self.kernels, self.zeroed = Kernels(backend, binaries, checks_all=True), ZeroedScratch(backend)
+        self.lock = threading.RLock()
+
+
+# By CUDA's ordinal. Every Library shares them, and they stay for the life of the process.
+_cards: dict[int, _Card] = {}
+
+
 class _Ready(NamedTuple):
     # None for an empty result.
     kernel: TensorKernel | None
@@ -78,10 +91,10 @@ class TensorGemm:
         if self.name != backends.listing.name:
             raise DeviceError(f"the library was loaded on {backends.listing.name}, and {device} is {self.name}")
         self._catalogue, self._without, self._device = catalogue, without, device
-        backend = backends.cuda(device.index or 0)
-        self._kernels, self._zeroed = Kernels(backend, binaries, checks_all=True), ZeroedScratch(backend)
+        ordinal = device.index or 0
+        card = _cards.get(ordinal) or _cards.setdefault(ordinal, _Card(backends.cuda(ordinal), binaries))
+        self._kernels, self._zeroed, self._lock = card.kernels, card.zeroed, card.lock
         self._remembered: dict[tuple[Any, ...], _Ready] = {}
-        self._lock = threading.RLock()
 
     def gemm(self, operands: Operands, alpha: complex, beta: complex, *options: Any) -> torch.Tensor:
         a, b, c, out = operands[:4]

@@ -34,6 +34,7 @@ def driver(queue, monkeypatch, tmp_path):
     monkeypatch.setattr(cuda, "function", driver.function)
     monkeypatch.setattr(OpenClBackend, "ptx", lambda self, kernel: kernel.source.encode())
     monkeypatch.setattr(backend, "ptx_for_cuda", lambda code, plan: code)
+    monkeypatch.setattr(tensors, "_cards", {})
     monkeypatch.setattr(tensors, "current_stream", lambda device: driver.stream)
     monkeypatch.setattr(linear, "current_stream", lambda device: driver.stream)
     monkeypatch.setattr(linear, "is_capturing", lambda: driver.capture is not None)

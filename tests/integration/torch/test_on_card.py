@@ -56,13 +56,15 @@ def test_the_first_call_is_captured_and_later_ones_use_the_current_stream(librar
 @pytest.mark.parametrize("library", ["stream-K"], indirect=True)
 def test_graphs_that_are_gone_leave_no_counters_on_the_card(library):
     x, weight, bias = small(136, 192), small(384, 192), small(384)
+    held = library.on_card(x.device)._zeroed
+    before = len(held._memory)
     for _ in range(20):
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             out = library.gemm(x, weight.T, bias=bias)
         graph.replay()
         assert torch.equal(out, x @ weight.T + bias)
         del graph
-    assert 1 <= len(library.on_card(x.device)._zeroed._memory) <= 5
+    assert 1 <= len(held._memory) <= before + 5
 
 
 @pytest.mark.parametrize("mode", [None, "reduce-overhead"])

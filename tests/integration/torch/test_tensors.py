@@ -1,4 +1,5 @@
 import ctypes
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -59,6 +60,18 @@ def test_even_the_first_call_can_be_captured(library_of, driver):
         a.copy_(small(24, 32))
         replay()
         assert torch.equal(out, a @ b)
+
+
+def test_a_graph_outlives_the_library_that_it_was_captured_from(library_of, driver):
+    library, a, b = library_of(winner((16, 24, 1, 32), **STREAMED)), small(24, 32), small(32, 16)
+    driver.begin_capture()
+    library.gemm(a, b)
+    driver.end_capture()
+    gc.collect()
+    held = set(driver.objects), set(driver.memory)
+    del library
+    gc.collect()
+    assert (set(driver.objects), set(driver.memory)) == held
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """A plain half kernel for NN, with one fault at a time. A solution names its fault under `Fault`."""
 
 from kernelfarm_kinds.gemm_kind.kind import GemmKind
-from kernelfarm_shared.kernel import Argument, Kernel, Launch, LaunchPlan
+from kernelfarm_shared.kernel import Argument, Kernel, Launch, LaunchPlan, Scratch
 
 _SOURCE = """
 float rounded(float value) { ushort bits; vstore_half(value, 0, (half *)&bits); return vload_half(0, (half *)&bits); }
@@ -35,6 +35,7 @@ FAULTS = {
     "overflows on large inputs": "if (fabs(vload_half(i, a)) > 1000) terms = 0",
     "crashes on zeros": f"if (vload_half(0, a) == 0 && vload_half(0, b) == 0) {_CRASH}",
     "too many threads": "",
+    "reads a partial sum too early": "",
 }
 _TYPES = {"buffer": "a b c d", "float32": "alpha beta", "int32": "m n k lda ldb ldc ldd"}
 
@@ -50,4 +51,16 @@ class PlainKind(GemmKind):
         arguments = tuple(Argument(name=name, type=type_) for type_, names in _TYPES.items() for name in names.split())
         groups = "ceil_div", ("mul", "m", "n"), threads
         launch = Launch(function="gemm", groups=groups, threads=threads, arguments=arguments)
-        return Kernel(source=_SOURCE % FAULTS[fault], plan=LaunchPlan(launches=(launch,)))
+        kernel = Kernel(source=_SOURCE % FAULTS[fault], plan=LaunchPlan(launches=(launch,)))
+        return reading_too_early(kernel) if fault == "reads a partial sum too early" else kernel
+
+
+def reading_too_early(kernel):
+    """Its result is the sum that the product before it left in scratch memory. Like stream-K, it has counters."""
+    source = kernel.source.replace("int ldd)", "int ldd, global float *parts)").replace(
+        "    vstore_half(alpha", "float old = parts[i + j * m]; parts[i + j * m] = sum; sum = old; vstore_half(alpha"
+    )
+    [launch] = kernel.plan.launches
+    launch = launch.model_copy(update={"arguments": (*launch.arguments, Argument(name="parts", type="buffer"))})
+    scratch = Scratch(name="parts", bytes=("mul", "m", "n", 4)), Scratch(name="arrivals", bytes=4, zeroed=True)
+    return Kernel(source=source, plan=LaunchPlan(launches=(launch,), scratch=scratch))

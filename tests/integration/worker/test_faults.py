@@ -29,6 +29,7 @@ def test_wrong_kernels(cpu, binaries, size):
     expected = {
         "last term dropped": "exact check",
         "wrong edge": "is nan",
+        "reads a partial sum too early": "is nan",
         "read past the end": "is nan",
         "write past the end": "wrote outside D",
         "write before the start": "wrote outside D",

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from kernelfarm_worker.timing.sensors import Sensors
-from kernelfarm_worker.timing.stopwatch import Run, Stopwatch
+from kernelfarm_worker.timing.stopwatch import Runnable, Stopwatch
 
 
 class Device:
@@ -27,7 +27,7 @@ class Device:
             self.stopwatch.add(number, self.run(number))
 
     def run(self, number):
-        return Run(lambda place: [number])
+        return Runnable(lambda place: [number])
 
     def train(self, queue_product, products):
         return [number for place in range(products) for number in queue_product(place)]

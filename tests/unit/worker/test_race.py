@@ -12,8 +12,8 @@ from kernelfarm_worker.timing.race import (
     HEATING,
     HURRIED,
     kept_samples,
-    pace_after_warm_up,
-    pace_for,
+    length_after_warm_up,
+    length_for,
     race,
     steady_race,
 )
@@ -46,9 +46,11 @@ class SimulatedCard:
         self.now += time_ns / 1e9
         return time_ns
 
-    def race(self, pace=HEATING, fewest_rounds=1, lap=None):
+    def race(self, length=HEATING, fewest_rounds=1, lap=None):
         entrants = range(len(self.true_ns))
-        return race(lap or self.lap, entrants, pace, fewest_rounds, clock=lambda: self.now, shuffle=self.random.shuffle)
+        return race(
+            lap or self.lap, entrants, length, fewest_rounds, clock=lambda: self.now, shuffle=self.random.shuffle
+        )
 
     def standings(self):
         return standings(steady_race(self.race, HEATING).samples, dict(enumerate("abcdefgh")))
@@ -99,7 +101,11 @@ def test_a_steady_card_races_once():
 
 def test_only_long_and_busy_kernels_heat_a_card():
     cases = (200_000, 10**9), (200_000, 10**6), (10_000, 10**9)
-    assert [pace_for([time_ns, None], operations, gpu=True) for time_ns, operations in cases] == [HEATING, COOL, BRIEF]
+    assert [length_for([time_ns, None], operations, gpu=True) for time_ns, operations in cases] == [
+        HEATING,
+        COOL,
+        BRIEF,
+    ]
 
 
 def test_a_long_race_keeps_samples_from_end_to_end_and_as_many_as_the_config_asked_for():
@@ -160,6 +166,6 @@ def test_slow_evictions_do_not_lengthen_a_race():
     assert len(screen(lap, 0, None).samples_ns) == 2
 
 
-@pytest.mark.parametrize(("power_share", "pace"), [(0.6, COOL), (0.97, HEATING), (None, HEATING)])
-def test_only_a_card_that_is_known_to_be_far_from_its_power_limit_is_spared_the_long_race(power_share, pace):
-    assert pace_after_warm_up(HEATING, lambda: power_share) is pace
+@pytest.mark.parametrize(("power_share", "length"), [(0.6, COOL), (0.97, HEATING), (None, HEATING)])
+def test_only_a_card_that_is_known_to_be_far_from_its_power_limit_is_spared_the_long_race(power_share, length):
+    assert length_after_warm_up(HEATING, lambda: power_share) is length

@@ -6,7 +6,7 @@ from kernelfarm_shared.spaces import Timing
 from kernelfarm_worker.sandbox.racing import interleaved_race
 from kernelfarm_worker.timing.baseline_turns import Baseline
 from kernelfarm_worker.timing.sampling import as_configured, fit_screen_train, screen
-from kernelfarm_worker.timing.stopwatch import Run
+from kernelfarm_worker.timing.stopwatch import Runnable
 from tests.unit.worker.simulated_backend import Device
 
 START_NS = 4400
@@ -41,7 +41,7 @@ def test_a_long_kernel_is_screened_with_no_extra_run():
 
 def test_the_config_protocol_launches_exactly_as_it_says_and_keeps_no_warm_up():
     device = Device({0: 1000}, start_ns=600)
-    device.stopwatch.add(0, Run(lambda place: [0], longest_train=4))
+    device.stopwatch.add(0, Runnable(lambda place: [0], longest_train=4))
     timing = Timing(protocol="config", warmups=1, launches_per_sync=6, syncs=2, repeats=2)
     timed = as_configured(device.stopwatch, 0, timing)
     assert device.lengths == [1, 4, 2, 4, 2] * 2

@@ -10,7 +10,7 @@ from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.kernel import Kernel
 from kernelfarm_shared.spaces import Problem, SizeKey
 from kernelfarm_worker.timing.baseline_turns import Baseline
-from kernelfarm_worker.timing.stopwatch import Run
+from kernelfarm_worker.timing.stopwatch import Runnable
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Bench(Protocol):
     def validate_finalist(self, candidate: Candidate, before_launch: Callable[[], None]) -> None:
         """Runs the further checks that a winner must pass. Raises WrongResult."""
 
-    def timed_run(self, candidate: Candidate, *, cold: bool) -> Run:
+    def timed_run(self, candidate: Candidate, *, cold: bool) -> Runnable:
         """The caches are emptied before each `cold` train, and no product of it may find its operands there."""
 
     def load_timed_data(self) -> None:

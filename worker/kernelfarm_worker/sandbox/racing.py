@@ -36,12 +36,12 @@ def interleaved_race(
     algorithms = strongest_algorithms(stopwatch, baseline, SCREEN_TRAIN_NS) if baseline else []
     times = _fit_trains(stopwatch, entrants + algorithms)
     times = {number: times[number] for number in entrants if number in times}
-    pace = race.pace_for(list(times.values()), stopwatch.operations_per_unit, gpu=gpu)
+    length = race.length_for(list(times.values()), stopwatch.operations_per_unit, gpu=gpu)
     if seconds_left <= 0:
-        pace = race.HURRIED
+        length = race.HURRIED
     if times:
-        race.warm_up(stopwatch.lap, times, pace.warm_up)
-        pace = race.pace_after_warm_up(pace, stopwatch.sensors.power_share)
+        race.warm_up(stopwatch.lap, times, length.warm_up)
+        length = race.length_after_warm_up(length, stopwatch.sensors.power_share)
     launches = timing.launches_per_sync * timing.syncs * timing.repeats
     fewest = math.ceil(launches / min(stopwatch.products[number] for number in entrants))
     turns = BaselineTurns(stopwatch.lap, stopwatch.products, algorithms)
@@ -49,9 +49,9 @@ def interleaved_race(
     def run() -> race.RaceResult:
         stopwatch.forget_clocks()
         turns.start_over()
-        return race.race(turns.lap, entrants, pace, fewest, seconds_left)
+        return race.race(turns.lap, entrants, length, fewest, seconds_left)
 
-    result = race.steady_race(run, pace)
+    result = race.steady_race(run, length)
     places = standings(result.samples, names)
     if baseline and FIRST_CHOICE in (baseline_times := turns.times_ns()):
         beside = {

@@ -1,6 +1,7 @@
 """The inside of the sandbox: the only place where generated code runs."""
 
 import gc
+import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -41,6 +42,7 @@ CANDIDATE, YARDSTICK = 0, 1
 _YARDSTICK_SECONDS, _YARDSTICK_TIMES = 0.1, 50
 # CLBlast compiles its kernels at their first use. Under a budget it gets what is left, but at least the lower figure.
 _BASELINE_START_SECONDS = 20, 120
+_SWITCH_SECONDS = 5e-5
 _IMPOSSIBLE = Verdict(
     Outcome.LAUNCH_ERROR,
     "every sample was shorter than any device could compute this in, or longer than the host waited; none was kept",
@@ -71,6 +73,8 @@ class Runner:
         self._last_yardstick: tuple[tuple[Trial, str], float, int] | None = None
         # The modules never go away, and need not be searched whenever a bench does.
         gc.freeze()
+        # The threads that make references must not keep a lap from being queued.
+        sys.setswitchinterval(_SWITCH_SECONDS)
 
     def start_benches(self, kind: str) -> None:
         """Builds the kernels that a kind's checks use."""
@@ -103,7 +107,12 @@ class Runner:
             else:
                 sampling.fit_screen_train(stopwatch, CANDIDATE, best_ns)
                 timed = sampling.screen(stopwatch.lap, CANDIDATE, best_ns)
-            yardstick_ns = self._yardstick_ns(stopwatch, trial, yardstick, best_ns) if yardstick else None
+            yardstick_ns = None
+            # What goes wrong with the yardstick is no fault of the candidate.
+            with suppress(NoUsableTime, BuildError, LaunchFailed, *DEVICE_ERRORS):
+                yardstick_ns = self._yardstick_ns(stopwatch, trial, yardstick, best_ns) if yardstick else None
+            # If that has spoiled the context, this raises while the yardstick still has the blame.
+            self._benches(trial.setup.problem.kind).backend.finish()
             verdict = timed_verdict(timed, stopwatch)
             return replace(verdict, yardstick_ns=yardstick_ns, timing_seconds=time.monotonic() - started)
 

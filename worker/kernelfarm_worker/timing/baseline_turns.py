@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from kernelfarm_worker.timing.stopwatch import Lap, Run, Stopwatch
+from kernelfarm_worker.timing.stopwatch import Lap, Runnable, Stopwatch
 
 # A baseline's algorithms are numbered from here downwards. The first is the library's own choice.
 FIRST_CHOICE = -1
@@ -20,7 +20,7 @@ class Baseline:
     """A library's own ways to do the same work. The first is the one that it chooses by itself."""
 
     name: str
-    algorithms: Sequence[Run]
+    algorithms: Sequence[Runnable]
 
 
 def is_baseline(number: int | None) -> bool:

@@ -28,7 +28,7 @@ _STEADY_PARTS, _STEADY_SPREAD = 10, 1.02
 
 
 @dataclass(frozen=True)
-class Pace:
+class RaceLength:
     """In seconds: the load before the first sample, and the least and most time spent on samples."""
 
     warm_up: float
@@ -41,10 +41,10 @@ class Pace:
 # A card that reaches its power limit shows it within a second. From then on its clock swings, on an H100 by a tenth
 # and once a second, so only a whole second of samples gives a speed that repeats. The power that it saves in the
 # pause after a lap raises its clock, so pauses are few.
-HEATING = Pace(warm_up=0.3, shortest=1.0, longest=1.0, stretch=10)
-COOL = Pace(warm_up=0.03, shortest=0.05, longest=0.3)
-BRIEF = Pace(warm_up=0.01, shortest=0.02, longest=0.2)
-HURRIED = Pace(warm_up=0, shortest=0, longest=0)
+HEATING = RaceLength(warm_up=0.3, shortest=1.0, longest=1.0, stretch=10)
+COOL = RaceLength(warm_up=0.03, shortest=0.05, longest=0.3)
+BRIEF = RaceLength(warm_up=0.01, shortest=0.02, longest=0.2)
+HURRIED = RaceLength(warm_up=0, shortest=0, longest=0)
 
 
 @dataclass(frozen=True)
@@ -53,18 +53,18 @@ class RaceResult:
     throttled: bool
 
 
-def pace_for(times_ns: Sequence[int | None], operations_per_unit: float, *, gpu: bool) -> Pace:
+def length_for(times_ns: Sequence[int | None], operations_per_unit: float, *, gpu: bool) -> RaceLength:
     shortest = min(filter(None, times_ns), default=0)
     if shortest < _HEATING_NS:
         return BRIEF
     if not gpu:
-        return Pace(warm_up=0, shortest=0.02, longest=min(1.0, 0.2 + shortest * 1e-7))
+        return RaceLength(warm_up=0, shortest=0.02, longest=min(1.0, 0.2 + shortest * 1e-7))
     return HEATING if operations_per_unit / shortest >= _HEATING_OPERATIONS_PER_NS_AND_UNIT else COOL
 
 
-def pace_after_warm_up(pace: Pace, power_share: Callable[[], float | None]) -> Pace:
+def length_after_warm_up(length: RaceLength, power_share: Callable[[], float | None]) -> RaceLength:
     """A card that draws well below its power limit under the entrants will keep its clock, and needs no long race."""
-    return COOL if pace is HEATING and (power_share() or 1) < _SAFE_POWER_SHARE else pace
+    return COOL if length is HEATING and (power_share() or 1) < _SAFE_POWER_SHARE else length
 
 
 def warm_up(lap: Callable[[Sequence[int]], Lap], first_times_ns: dict[int, int], seconds: float) -> None:
@@ -76,13 +76,13 @@ def warm_up(lap: Callable[[Sequence[int]], Lap], first_times_ns: dict[int, int],
         count = _rounds_in_lap([best + lap(order * count).overhead_ns] * len(order))
 
 
-def steady_race(run: Callable[[], RaceResult], pace: Pace) -> RaceResult:
+def steady_race(run: Callable[[], RaceResult], length: RaceLength) -> RaceResult:
     """If the card's speed changed during a heating race, that race was only the warm-up for a second one."""
     result = run()
     times = max(result.samples.values(), key=len)
     step = math.ceil(len(times) / _STEADY_PARTS)
     parts = [statistics.median(times[start : start + step]) for start in range(0, len(times), step)]
-    return run() if pace is HEATING and max(parts) > _STEADY_SPREAD * min(parts) else result
+    return run() if length is HEATING and max(parts) > _STEADY_SPREAD * min(parts) else result
 
 
 def kept_samples(times: Sequence[int], fewest: int) -> Sequence[int]:
@@ -93,7 +93,7 @@ def kept_samples(times: Sequence[int], fewest: int) -> Sequence[int]:
 def race(
     lap: Callable[[Sequence[int]], Lap],
     entrants: Sequence[int],
-    pace: Pace,
+    length: RaceLength,
     fewest_rounds: int = 1,
     seconds_left: float = math.inf,
     *,
@@ -102,13 +102,13 @@ def race(
 ) -> RaceResult:
     samples: dict[int, list[int]] = {number: [] for number in entrants}
     running = list(entrants)
-    fewest_rounds = min(max(fewest_rounds, _FEWEST_ROUNDS), MAX_SAMPLES - pace.stretch * _MOST_RUNS_IN_LAP)
+    fewest_rounds = min(max(fewest_rounds, _FEWEST_ROUNDS), MAX_SAMPLES - length.stretch * _MOST_RUNS_IN_LAP)
     next_verdict = max(fewest_rounds, _FIRST_VERDICT_ROUND)
     started = clock()
     rounds = laps_lost = overhead_ns = 0
     settled = keep_throttled = False
     while True:
-        count = _rounds_in_lap([samples[each][-1] + overhead_ns for each in running], pace.stretch) if rounds else 1
+        count = _rounds_in_lap([samples[each][-1] + overhead_ns for each in running], length.stretch) if rounds else 1
         finished, overhead_ns = _run_rounds(lap, running, count, shuffle, keep_throttled)
         for times in finished:
             for number, each in times.items():
@@ -129,7 +129,7 @@ def race(
             settled = all(is_equal(gap[number]) for number in running)
             next_verdict = math.ceil(1.5 * rounds)
         elapsed = clock() - started
-        enough = elapsed >= (pace.shortest if settled or rounds >= _ENOUGH_ROUNDS else pace.longest)
+        enough = elapsed >= (length.shortest if settled or rounds >= _ENOUGH_ROUNDS else length.longest)
         # A budget comes before a config's count of samples.
         if enough and rounds >= (fewest_rounds if elapsed < seconds_left else _FEWEST_ROUNDS):
             return RaceResult(samples, keep_throttled)

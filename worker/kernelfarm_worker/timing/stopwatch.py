@@ -26,7 +26,7 @@ class NoUsableTime(Exception):
 
 
 @dataclass(frozen=True)
-class Run:
+class Runnable:
     """A kernel or a baseline that is ready to be timed."""
 
     # It is given the product's place in its train, by which cold operands rotate.
@@ -66,7 +66,7 @@ class Stopwatch:
         self._evict = evictor.evict if evictor else None
         self.operations_per_unit = (operations or 0) // backend.listing.compute_units
         self._shortest_ns = max(1, self.operations_per_unit // _MOST_OPERATIONS_PER_NS_AND_UNIT)
-        self._runs: dict[int, Run] = {}
+        self._runs: dict[int, Runnable] = {}
         self._trains: dict[int, Train] = {}
         self._last_ns: dict[int, int] = {}
         self._clocks: list[int] = []
@@ -80,7 +80,7 @@ class Stopwatch:
     def forget_clocks(self) -> None:
         self._clocks.clear()
 
-    def add(self, number: int, run: Run) -> None:
+    def add(self, number: int, run: Runnable) -> None:
         self._runs[number], self.products[number] = run, 1
         self._trains.pop(number, None)
 

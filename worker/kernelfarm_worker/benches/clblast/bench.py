@@ -22,7 +22,7 @@ from kernelfarm_worker.benches.clblast import invert
 from kernelfarm_worker.benches.clblast.cases import Case
 from kernelfarm_worker.benches.clblast.library import Clblast, StatusError, clblast_on, scalar
 from kernelfarm_worker.benches.clblast.routines import Routine, routine_for
-from kernelfarm_worker.timing.stopwatch import Run
+from kernelfarm_worker.timing.stopwatch import Runnable
 
 _BUILD_FAILED = -11
 # The library keeps every program that it has built.
@@ -88,11 +88,11 @@ class ClblastBench:
         for case in self._cases.values():
             case.restore_output()
 
-    def timed_run(self, candidate: Candidate, *, cold: bool) -> Run:
+    def timed_run(self, candidate: Candidate, *, cold: bool) -> Runnable:
         """Each sample is one call, as it is in CLBlast's own tuners."""
         routine = self._routine(candidate)
         launch = self._launcher(candidate, routine, self._case(routine, 1))
-        return Run(lambda _: launch(), longest_train=1)
+        return Runnable(lambda _: launch(), longest_train=1)
 
     def baseline(self, correct: Candidate, *, cold: bool) -> None:
         """The built-in parameters race as an entrant."""

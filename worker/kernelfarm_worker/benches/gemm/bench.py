@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.promises import broken_promise
@@ -24,12 +25,20 @@ from kernelfarm_worker.benches.gemm.product import Product
 from kernelfarm_worker.benches.gemm.reference import compare
 from kernelfarm_worker.benches.gemm.rotation import Rotation
 from kernelfarm_worker.timing.baseline_turns import Baseline
-from kernelfarm_worker.timing.stopwatch import LONGEST_TRAIN, Run
+from kernelfarm_worker.timing.stopwatch import LONGEST_TRAIN, Runnable
 
 _LOADED_PROGRAMS = 256
 _REPEATED_RUNS = 3
 # Tiles and loop depths divide this, or come close, so a size that keeps its remainders keeps its edges and tails.
 _PERIOD = 256
+# It is NaN in every floating type.
+_POISON = b"\xff" * 4
+
+
+class _BoundKernel(NamedTuple):
+    launch: Callable[[Mapping[str, Buffer], Case], Commands]
+    # The scratch memory whose content a product may not count on.
+    working_memory: list[Buffer]
 
 
 class GemmBenches:
@@ -94,26 +103,26 @@ class GemmBench:
         if self._rotation and self._timed.in_place and self._timed.beta:
             self._rotation.refresh("d")
 
-    def timed_run(self, candidate: Candidate, *, cold: bool) -> Run:
-        launch, case = self._bound(candidate), self._timed
+    def timed_run(self, candidate: Candidate, *, cold: bool) -> Runnable:
+        launch, case = self._bound(candidate).launch, self._timed
         return self._run(lambda buffers: launch(buffers, case), LONGEST_TRAIN, cold=cold)
 
     def baseline(self, correct: Candidate, *, cold: bool) -> Baseline | None:
         if not self._product.problem_type.strided_batched:
             return None
-        case, launch = self._timed, self._bound(correct)
+        case, launch = self._timed, self._bound(correct).launch
         call = Call(self._shared.backends, self._product, self._matrices.buffers(case), self._alpha(case), case.beta)
         if not (gemm := vendor_gemm(call, lambda buffers: launch(buffers, case), lambda: self._matrices.load(case))):
             return None
         runs = [self._run(each, gemm.longest_train, cold=cold) for each in gemm.algorithms]
         return Baseline(gemm.name, runs)
 
-    def _run(self, algorithm: Algorithm, longest_train: int, *, cold: bool) -> Run:
+    def _run(self, algorithm: Algorithm, longest_train: int, *, cold: bool) -> Runnable:
         if not cold:
             buffers = self._matrices.buffers(self._timed)
-            return Run(lambda _: algorithm(buffers), longest_train)
+            return Runnable(lambda _: algorithm(buffers), longest_train)
         copies, longest_cold_train = self._cold_buffers
-        return Run(lambda place: algorithm(copies[place % len(copies)]), min(longest_train, longest_cold_train))
+        return Runnable(lambda place: algorithm(copies[place % len(copies)]), min(longest_train, longest_cold_train))
 
     @cached_property
     def _cold_buffers(self) -> tuple[list[dict[str, Buffer]], int]:
@@ -134,26 +143,29 @@ class GemmBench:
     def _pass(self, checks: Iterable[Check], candidate: Candidate, before_launch: Callable[[], None]) -> None:
         path = Solution.from_json(candidate.solution).path
         before_launch()
-        launch = self._bound(candidate)
-        # A kernel must leave such memory zeroed, so even its first check follows another product.
+        kernel = self._bound(candidate)
+        # A kernel must leave its counters zeroed, so even its first check follows another product.
         needs_earlier_product = any(each.zeroed for each in candidate.kernel.plan.scratch)
         try:
             for case, reference in checks:
                 before_launch()
                 if needs_earlier_product:
                     self._matrices.load(case)
-                    launch(self._matrices.buffers(case), case)
+                    kernel.launch(self._matrices.buffers(case), case)
                     needs_earlier_product = False
                 self._matrices.load(case)
-                launch(self._matrices.buffers(case), case)
+                # Partial sums that an earlier product left there would hide a read that comes before its write.
+                for buffer in kernel.working_memory:
+                    self._backend.fill(buffer, _POISON)
+                kernel.launch(self._matrices.buffers(case), case)
                 seen = self._matrices.take_result(reference.weights, case.name)
                 compare(seen, reference, self._product, path, case.name)
         except WrongResult:
             self._matrices.restore_guards()
             raise
 
-    def _bound(self, candidate: Candidate) -> Callable[[Mapping[str, Buffer], Case], Commands]:
-        """Returns what queues one product. Its scratch memory is its own, so a faulty kernel spoils no other's."""
+    def _bound(self, candidate: Candidate) -> _BoundKernel:
+        """Its scratch memory is its own, so a faulty kernel spoils no other's."""
         plan, backend = candidate.kernel.plan, self._backend
         variables = plan.all_variables(self._product.size.variables, backend.listing.compute_units)
         launcher, scratch = backend.bind(self._shared.program(candidate), plan, variables), SharedScratch(backend)
@@ -162,7 +174,7 @@ class GemmBench:
         def launch(buffers: Mapping[str, Buffer], case: Case) -> Commands:
             return launcher.launch({**buffers, **scratch.buffers}, {"alpha": self._alpha(case), "beta": case.beta})
 
-        return launch
+        return _BoundKernel(launch, [scratch.buffers[each.name] for each in plan.scratch if not each.zeroed])
 
     @cached_property
     def _timed(self) -> Case:

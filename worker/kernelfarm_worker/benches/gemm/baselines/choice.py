@@ -53,10 +53,18 @@ def vendor_gemm(call: Call, validated: Algorithm, load_data: Callable[[], None])
         backend.read(buffers["d"], column, size.d.offset * column.itemsize)
         return column
 
+    def is_right(algorithm: Algorithm) -> bool:
+        try:
+            return agrees(ours, first_column(algorithm, in_place=gemm.works_in_place))
+        except (Unavailable, *DEVICE_ERRORS):
+            if algorithm is gemm.algorithms[0]:
+                raise
+            return False
+
     try:
         gemm: VendorGemm = make(call)
         ours = first_column(validated, in_place=False)
-        right = [each for each in gemm.algorithms if agrees(ours, first_column(each, in_place=gemm.works_in_place))]
+        right = list(filter(is_right, gemm.algorithms))
     except (Unavailable, ClblastMissing):
         return None
     except (*DEVICE_ERRORS, StatusError) as error:
