@@ -15,7 +15,6 @@ from kernelfarm_kinds.releases.views import (
     ReleaseView,
     Revocation,
     RevocationRequest,
-    conditions_by_place,
     differences,
 )
 from kernelfarm_server import revoking, shipping
@@ -125,7 +124,7 @@ class Releases:
             if asked.jobs:
                 shipment = shipping.of_jobs(connection, asked.jobs, unraced=False)
             else:
-                shipment = shipping.latest(connection, KIND, conditions_by_place(released), newest=asked.newest)
+                shipment = shipping.latest(connection, KIND, released, asked)
             if shipment.question:
                 raise Conflict(shipment.question)
             chosen = list(map(WinnerReader(connection).winner, shipment.results))

@@ -3,14 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import sqlalchemy as sa
 
-from kernelfarm_kinds.releases.views import Place
-from kernelfarm_server.store import winners
+from kernelfarm_kinds.releases.tables import Table
+from kernelfarm_kinds.releases.views import Place, ReleaseRequest, conditions_by_place, rows_by_place
+from kernelfarm_server.store import jobs, winners
 from kernelfarm_server.store.conditions import conditions_of
 from kernelfarm_server.store.database import Row
-from kernelfarm_shared.conditions import Conditions
 from kernelfarm_shared.spaces import TIMING_METHOD
 from kernelfarm_shared.views import Doubt
 
@@ -38,7 +39,7 @@ def of_jobs(connection: sa.Connection, job_ids: Sequence[int], *, unraced: bool)
         told["left out, as their races are not over"] = sum(not row.raced for row in rows)
     told["left out, as they are not tuned: only the built-in parameters ran"] = sum(not row.tuned for row in rows)
     wanted = (row for row in rows if row.tuned and (row.raced or unraced))
-    trusted = (_trusted(row, lambda row: winners.trusted_of_target(connection, row), told) for row in wanted)
+    trusted = (_trusted(row, partial(winners.trusted_of_target, connection), told) for row in wanted)
     turn = {job_id: position for position, job_id in enumerate(job_ids)}
     results: list[Row] = []
     for rivals in _by_place(filter(None, trusted)).values():
@@ -55,34 +56,47 @@ def of_jobs(connection: sa.Connection, job_ids: Sequence[int], *, unraced: bool)
     return Shipment(results, _notes(told), only_untuned=bool(rows) and not any(row.tuned for row in rows))
 
 
-def latest(connection: sa.Connection, kind: str, released: Mapping[Place, Conditions], *, newest: bool) -> Shipment:
+def latest(connection: sa.Connection, kind: str, released: Sequence[Table], asked: ReleaseRequest) -> Shipment:
     """Returns each size's latest winner, or else its best trusted result.
 
-    A size keeps the conditions under which it was `released`, unless the `newest` are asked for.
+    Unless the newest are asked for, a size keeps the conditions under which it was last `released`. It also keeps its
+    kernel against a slower winner that never raced it.
     """
     told: Counter[str] = Counter()
     results, undecided = [], []
-
-    def alike_finishers(row: Row) -> Iterable[Row]:
-        return (each for each in winners.trusted_of_size(connection, row) if not _differences(row, each))
-
+    held_conditions, held_rows = ({}, {}) if asked.newest else (conditions_by_place(released), rows_by_place(released))
     for place, rows in _by_place(winners.latest_of_each(connection, kind)).items():
         # One for each set of conditions, the newest first.
         distinct = [row for at, row in enumerate(rows) if all(_differences(row, each) for each in rows[:at])]
-        options = list(filter(None, (_trusted(row, alike_finishers, told) for row in distinct)))
-        if not options:
-            continue
-        held = None if newest else released.get(place)
-        chosen = next((row for row in options if held and held.is_like(conditions_of(row))), None)
-        if chosen is None:
+        options = list(filter(None, (_trusted(row, partial(_alike, connection), told) for row in distinct)))
+        held = held_conditions.get(place)
+        if chosen := next((row for row in options if held and held.is_like(conditions_of(row))), None):
+            if chosen is not options[0]:
+                told[f"kept from job {chosen.job_id}, {_unlike(chosen, options[0])}; --newest takes those"] += 1
+            if not asked.allow_slower and (kept := _unbeaten(connection, held_rows[place].kernel, chosen)):
+                told[f"kept from job {kept.job_id}, as job {chosen.job_id}'s winner is slower and did not race it"] += 1
+                chosen = kept
+            results.append(chosen)
+        elif options:
             current = [row for row in options if row.timing_method == TIMING_METHOD] or options
-            chosen = current[0]
-            if len(current) > 1 and not newest:
+            results.append(current[0])
+            if len(current) > 1 and not asked.newest:
                 undecided.append(current)
-        elif chosen is not options[0]:
-            told[f"kept from job {chosen.job_id}, {_unlike(chosen, options[0])}; --newest takes those"] += 1
-        results.append(chosen)
     return Shipment(results, _notes(told), _question(undecided) if undecided else None)
+
+
+def _alike(connection: sa.Connection, row: Row) -> list[Row]:
+    """Lists the trusted results of every race on the row's size under its conditions, the fastest first."""
+    return [each for each in winners.trusted_of_size(connection, row) if not _differences(row, each)]
+
+
+def _unbeaten(connection: sa.Connection, kernel_hash: str, winner: Row) -> Row | None:
+    """Returns the kernel's latest result, if it beats a winner whose config's space left it out."""
+    if kernel_hash == winner.kernel_hash or jobs.get(connection, winner.job_id).options["fresh"]:
+        return None
+    own = [row for row in _alike(connection, winner) if row.kernel_hash == kernel_hash]
+    last = max(own, key=lambda row: row.target_id, default=None)
+    return last if last and last.target_id != winner.target_id and last.time_ns < winner.time_ns else None
 
 
 def place_of(row: Row) -> Place:

@@ -22,9 +22,7 @@ class ReleaseRequest(Value, extra="forbid"):
     jobs: tuple[Id, ...] = Field(default=(), max_length=1000, description="With none, each size's latest winner")
     note: Note = ""
     allow_slower: bool = False
-    newest: bool = Field(
-        default=False, description="Takes a size's newest conditions, and not those of the last release"
-    )
+    newest: bool = Field(default=False, description="Takes each size's latest winner, whatever its conditions")
     max_loss: float | None = Field(default=None, ge=0, lt=1, description="Keeps the fewest kernels that lose no more")
 
 
@@ -89,7 +87,7 @@ def differences(old: Sequence[Table], new: Sequence[Table]) -> tuple[int, list[C
 
     Times of different environments are not compared.
     """
-    before, after = _rows(old), _rows(new)
+    before, after = rows_by_place(old), rows_by_place(new)
     old_conditions, new_conditions = conditions_by_place(old), conditions_by_place(new)
     places = sorted(before.keys() | after.keys())
     changes = []
@@ -117,7 +115,7 @@ def conditions_by_place(tables: Sequence[Table]) -> dict[Place, Conditions]:
     return {_place(table, row): table.conditions_of(row) for table in tables for row in table.rows}
 
 
-def _rows(tables: Sequence[Table]) -> dict[Place, Row]:
+def rows_by_place(tables: Sequence[Table]) -> dict[Place, Row]:
     return {_place(table, row): row for table in tables for row in table.rows}
 
 

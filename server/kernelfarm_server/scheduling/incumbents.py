@@ -50,7 +50,9 @@ class Incumbents:
                 return [], []
             own = conditions_of(winners.setting_of(connection, target.id))
         alike = [row for row in rows if own.is_like(conditions_of(row))]
-        return sorted(alike, key=lambda row: row.time_ns), [row for row in rows if row not in alike]
+        # A kernel's latest time counts.
+        latest = {row.solution_id: row for row in reversed(alike)}
+        return sorted(latest.values(), key=lambda row: row.time_ns), [x for x in rows if x.solution_id not in latest]
 
     def _may_race(self, target: Target, earlier: Row) -> bool:
         sweeps = (self._sweeps[each] for each in target.sweep_ids)

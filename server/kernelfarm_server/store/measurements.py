@@ -21,9 +21,6 @@ _VERDICT = sa.select(
 ).where(m.batch_id == sa.bindparam("batch_id"), m.report > sa.bindparam("after"), m.report <= sa.bindparam("through"))
 _CURRENT = m.timing_method == TIMING_METHOD
 _IS_READ = m.batch_id.is_(None) | (m.report <= batches.c.reports_read)
-_OF_SOLUTIONS = _BRIEF.add_columns(DOUBT.label("doubt")).where(
-    m.target_id == sa.bindparam("target"), m.solution_id.in_(sa.bindparam("solutions", expanding=True))
-)
 _BLANK = dict.fromkeys(column.name for column in m if column.nullable) | {
     "kernel_hash": "",
     "detail": "",
@@ -86,12 +83,23 @@ def reusable(
     return {(experiment_of[row.target_id], row.solution_id): row for row in rows if row.target_id in experiment_of}
 
 
+_TARGET = m.target_id == sa.bindparam("target")
+_RACED = sa.select(m.solution_id).where(_TARGET, m.purpose == "race", ~m.void).correlate(None)
+_UNRACED = sa.select(m.solution_id, m.time_ns, m.score_ns).where(
+    _TARGET, m.score_ns.is_not(None), m.solution_id.not_in(_RACED), TRUSTED
+)
+# These run for every size, and building a statement costs more than running it.
+_BY_SCORE = _UNRACED.order_by(m.score_ns, m.solution_id).limit(sa.bindparam("count"))
+_BY_TIME = _UNRACED.order_by(m.time_ns, m.solution_id).limit(sa.bindparam("count"))
+_OF_SOLUTIONS = _BRIEF.add_columns(DOUBT.label("doubt")).where(
+    _TARGET, m.solution_id.in_(sa.bindparam("solutions", expanding=True))
+)
+_TRUSTED_RACE = _BRIEF.where(_TARGET, m.purpose == "race", TRUSTED, _CURRENT)
+
+
 def fastest_unraced(connection: sa.Connection, target_id: int, count: int, *, scaled: bool) -> Sequence[Row]:
-    raced = sa.select(m.solution_id).where(m.target_id == target_id, m.purpose == "race", ~m.void).correlate(None)
-    query = sa.select(m.solution_id, m.time_ns, m.score_ns).where(
-        m.target_id == target_id, m.score_ns.is_not(None), m.solution_id.not_in(raced), TRUSTED
-    )
-    return connection.execute(query.order_by(m.score_ns if scaled else m.time_ns, m.solution_id).limit(count)).all()
+    """Lists the target's fastest trusted screens of kernels that have not raced on it."""
+    return connection.execute(_BY_SCORE if scaled else _BY_TIME, {"target": target_id, "count": count}).all()
 
 
 def of_solutions(connection: sa.Connection, target_id: int, solution_ids: Collection[str]) -> Sequence[Row]:
@@ -119,7 +127,7 @@ def void(connection: sa.Connection, ids: Collection[int]) -> None:
 
 
 def trusted_race(connection: sa.Connection, target_id: int) -> Sequence[Row]:
-    return connection.execute(_BRIEF.where(m.target_id == target_id, m.purpose == "race", TRUSTED, _CURRENT)).all()
+    return connection.execute(_TRUSTED_RACE, {"target": target_id}).all()
 
 
 def scores(connection: sa.Connection, target_id: int) -> Iterable[Row]:

@@ -44,6 +44,11 @@ _RESULTS = (
 _COUNTS = m.purpose == sa.case((winners.c.id.is_(None), "screen"), else_="race")
 _BEST = _RESULTS.where(m.solution_id == targets.c.best_solution_id, _COUNTS)
 _SUBSTITUTES = _RESULTS.where(_COUNTS, TRUSTED).order_by(sa.func.coalesce(m.score_ns, m.time_ns), m.kernel_hash, m.id)
+_SETTING_OF = (
+    sa.select(*_SETTING, sa.literal(TIMING_METHOD).label("timing_method"))
+    .select_from(_PLACES)
+    .where(targets.c.id == sa.bindparam("target"))
+)
 _AT_SIZE = [winners.c[name] == sa.bindparam(name) for name in ("environment_id", "problem_id", "size")]
 _TRUSTED_AT = (
     sa.select(winners, *_SETTING, solutions.c.definition.label("solution"))
@@ -81,8 +86,7 @@ def trusted_at(connection: sa.Connection, environment_id: str, problem_id: str, 
 
 def setting_of(connection: sa.Connection, target_id: int) -> Row:
     """Returns what gives the conditions of a time that is taken on the target now."""
-    query = sa.select(*_SETTING, sa.literal(TIMING_METHOD).label("timing_method")).select_from(_PLACES)
-    return connection.execute(query.where(targets.c.id == target_id)).one()
+    return connection.execute(_SETTING_OF, {"target": target_id}).one()
 
 
 def finalists_of_job(connection: sa.Connection, job_id: int, device_model: str) -> Sequence[Row]:

@@ -168,8 +168,9 @@ class History:
 
     def release(self):
         job_ids = self.some_jobs() if self.random.random() < 0.3 else []
-        asked = {"jobs": job_ids, "allow_slower": True, "newest": self.random.random() < 0.3}
+        asked = {"jobs": job_ids, "newest": self.random.random() < 0.3}
         try:
+            asked["allow_slower"] = bool(self.releases.preview(ReleaseRequest(**asked)).setbacks)
             changes = self.releases.preview(ReleaseRequest(**asked)).changes
         except Conflict as refusal:
             assert "nothing to release" in str(refusal) or not (job_ids or asked["newest"])

@@ -1,7 +1,10 @@
 import hashlib
 
+import pytest
+
 from kernelfarm_kinds.releases.archive import unpack
 from kernelfarm_server.exports import export
+from tests.acceptance.commands import kernelfarm
 from tests.integration.server.simulation import config, usual_time
 
 
@@ -92,3 +95,16 @@ def test_revoking_general_kernels_does_not_end_a_types_releases(farm, client_for
         generals.append(next(table.general for table in farm.release() if table.rows))
         revocation(client_for("admin"), generals[-1])
     assert len(set(generals)) == 5
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_the_commands_revoke_list_and_restore(farm, tmp_path):
+    kernel = farm.finish(farm.submit(), farm.card()).winners[0].kernel_hash
+
+    def release(*arguments, status=0):
+        return kernelfarm("release", *arguments, "--data", tmp_path, status=status)[0]
+
+    release("revoke", kernel[:12], "--reason", "NaN")
+    assert [(each["kernel"], each["reason"]) for each in release("revocations")] == [(kernel, "NaN")]
+    assert release("restore", kernel[:12].upper())["kernel"] == kernel
+    assert "no kernel" in release("restore", kernel, status=2)["error"]

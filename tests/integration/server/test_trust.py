@@ -90,6 +90,15 @@ def test_a_configs_winner_lies_in_its_own_space_and_a_better_one_is_mentioned(fa
     assert "GSU4, 0.500 us against 2.00 us" in plain.notes[-1]
 
 
+def test_a_narrow_config_neither_blocks_nor_slows_the_default_release(farm):
+    farm.finish(farm.submit(config(ONE, DepthU=[8])), card := farm.card())
+    farm.release()
+    farm.finish(farm.submit(config(ONE, DepthU=[16])), card)
+    [note] = Releases(farm.database).preview(ReleaseRequest()).notes
+    assert note == "Sizes kept from job 1, as job 2's winner is slower and did not race it: 1"
+    assert [times(farm), times(farm, allow_slower=True)] == [[995], [1075]]
+
+
 def test_a_reused_race_brings_no_runner_up_from_outside_the_space(farm):
     farm.finish(farm.submit(config(ONE, DepthU=[8, 4, 16])), card := farm.card())
     job = farm.finish(farm.submit(config(ONE, DepthU=[8, 16])), card)
