@@ -24,11 +24,13 @@ def test_winners_go_into_headers_and_into_a_c_program(tmp_path):
 
     [row] = (each for each in read_database(out)["xger"][32].rows if each.place.name)
     assert row.values == tuple(winners["XgerSingle"]["solution"].values())
+    # So short a budget may end before any candidate of the first family has run.
+    tuned = {"xger", "xgemm_direct"} if winners["XgemmDirectSingle"]["tuned"] else {"xger"}
     base = tmp_path / "base"
     (out / "xger").rename(base)
     for source, folder in ((("--job", job["id"]), "a"), (("--tuner-json", out), "b")):
         kernelfarm("clblast", "merge", base, *source, "--out", tmp_path / folder, data=tmp_path)
-        assert read_database(tmp_path / folder).keys() == {"xger", "xgemm_direct"}
+        assert read_database(tmp_path / folder).keys() == tuned
         assert read_database(tmp_path / folder)["xger"] == read_database(base)["xger"]
 
     [header] = out.glob("*/kernelfarm_clblast.h")
