@@ -40,7 +40,7 @@ def test_refuses_a_file_that_is_no_recording(tmp_path, capsys, content):
 
 def test_recorded_cards_need_few_evaluations():
     """Fewer runs and looser limits than the benchmark's. Random search needs 800 to 2,000."""
-    first_path, second_path = sorted((needs.corpus() / "corpus/search-spaces").glob("*.json.gz"))
+    first_path, second_path = sorted((needs.corpus() / "corpus/search-spaces").glob("gemm_*.json.gz"))
     first = search_replay.read_recording(first_path)
     second = search_replay.read_recording(second_path, first.axes)
     for recording, other in [(first, second), (second, first)]:
