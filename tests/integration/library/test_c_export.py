@@ -6,6 +6,8 @@ import pyopencl as cl
 import pytest
 
 from kernelfarm import DeviceError, Library
+from kernelfarm.export_folder import write_export
+from kernelfarm_kinds.c_export import export_c
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.gemm_kind.submission import config_submission
@@ -134,3 +136,52 @@ def test_wgmma_kernels_run_from_c(tmp_path, parameters):
         pytest.skip("needs an H100 or H200")
     done = run_example(CLibrary(tables(won), tmp_path).folder)
     assert (done.returncode, "libcuda" in done.stderr) == (0, False), done.stderr
+
+
+THREE_AMD_CARDS = r"""
+#include <stdio.h>
+#include <string.h>
+#include "kernelfarm.h"
+
+static const char *CARDS[3][2] = {
+    {"gfx1036", "AMD Radeon Graphics"},
+    {"gfx942:xnack-", "AMD Instinct MI300X"},
+    {"gfx942:xnack-", "AMD Instinct MI325X"},
+};
+
+cl_int clGetPlatformIDs(cl_uint most, cl_platform_id *platforms, cl_uint *count) {
+  platforms[0] = (cl_platform_id)CARDS;
+  return CL_SUCCESS;
+}
+
+cl_int clGetDeviceIDs(cl_platform_id platform, cl_device_type type, cl_uint most, cl_device_id *found, cl_uint *count) {
+  for (int at = 0; at < 3; at++) found[at] = (cl_device_id)CARDS[at];
+  return CL_SUCCESS;
+}
+
+cl_int clGetDeviceInfo(cl_device_id device, cl_device_info question, size_t room, void *answer, size_t *bytes) {
+  const char **card = (const char **)device;
+  const char *text = question == CL_DEVICE_NAME ? card[0] : question == 0x4038 ? card[1] : "";
+  if (bytes) *bytes = strlen(text) + 1;
+  if (answer) strcpy(answer, text);
+  return CL_SUCCESS;
+}
+
+int main(void) { return fputs(((const char **)kf_best_device())[1], stdout) < 0; }
+"""
+
+
+@pytest.mark.parametrize(
+    ("model", "chosen"),
+    [
+        ("AMD Instinct MI325X (gfx942:xnack-)", "AMD Instinct MI325X"),
+        ("AMD GPU with 192 GiB (gfx942:xnack-)", "AMD Instinct MI300X"),
+        # Version 0.1.0 named a card by its target alone.
+        ("gfx942:xnack-", "AMD Instinct MI300X"),
+    ],
+)
+def test_the_best_device_is_the_tuned_amd_board_and_not_the_first_listed(tmp_path, model, chosen):
+    folder = write_export(export_c(tables(winner(where=environment(model=model)))), tmp_path).paths[0].parent
+    (folder / "example.c").write_text(THREE_AMD_CARDS)
+    subprocess.run([program("cc"), "-o", tmp_path / "best", *folder.glob("*.c"), "-lOpenCL", "-lm"], check=True)
+    assert subprocess.run([tmp_path / "best"], capture_output=True, text=True, check=True).stdout == chosen

@@ -14,9 +14,20 @@ static int says(cl_device_id device, cl_device_info question, const char *part) 
   return found;
 }
 
+/* Returns 2 for the tuned model, 1 for another AMD board of its target, and else 0.
+   An AMD card's model is "BOARD (TARGET)", and its CL_DEVICE_NAME is only the target. */
+static int model_likeness(cl_device_id device) {
+  char board[256] = "", target[256] = "", model[520];
+  clGetDeviceInfo(device, 0x4038 /* CL_DEVICE_BOARD_NAME_AMD */, sizeof board - 1, board, NULL);
+  clGetDeviceInfo(device, CL_DEVICE_NAME, sizeof target - 1, target, NULL);
+  snprintf(model, sizeof model, "%s (%s)", board, target);
+  if (says(device, CL_DEVICE_NAME, KF_TUNED.device) || !strcmp(model, KF_TUNED.device)) return 2;
+  return strstr(KF_TUNED.device, model + strlen(board)) != NULL;
+}
+
 static int likeness(cl_device_id device) {
-  const int model = says(device, CL_DEVICE_NAME, KF_TUNED.device);
-  return says(device, CL_DEVICE_EXTENSIONS, KF_TUNED.extension) * (1 + model * (1 + says(device, CL_DRIVER_VERSION, KF_TUNED.driver)));
+  const int model = model_likeness(device);
+  return says(device, CL_DEVICE_EXTENSIONS, KF_TUNED.extension) * (1 + model * (2 + says(device, CL_DRIVER_VERSION, KF_TUNED.driver)));
 }
 
 cl_device_id kf_best_device(void) {
