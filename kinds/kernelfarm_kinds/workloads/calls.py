@@ -31,7 +31,12 @@ _SPELLINGS = {
 LETTERS = {name: letter for letter, names in _SPELLINGS.items() for name in names.split()}
 # The fields that `call_of` reads. In a size, the matrices go in the order d, c, a, b.
 SHAPE_FIELDS = "m", "n", "batch", "k", *(f"{step}{matrix}" for step in ("ld", "stride_") for matrix in "dcab")
-_ZERO = re.compile(r"[-+]?[0.,]*(e[-+]?[0-9]+)?|false|n|no|none|off", re.IGNORECASE)
+# Besides 0, these are how tables say "no" or "no value", and how spreadsheets in other languages save FALSE.
+_ZERO = re.compile(
+    r"[-+]?[0.,]*(e[-+]?[0-9]+)?|f|false|n|no|none|off|null|nil|nan|<na>|#?n/?a|[-\u2013\u2014]+"
+    r"|falsch|faux|falso|onwaar|fa\u0142sz|\u043b\u043e\u0436\u044c",
+    re.IGNORECASE,
+)
 
 # Reasons for ignoring a line that several formats share.
 NO_CALL = "not a GEMM call"

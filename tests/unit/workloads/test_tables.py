@@ -152,3 +152,8 @@ def test_old_results_that_give_only_the_type_of_d_say_so():
     text = "transA,transB,M,N,K,d_type,compute_type,hipblaslt-Gflops,us\nN,N,8,4,2,fp16_r,f32_r, 0.1, 6"
     assert found(text) == [("HHS NN", PLAIN, 1)]
     assert "A and B get the type of its results" in read(text).notes[0]
+
+
+@pytest.mark.parametrize("cell", ["N/A", "#N/A", "NaN", "<NA>", "null", "F", "\u2014", "FALSCH", "FAUX"])
+def test_a_cell_that_says_no_or_nothing_adds_no_bias(cell):
+    assert found(f"M,N,K,bias,pointers\n8,4,2,{cell},{cell}") == [("S NN", PLAIN, 1)]
