@@ -9,6 +9,7 @@ from kernelfarm_kinds.releases.tables import Table, general_path, with_general_k
 from kernelfarm_kinds.tensile.item import shortened
 from kernelfarm_kinds.tensile.library_names import LibraryNames
 from kernelfarm_kinds.tensile.logic import (
+    architecture_name,
     kernel_stem,
     logic_architecture,
     logic_file,
@@ -16,6 +17,7 @@ from kernelfarm_kinds.tensile.logic import (
     size_in_row,
 )
 from kernelfarm_kinds.tensile.problem_types import FLOAT8_TYPES
+from kernelfarm_kinds.tensile.schedules import truthful_schedule
 from kernelfarm_shared.spaces import Export, SizeKey, Submission, Winner
 
 
@@ -95,6 +97,10 @@ def _notes(winner: Winner, names: LibraryNames) -> Iterator[str]:
         yield f"{environment.name}: files say {written}, as they were not timed on the config's '{asked}'"
     elif names.architecture and names.architecture.lower() != written:
         yield f"Tensile cannot load the ArchitectureName '{shortened(names.architecture)}', so files say {written}"
+    schedule = truthful_schedule(names.schedule, architecture_name(environment))
+    if names.schedule not in ("", schedule):
+        asked = shortened(names.schedule)
+        yield f"{environment.name}: files are named {schedule}_..., as the ScheduleName '{asked}' means another card"
     if _type_of(winner).data_type in FLOAT8_TYPES:
         encoding = environment.architecture.float8_encoding.upper()
         yield f"{environment.name}: F8 and B8 were timed in the {encoding} encoding. Tensile's own are FNUZ"

@@ -18,6 +18,7 @@ from kernelfarm_kinds.tensile.document import utf8_text
 from kernelfarm_kinds.tensile.library_names import LibraryNames
 from kernelfarm_kinds.tensile.logic_reader import OURS, SOLUTIONS, TABLE, Logic, LogicRow, LogicSolution, Provenance
 from kernelfarm_kinds.tensile.problem_types import FLOAT8_TYPES
+from kernelfarm_kinds.tensile.schedules import DEFAULT_SCHEDULE, GFX_NAME, truthful_schedule
 from kernelfarm_kinds.tensile.stand_ins import tensile_keys
 from kernelfarm_shared.architectures import known_architecture
 from kernelfarm_shared.canonical import Json
@@ -26,9 +27,7 @@ from kernelfarm_shared.spaces import SizeKey, Winner
 
 ANY_GPU = "fallback"
 # Any architecture name but these and ANY_GPU crashes Tensile's reader.
-_GFX_NAME = re.compile(r"\bgfx[0-9]{2,3}[0-9a-f]\b")
-# Tensile's build takes every file with this in its name.
-_DEFAULT_SCHEDULE = "hip"
+_GFX_NAME = re.compile(rf"\b{GFX_NAME}\b")
 
 _HEADER = """\
 # Tuned by kernelfarm in the environment {environments}.
@@ -64,7 +63,7 @@ def logic_file(winners: Sequence[Winner], names: LibraryNames) -> LogicFile:
         numbers = row_size(problem_type, winner.size)
         speed = rounded_speed(problem_type.operations(*winner.size[:4]) / winner.time_ns)
         rows.append(LogicRow(numbers, speed, winner.size, solution, winner.conditions))
-    schedule = names.schedule or _DEFAULT_SCHEDULE
+    schedule = truthful_schedule(names.schedule, architecture_name(environment))
     devices = () if names_another_architecture(names, environment) else names.devices
     items = [
         {"MinimumRequiredVersion": "4.33.0"},
@@ -79,7 +78,7 @@ def logic_file(winners: Sequence[Winner], names: LibraryNames) -> LogicFile:
         None,
         "DeviceEfficiency",
     ]
-    stem = re.sub(r"[^A-Za-z0-9_-]+", "-", schedule)[:80].strip("-") or _DEFAULT_SCHEDULE
+    stem = re.sub(r"[^A-Za-z0-9_-]+", "-", schedule)[:80].strip("-") or DEFAULT_SCHEDULE
     text, stand_ins = logic_text(items, list(solutions.values()), rows), _stand_ins(solutions.values())
     return LogicFile(f"{stem}_{problem_type.name}.yaml", text, len(solutions), stand_ins)
 

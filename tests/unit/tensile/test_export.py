@@ -196,3 +196,21 @@ def test_the_problem_type_is_written_as_in_a_real_file(name, problem):
     assert len(shared) >= 15
     assert {key: logic[4][key] for key in shared} == {key: real[4][key] for key in shared}
     assert logic[6] == real[6]
+
+
+@pytest.mark.parametrize(
+    ("given", "timed_on", "written"),
+    [
+        ("navi21", "generic", "hip"),
+        ("Navi21_mine", "sm_90", "hip"),
+        ("gfx1201", "gfx90a", "hip"),
+        ("aquavanjaram942", "gfx90a", "hip"),
+        ("aldebaran", "gfx90a", "aldebaran"),
+        ("aquavanjaram942", "gfx942", "aquavanjaram942"),
+        ("navigation", "generic", "navigation"),
+    ],
+)
+def test_a_file_is_not_named_after_an_architecture_that_it_was_not_timed_on(given, timed_on, written):
+    export, path, logic = exported(winner(names={"ScheduleName": given}, architecture=ARCHITECTURES[timed_on]))
+    assert (path.name, logic[1]) == (f"{written}_Cijk_Ailk_Bjlk_SB.yaml", written)
+    assert (f"ScheduleName '{given}'" in export.notes[-1]) == (given != written)
