@@ -3,20 +3,24 @@
 import hashlib
 import itertools
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from filelock import SoftFileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
 
 from kernelfarm.errors import FarmError
 from kernelfarm.files import make_folder
+from kernelfarm.terminal import say
 from kernelfarm.writing import write_files
 from kernelfarm_shared.spaces import Export
 
 # It holds the hash of each file as kernelfarm wrote it, by which a later export tells the user's work from its own.
 HASHES_FILE = ".kernelfarm-hashes.json"
+LOCK_FILE = ".kernelfarm.lock"
 
 _HASHES = TypeAdapter(dict[str, str])
 
@@ -27,12 +31,38 @@ class Written(NamedTuple):
     notes: list[str]
 
 
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps other commands from changing a folder while this one reads and rewrites it. A thread may nest these.
+
+    A folder that does not exist yet has nothing to read, and is not made.
+    """
+    if not folder.is_dir():
+        yield
+        return
+    # A soft lock leaves no file behind in a checkout, and holds between hosts that share the folder.
+    lock = SoftFileLock(folder.resolve() / LOCK_FILE, is_singleton=True)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        say(f"Waiting for another command that writes to {folder}. If there is none, delete {folder / LOCK_FILE}")
+        lock.acquire()
+    except OSError as error:
+        raise OSError(error.errno, f"cannot write to it ({error.strerror})", str(folder)) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def add_export(export: Export, folder: Path) -> Written:
     """Writes an export, together with the rows that earlier ones left in the folder for other sizes or devices."""
     from kernelfarm_kinds.earlier_exports import with_earlier_rows
 
     _require_inside(export)
-    return write_export(with_earlier_rows(export, partial(_content, folder)), folder)
+    make_folder(folder)
+    with locked(folder):
+        return _write(with_earlier_rows(export, partial(_content, folder)), folder, ())
 
 
 def write_export(export: Export, folder: Path, in_place: Collection[Path] = ()) -> Written:
@@ -42,6 +72,11 @@ def write_export(export: Export, folder: Path, in_place: Collection[Path] = ()) 
     """
     _require_inside(export)
     make_folder(folder)
+    with locked(folder):
+        return _write(export, folder, in_place)
+
+
+def _write(export: Export, folder: Path, in_place: Collection[Path]) -> Written:
     replaceable = set(map(os.path.realpath, in_place))
     before = _stored_hashes(folder)
     hashes, notes = dict(before), list(export.notes)

@@ -1,8 +1,12 @@
 """A second export into a folder."""
 
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from kernelfarm.export_folder import HASHES_FILE, add_export, write_export
+from kernelfarm.export_folder import HASHES_FILE, LOCK_FILE, add_export, locked, write_export
 from kernelfarm_kinds.clblast.database import merged
 from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.library_files import load_logic, load_tables
@@ -10,6 +14,7 @@ from kernelfarm_kinds.registry import kind_named
 from kernelfarm_kinds.releases.selection import Call, Selector
 from kernelfarm_shared.spaces import Export
 from tests.acceptance.commands import kernelfarm
+from tests.servers import KERNELFARM, environment_with
 from tests.unit.clblast.results import read_database, section
 from tests.unit.library.winners import under, winner, winners_among
 
@@ -119,3 +124,32 @@ def test_a_merge_into_a_given_folder_changes_the_base_where_it_lies(tmp_path):
     kernelfarm("logic", "merge", tmp_path / "base", tmp_path / "new", "--out", tmp_path / "base")
     assert list((tmp_path / "base").rglob("*.yaml")) == [base]
     assert (depths(tmp_path / "base"), backups(tmp_path)) == ({SMALL: 2, LARGE: 8}, {})
+
+
+def test_exports_at_the_same_moment_keep_each_others_rows(tmp_path):
+    winners = [winner((side, side, 1, side), DepthU=2) for side in range(1, 7)]
+    with ThreadPoolExecutor(len(winners)) as pool:
+        list(pool.map(lambda each: export(tmp_path, each), winners))
+    assert (depths(tmp_path), backups(tmp_path)) == ({each.size: 2 for each in winners}, {})
+
+
+def test_a_merge_in_place_reads_its_base_only_when_the_folder_is_its_own(tmp_path):
+    base, new = tmp_path / "base", tmp_path / "new"
+    export(base, winner(SMALL, DepthU=2))
+    export(new, winner(LARGE, DepthU=8))
+    command = [*KERNELFARM, "logic", "merge", base, new, "--out", base]
+    with locked(base):
+        merging = subprocess.Popen(command, env=environment_with(), stderr=subprocess.PIPE, text=True)
+        assert merging.stderr.readline().startswith(f"Waiting for another command that writes to {base}.")
+        export(base, winner(MIDDLE, DepthU=4))
+    merging.communicate(timeout=60)
+    assert depths(base) == {SMALL: 2, MIDDLE: 4, LARGE: 8}
+
+
+def test_the_lock_of_a_command_that_was_killed_holds_up_no_export(tmp_path):
+    script = "import os, pathlib, sys; from kernelfarm.export_folder import locked\n"
+    script += "with locked(pathlib.Path(sys.argv[1])): os._exit(0)"
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+    assert (tmp_path / LOCK_FILE).exists()
+    export(tmp_path, winner(SMALL, DepthU=2))
+    assert (depths(tmp_path), (tmp_path / LOCK_FILE).exists()) == ({SMALL: 2}, False)

@@ -94,23 +94,24 @@ def merge(
     """Add or replace the rows of tuned devices, and leave all others. With no token set, --job is one of tune's."""
     from kernelfarm import display
     from kernelfarm.connection import has_token
-    from kernelfarm.export_folder import write_export
+    from kernelfarm.export_folder import locked, write_export
     from kernelfarm.header_files import read_headers, read_tuner_results, refuse_to_lose_rows
     from kernelfarm.records import opened_records
     from kernelfarm_kinds.clblast.database import merged
     from kernelfarm_kinds.clblast.export import SECTIONS, SECTIONS_FILE, SECTIONS_FORMAT
     from kernelfarm_kinds.clblast.headers import Layout
 
-    base = read_headers(headers)
-    sections, notes = read_tuner_results(tuner_json or ())
-    if job:
-        with opened_records(local or not has_token(), data) as records:
-            results = records.export(job, SECTIONS_FORMAT)
-        sections += SECTIONS.validate_json(results.files[SECTIONS_FILE])
-        notes += results.notes
-    exported = merged(base.database, sections, Layout(layout) if layout else None, base.indexes)
-    refuse_to_lose_rows(base.database, exported, out)
-    paths, later_notes = write_export(exported, out, in_place=base.paths)
+    with locked(out):
+        base = read_headers(headers)
+        sections, notes = read_tuner_results(tuner_json or ())
+        if job:
+            with opened_records(local or not has_token(), data) as records:
+                results = records.export(job, SECTIONS_FORMAT)
+            sections += SECTIONS.validate_json(results.files[SECTIONS_FILE])
+            notes += results.notes
+        exported = merged(base.database, sections, Layout(layout) if layout else None, base.indexes)
+        refuse_to_lose_rows(base.database, exported, out)
+        paths, later_notes = write_export(exported, out, in_place=base.paths)
     notes += later_notes
     if as_json:
         typer.echo(json.dumps({"files": list(map(str, paths)), "notes": notes}))

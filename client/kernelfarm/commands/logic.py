@@ -53,40 +53,48 @@ def merge(
     as_json: o.AsJson = False,
 ) -> None:
     """Join files of the same problem type and architecture. The first is the base."""
+    from kernelfarm.export_folder import locked
     from kernelfarm.logic_files import write_logic
     from kernelfarm_kinds.tensile import merging
 
-    files = _read(paths)
-    merged = merging.merge(files, prefer.value if prefer else None, mix=mix)
-    if merged.conflicts:
-        raise InputError(
-            *merged.conflicts[:_CONFLICTS_SHOWN],
-            f"Nothing was written. The times of {counted(len(merged.conflicts), 'size')} cannot be compared: "
-            "they are not known to be of the same code, environment and conditions. Choose with --prefer base or new",
-        )
+    with locked(out):
+        files = _read(paths)
+        merged = merging.merge(files, prefer.value if prefer else None, mix=mix)
+        if merged.conflicts:
+            raise InputError(
+                *merged.conflicts[:_CONFLICTS_SHOWN],
+                f"Nothing was written. The times of {counted(len(merged.conflicts), 'size')} cannot be compared: "
+                "they are not known to be of the same code, environment and conditions. "
+                "Choose with --prefer base or new",
+            )
+        written = write_logic(merged.files, files, paths, out)
     counts = {"added": merged.added, "replaced": merged.replaced, "kept": merged.kept}
     told = "Sizes of the later files: {added:,} added, {replaced:,} replaced, {kept:,} left to the base".format(
         **counts
     )
-    _report(write_logic(merged.files, files, paths, out), merged.notes, counts, told, out, as_json=as_json)
+    _report(written, merged.notes, counts, told, out, as_json=as_json)
 
 
 @logic.command()
 def shrink(paths: Paths, out: Out, max_loss: o.MaxLoss, as_json: o.AsJson = False) -> None:
     """Keep the fewest of our kernels with which no size loses more than this."""
+    from kernelfarm.export_folder import locked
     from kernelfarm.logic_files import write_logic
     from kernelfarm_kinds.tensile.claims import truthful_files
     from kernelfarm_kinds.tensile.our_logic import shrunk_logic
 
-    most_loss, split = o.loss_of(max_loss), list(map(truthful_files, _read(paths)))
-    files, notes = [file for parts, _ in split for file in parts], [note for _, said in split for note in said]
-    shrunk = [shrunk_logic(each, most_loss) for each in files]
+    most_loss = o.loss_of(max_loss)
+    with locked(out):
+        split = list(map(truthful_files, _read(paths)))
+        files, notes = [file for parts, _ in split for file in parts], [note for _, said in split for note in said]
+        shrunk = [shrunk_logic(each, most_loss) for each in files]
+        written = write_logic(shrunk, files, paths, out)
     before, after = (sum(len(each.solutions) for each in side) for side in (files, shrunk))
     pairs = (pair for old, new in zip(files, shrunk, strict=True) for pair in zip(old.rows, new.rows, strict=True))
     loss = max((1 - new.speed / old.speed for old, new in pairs if old.speed != new.speed), default=0)
     told = f"{after:,} of {counted(before, 'solution')} are left. The worst size loses {loss:.1%}"
     facts = {"before": before, "after": after, "worst_loss": loss}
-    _report(write_logic(shrunk, files, paths, out), notes, facts, told, out, as_json=as_json)
+    _report(written, notes, facts, told, out, as_json=as_json)
 
 
 @logic.command()
