@@ -61,6 +61,14 @@ def read_headers(folder: Path) -> Headers:
     return Headers(database, indexes, [*matches, *beside.values()])
 
 
+def merge_folder(base: Headers, given: Path, out: Path) -> Path:
+    """Returns where a merge's families go. If `out` is the `given` folder, that is where they lie in it."""
+    homes = {path.parent.parent for path in base.paths}
+    if out.resolve() == given.resolve() and len(homes) == 1 and given in (home := homes.pop()).parents:
+        return home
+    return out
+
+
 def _is_before_1_1(path: Path) -> bool:
     return path.stem in FAMILIES and b"Precision::k" in read_files([path])[str(path)]
 

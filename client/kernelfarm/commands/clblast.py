@@ -95,7 +95,7 @@ def merge(
     from kernelfarm import display
     from kernelfarm.connection import has_token
     from kernelfarm.export_folder import locked, write_export
-    from kernelfarm.header_files import read_headers, read_tuner_results, refuse_to_lose_rows
+    from kernelfarm.header_files import merge_folder, read_headers, read_tuner_results, refuse_to_lose_rows
     from kernelfarm.records import opened_records
     from kernelfarm_kinds.clblast.database import merged
     from kernelfarm_kinds.clblast.export import SECTIONS, SECTIONS_FILE, SECTIONS_FORMAT
@@ -103,6 +103,7 @@ def merge(
 
     with locked(out):
         base = read_headers(headers)
+        out = merge_folder(base, headers, out)
         sections, notes = read_tuner_results(tuner_json or ())
         if job:
             with opened_records(local or not has_token(), data) as records:

@@ -194,3 +194,16 @@ def test_a_header_that_was_not_read_is_not_overwritten(tmp_path):
     refuse_to_lose_rows(base, merged(base, [TUNED]), tmp_path)
     with pytest.raises(InputError, match="its rows would be lost"):
         refuse_to_lose_rows({}, merged({}, [TUNED]), tmp_path)
+
+
+def test_a_merge_into_the_given_checkout_changes_the_headers_that_clblast_builds(tmp_path):
+    checkout = tmp_path / "CLBlast"
+    kernels = checkout / "src/database/kernels"
+    write_export(merged({}, [section({(1, 64, 1): 1.0}, name="A100")]), kernels)
+    results = tuner_file(tmp_path / "clblast_xaxpy_32.json", {(4, 512, 1): 1.0})
+    kernelfarm("clblast", "merge", checkout, "--tuner-json", results, "--out", checkout)
+    assert list(checkout.iterdir()) == [checkout / "src"]
+    assert {row.values for row in read_database(kernels)["xaxpy"][32].rows if row.place.name} == {
+        (1, 64, 1),
+        (4, 512, 1),
+    }
