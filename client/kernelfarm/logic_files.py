@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernelfarm.export_folder import Written, write_export
 from kernelfarm_kinds.library_files import kernel_files
-from kernelfarm_kinds.tensile.claims import architecture_of
+from kernelfarm_kinds.tensile.claims import architecture_of, truthful_name
 from kernelfarm_kinds.tensile.logic import rewritten
 from kernelfarm_kinds.tensile.logic_reader import Logic
 from kernelfarm_shared.phrases import counted
@@ -33,7 +33,7 @@ def write_logic(files: Sequence[Logic], sources: Sequence[Logic], given: Sequenc
     in_place = [out / name for name in by_name]
     for file in others:
         # A name that is taken goes into a folder, as Tensile reads names.
-        if (name := Path(Path(file.file).name)) in by_name:
+        if (name := Path(truthful_name(file))) in by_name:
             name = f"{re.sub(r'[^A-Za-z0-9-]', '_', architecture_of(file))[:60]}-{len(by_name)}" / name
         by_name[name] = file
 

@@ -153,3 +153,13 @@ def test_the_lock_of_a_command_that_was_killed_holds_up_no_export(tmp_path):
     assert (tmp_path / LOCK_FILE).exists()
     export(tmp_path, winner(SMALL, DepthU=2))
     assert (depths(tmp_path), (tmp_path / LOCK_FILE).exists()) == ({SMALL: 2}, False)
+
+
+def test_a_merge_renames_a_file_that_version_0_1_0_named_after_the_configs_card(tmp_path):
+    path = export(tmp_path / "old", winner(SMALL, DepthU=2)).paths[0]
+    labelled = path.read_bytes().replace(b"- hip\n- fallback\n", b"- navi21\n- gfx1030\n")
+    path.rename(path.with_name(path.name.replace("hip", "navi21"))).write_bytes(labelled)
+    kernelfarm("logic", "merge", tmp_path / "old", "--out", tmp_path / "new")
+    [logic] = load_logic(tmp_path / "new")
+    assert (logic.file, list(logic.items[1:3])) == (str(tmp_path / "new" / path.name), ["hip", "fallback"])
+    assert depths(tmp_path / "new") == {SMALL: 2}

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from pathlib import Path
 
 from kernelfarm_kinds.tensile.logic import ANY_GPU, architecture_name
-from kernelfarm_kinds.tensile.logic_reader import ARCHITECTURE, DEVICES, Logic, LogicSolution
+from kernelfarm_kinds.tensile.logic_reader import ARCHITECTURE, DEVICES, SCHEDULE, Logic, LogicSolution
+from kernelfarm_kinds.tensile.schedules import DEFAULT_SCHEDULE, truthful_schedule
 from kernelfarm_shared.environment import Environment
 
 
@@ -16,6 +18,15 @@ def architecture_of(logic: Logic) -> str:
     return str(given.get("Architecture")) + "".join(
         f"-{key}{given[key]}" for key in ("CUCount", "IsAPU") if given.get(key)
     )
+
+
+def truthful_name(logic: Logic) -> str:
+    """Returns a file's name, or the default one if its rows are all ours and the name is another architecture's."""
+    name = Path(logic.file).name
+    timed_on = [architecture_name(each.ours.environment) for each in logic.solutions if each.ours]
+    if len(timed_on) == len(logic.solutions) and any(truthful_schedule(name, each) != name for each in set(timed_on)):
+        return f"{DEFAULT_SCHEDULE}_{logic.problem_type.name}.yaml"
+    return name
 
 
 def truthful_files(logic: Logic) -> tuple[list[Logic], list[str]]:
@@ -34,6 +45,7 @@ def truthful_files(logic: Logic) -> tuple[list[Logic], list[str]]:
         rows = [row for row in logic.rows if row.solution in own]
         if environment:
             items[ARCHITECTURE], items[DEVICES] = architecture_name(environment), [environment.device_model]
+            items[SCHEDULE] = truthful_schedule(str(items[SCHEDULE]), items[ARCHITECTURE])
             notes.append(
                 f"{logic.file} says {claimed}, but {len(rows):,} of its rows were timed on "
                 f"{environment.device_model}. They go into a file that says {items[ARCHITECTURE]}"
