@@ -17,6 +17,7 @@ from kernelfarm.errors import FarmError
 from kernelfarm.files import config_name, read_config, read_workload, workload_name
 from kernelfarm.remote_releases import RemoteReleases
 from kernelfarm_kinds.workloads.submission import workload_submission
+from kernelfarm_shared.distrust import Distrust
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.jobs import JobOptions
 from kernelfarm_shared.spaces import Export
@@ -181,6 +182,11 @@ class Client:
         except (zipfile.BadZipFile, KeyError):
             raise self._farm.strange_answer() from None
         return Export(files, notes)
+
+    def distrust(self, kind: str, environment: str | None = None) -> Distrust:
+        """Returns the kernels of a kind that the farm no longer trusts, in one environment or in all."""
+        wanted = {"kind": kind} | ({"environment": environment} if environment else {})
+        return self._farm.fetch(Distrust, "GET", "/untrusted-kernels", params=wanted)
 
     def jobs(self, wanted: JobFilter | None = None) -> Iterator[JobSummary]:
         return self._items("/jobs", Page[JobSummary], wanted)

@@ -16,6 +16,7 @@ from kernelfarm.errors import FarmError
 from kernelfarm.files import make_folder
 from kernelfarm.terminal import say
 from kernelfarm.writing import write_files
+from kernelfarm_shared.distrust import FindDistrust
 from kernelfarm_shared.spaces import Export
 
 # It holds the hash of each file as kernelfarm wrote it, by which a later export tells the user's work from its own.
@@ -55,14 +56,14 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def add_export(export: Export, folder: Path) -> Written:
-    """Writes an export, together with the rows that earlier ones left in the folder for other sizes or devices."""
+def add_export(export: Export, folder: Path, distrust: FindDistrust) -> Written:
+    """Writes an export, with the trusted rows that earlier ones left in the folder for other sizes or devices."""
     from kernelfarm_kinds.earlier_exports import with_earlier_rows
 
     _require_inside(export)
     make_folder(folder)
     with locked(folder):
-        return _write(with_earlier_rows(export, partial(_content, folder)), folder, ())
+        return _write(with_earlier_rows(export, partial(_content, folder), distrust), folder, ())
 
 
 def write_export(export: Export, folder: Path, in_place: Collection[Path] = ()) -> Written:

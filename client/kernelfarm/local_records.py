@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from kernelfarm_server import exports, queries
 from kernelfarm_server.store.database import Database
+from kernelfarm_shared.distrust import Distrust
 from kernelfarm_shared.spaces import Export
 from kernelfarm_shared.views import (
     Filter,
@@ -44,6 +45,9 @@ class LocalRecords:
 
     def export(self, jobs: Sequence[int], export_format: str) -> Export:
         return exports.export(self._database, jobs, export_format)
+
+    def distrust(self, kind: str, environment: str | None = None) -> Distrust:
+        return queries.untrusted_kernels(self._database, kind, environment)
 
     def jobs(self, wanted: JobFilter) -> Iterator[JobSummary]:
         return self._items(queries.job_page, wanted)

@@ -48,4 +48,4 @@ def save_results(records: Records, jobs: Sequence[JobView], out: Path, *, as_jso
     exports = [records.export([job.id for job in jobs], each) for each in formats]
     files = {name: content for exported in exports for name, content in exported.files.items()}
     notes = dict.fromkeys(note for exported in exports for note in exported.notes)
-    display.show_export(*add_export(Export(files, list(notes)), out), out, to_stderr=as_json)
+    display.show_export(*add_export(Export(files, list(notes)), out, records.distrust), out, to_stderr=as_json)

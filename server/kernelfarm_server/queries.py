@@ -8,10 +8,11 @@ import sqlalchemy as sa
 
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server.errors import NotFound
-from kernelfarm_server.store import batches, devices, jobs, results, runs, speeds
+from kernelfarm_server.store import batches, devices, distrust, jobs, results, runs, speeds
 from kernelfarm_server.store.database import Database, Row
 from kernelfarm_server.store.paging import page_of
 from kernelfarm_server.store.runs import Tally
+from kernelfarm_shared.distrust import Distrust
 from kernelfarm_shared.jobs import JobOptions, JobState
 from kernelfarm_shared.kernel_records import KernelRecord, parse_record_name
 from kernelfarm_shared.protocol import Outcome, TimeSpent
@@ -178,3 +179,8 @@ class _Summaries:
             elif (run.id, "queued") in self._batches and not found["ready"].idle:
                 reasons.append(f"its turn on {run.environment}")
         return "; ".join(reasons) or None
+
+
+def untrusted_kernels(database: Database, kind: str, environment: str | None) -> Distrust:
+    with database.read() as connection:
+        return distrust.of_kind(connection, kind, environment)

@@ -12,6 +12,7 @@ from kernelfarm import Library
 from kernelfarm.export_folder import add_export
 from kernelfarm_kinds.library_files import load_logic, load_tables
 from kernelfarm_kinds.registry import kind_named
+from kernelfarm_shared.distrust import Distrust
 from tests.acceptance.commands import kernelfarm
 from tests.migration.products import check_product
 from tests.migration.stored import FOLDER, RELEASE
@@ -77,7 +78,7 @@ def test_an_export_into_the_logics_folder_keeps_its_rows_and_a_copy_of_the_file(
     shutil.copytree(logic, tmp_path, dirs_exist_ok=True)
     [old] = (each for each in load_logic(tmp_path) if each.problem_type.name == "Cijk_Ailk_Bljk_SB")
     new = winner((5, 6, 1, 7), where=old.solutions[0].ours.environment)
-    add_export(kind_named("gemm").export("logic", [new]), tmp_path)
+    add_export(kind_named("gemm").export("logic", [new]), tmp_path, lambda *_: Distrust())
     [joined] = load_logic(Path(old.file))
     assert [(row.size, row.speed, row.conditions) for row in joined.rows if row.size != new.size] == [
         (row.size, row.speed, row.conditions) for row in old.rows

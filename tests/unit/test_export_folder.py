@@ -12,6 +12,7 @@ from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.library_files import load_logic, load_tables
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_kinds.releases.selection import Call, Selector
+from kernelfarm_shared.distrust import Distrust
 from kernelfarm_shared.spaces import Export
 from tests.acceptance.commands import kernelfarm
 from tests.servers import KERNELFARM, environment_with
@@ -21,8 +22,12 @@ from tests.unit.library.winners import under, winner, winners_among
 SMALL, MIDDLE, LARGE = ((side, side, 1, side) for side in (8, 32, 64))
 
 
+def add(exported, folder):
+    return add_export(exported, folder, lambda *_: Distrust())
+
+
 def export(folder, *winners, export_format="logic"):
-    return add_export(kind_named("gemm").export(export_format, winners), folder)
+    return add(kind_named("gemm").export(export_format, winners), folder)
 
 
 def depths(folder):
@@ -74,8 +79,8 @@ def test_the_c_export_keeps_other_sizes_and_types_too(tmp_path):
 
 
 def test_clblasts_headers_keep_other_devices_and_precisions(tmp_path):
-    add_export(merged({}, [section({(1, 64, 1): 1.0}, name="A"), section({(2, 64, 1): 1.0}, precision=64)]), tmp_path)
-    add_export(merged({}, [section({(4, 64, 1): 9.0}, name="B")]), tmp_path)
+    add(merged({}, [section({(1, 64, 1): 1.0}, name="A"), section({(2, 64, 1): 1.0}, precision=64)]), tmp_path)
+    add(merged({}, [section({(4, 64, 1): 9.0}, name="B")]), tmp_path)
     entries = read_database(tmp_path)["xaxpy"]
     assert [(row.place.name, row.values[0]) for row in entries[32].rows] == [("A", 1), ("B", 4), *[(None, 1)] * 3]
     assert {row.values[0] for row in entries[64].rows} == {2}
@@ -84,7 +89,7 @@ def test_clblasts_headers_keep_other_devices_and_precisions(tmp_path):
 
 def test_a_device_that_is_tuned_again_takes_its_default_rows_along(tmp_path):
     for values in ((1, 64, 1), (4, 64, 1)):
-        add_export(merged({}, [section({values: 1.0})]), tmp_path)
+        add(merged({}, [section({values: 1.0})]), tmp_path)
     assert {row.values for row in read_database(tmp_path)["xaxpy"][32].rows} == {(4, 64, 1)}
 
 

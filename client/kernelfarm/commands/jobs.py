@@ -127,7 +127,7 @@ def export(
         if export_format is None:
             export_format = next(iter(records.job(job_ids[0]).export_formats), "logic")
         exported = records.export(job_ids, export_format)
-    paths, notes = add_export(exported, out)
+        paths, notes = add_export(exported, out, records.distrust)
     if as_json:
         typer.echo(json.dumps({"files": list(map(str, paths)), "notes": notes}))
     else:

@@ -53,7 +53,7 @@ def with_earlier_devices(new: Entry, earlier: Entry) -> Entry:
     tuned = {row.place for row in new.rows if row.place.name is not None}
     others = [row.place for row in earlier.rows if row.place.name is not None and row.place not in tuned]
     # A default row that another device had a part in stays, as in a merge.
-    kept = {default for place in others for default in _defaults_of(place)} & {row.place for row in earlier.rows}
+    kept = {default for place in others for default in defaults_of(place)} & {row.place for row in earlier.rows}
     for row in new.rows:
         if row.place not in kept:
             earlier = with_row(earlier, row)
@@ -87,7 +87,7 @@ def _with_sections(entry: Entry, sections: Sequence[Section]) -> Entry:
         has_row = section.device.type in DEVICE_TYPES
         if has_row:
             entry = with_row(entry, Row(section.place, section.winner))
-        for place in _defaults_of(section.place) if has_row else [_EVERYWHERE]:
+        for place in defaults_of(section.place) if has_row else [_EVERYWHERE]:
             sharing[place].append(section)
     for place, group in sharing.items():
         if all(row.place != place for row in entry.rows):
@@ -95,7 +95,7 @@ def _with_sections(entry: Entry, sections: Sequence[Section]) -> Entry:
     return entry
 
 
-def _defaults_of(place: Place) -> list[Place]:
+def defaults_of(place: Place) -> list[Place]:
     """Lists the default rows that a device has a part in: its architecture's, its vendor's and everyone's."""
     own = place._replace(name=None)
     return list(dict.fromkeys([own, own._replace(architecture=DEFAULT), _EVERYWHERE]))

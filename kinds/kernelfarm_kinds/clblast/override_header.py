@@ -1,11 +1,11 @@
 """The C header that gives an installed CLBlast the tuned parameters, on the device that they were tuned on."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from kernelfarm_kinds.clblast.c_text import comment, quoted
 from kernelfarm_kinds.clblast.families import FAMILIES
-from kernelfarm_kinds.clblast.sections import Section
+from kernelfarm_kinds.clblast.sections import Section, Values
 from kernelfarm_shared.environment import Environment
 
 OVERRIDE_FILE = "kernelfarm_clblast.h"
@@ -78,3 +78,14 @@ def with_earlier_overrides(new: bytes, earlier: bytes) -> bytes:
         return new
     rows = {row[1]: row[0].replace(b"\r", b"") for row in (*_ROW.finditer(earlier), *own)}
     return new[: own[0].start()] + b"".join(rows.values()) + new[own[-1].end() :]
+
+
+def without_overrides(header: bytes, sets: Collection[tuple[str, int, Values]]) -> tuple[bytes, int]:
+    """Removes the rows that have one of these families, precisions and values. Also returns how many there were."""
+    count = 0
+    for row in list(_ROW.finditer(header)):
+        family, precision = row[1].decode().split(", ")
+        values = tuple(map(int, re.findall(rb"[0-9]+", row[0].rpartition(b"{")[2])))
+        if (family.strip('"'), int(precision), values) in sets:
+            header, count = header.replace(row[0], b""), count + 1
+    return header, count

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pydantic import TypeAdapter
 
 from kernelfarm_kinds.c_export import export_c
-from kernelfarm_kinds.releases.tables import Table
+from kernelfarm_kinds.releases.tables import Table, with_general_kernels
+from kernelfarm_shared.distrust import Distrust
 from kernelfarm_shared.spaces import Export
 
 TABLES_FILE = "tables.json"
@@ -24,14 +25,31 @@ def c_projects(tables: Sequence[Table]) -> Export:
     return Export({**export.files, **stored}, export.notes)
 
 
-def with_earlier_tables(new: bytes, earlier: bytes) -> Export:
-    """Returns the project of one environment, with the earlier one's rows for the sizes that it lacks."""
+def with_earlier_tables(new: bytes, earlier: bytes, distrust: Distrust) -> tuple[Export, int]:
+    """Returns the project of one environment, with the earlier one's trusted rows for the sizes that it lacks.
+
+    Also returns the count of earlier rows that are not trusted.
+    """
     tables = {table.problem.name: table for table in _TABLES.validate_json(new)}
     environment = next(iter(tables.values())).environment
+    dropped = 0
     for old in _TABLES.validate_json(earlier):
         if old.environment == environment:
-            tables[old.problem.name] = _joined(tables.get(old.problem.name, old), old)
-    return Export(c_projects([tables[name] for name in sorted(tables)]).files, ())
+            trusted = _trusted(old, distrust)
+            dropped += len(old.rows) - len(trusted.rows)
+            tables[old.problem.name] = _joined(tables.get(old.problem.name, trusted), trusted)
+    return Export(c_projects(with_general_kernels(tables.values(), distrust.revoked)).files, ()), dropped
+
+
+def _trusted(table: Table, distrust: Distrust) -> Table:
+    pairs = distrust.pairs(table.environment, table.problem.name)
+    rows = []
+    for row in table.rows:
+        times = {k: ns for k, ns in row.times_ns.items() if k not in distrust.revoked and (k, row.size) not in pairs}
+        if times.pop(row.kernel, None):
+            rows.append(row.model_copy(update={"others_ns": times}))
+    general = None if table.general in distrust.revoked else table.general
+    return table.model_copy(update={"rows": tuple(rows), "general": general})
 
 
 def _joined(new: Table, earlier: Table) -> Table:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -12,13 +12,13 @@ from kernelfarm_kinds.tensile.logic_reader import (
     ALT_HALF,
     DISTANCE,
     METRIC,
-    OURS,
     PROBLEM_TYPE,
     RANGES,
     Logic,
     LogicRow,
     LogicSolution,
 )
+from kernelfarm_kinds.tensile.our_logic import with_times
 from kernelfarm_kinds.tensile.problem_types import CONSTANT_STRIDES, UNSUPPORTED_KEYS
 from kernelfarm_shared.errors import InputError, Mistake
 from kernelfarm_shared.phrases import counted
@@ -203,7 +203,7 @@ def _with_rivals_like(logic: Logic, rows: Sequence[LogicRow]) -> list[LogicSolut
     final = {row.size: row for row in rows}
     stale = {row.size for row in logic.rows if (kept := final[row.size]) is not row and not _are_alike(kept, row)}
     return [
-        _with_times(each, [pair for pair in each.ours.other_times_ns if pair[0] not in stale]) if each.ours else each
+        with_times(each, [pair for pair in each.ours.other_times_ns if pair[0] not in stale]) if each.ours else each
         for each in logic.solutions
     ]
 
@@ -215,14 +215,5 @@ def _shared(solutions: Sequence[LogicSolution]) -> dict[str, LogicSolution]:
         first = shared.setdefault(each.identity, each)
         if first.ours and each.ours:
             times = dict(each.ours.other_times_ns) | dict(first.ours.other_times_ns)
-            shared[each.identity] = _with_times(first, times.items())
+            shared[each.identity] = with_times(first, times.items())
     return shared
-
-
-def _with_times(solution: LogicSolution, times: Collection[tuple[SizeKey, int]]) -> LogicSolution:
-    assert solution.ours
-    if set(times) == set(solution.ours.other_times_ns):
-        return solution
-    listed = sorted(times)
-    keys = solution.keys | {OURS: solution.keys[OURS] | {"OtherTimesNs": [[list(size), ns] for size, ns in listed]}}
-    return LogicSolution(keys, solution.ours.model_copy(update={"other_times_ns": tuple(listed)}))

@@ -2,14 +2,15 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import yaml
 
 from kernelfarm_kinds.gemm.timed_data import Fill, TimedData
-from kernelfarm_kinds.tensile.logic import problem_type_keys, rounded_speed, row_size
-from kernelfarm_kinds.tensile.logic_reader import ARCHITECTURE, DEVICES, SCHEDULE, Logic, LogicSolution
+from kernelfarm_kinds.tensile.logic import problem_type_keys, rounded_speed, row_size, size_in_row
+from kernelfarm_kinds.tensile.logic_reader import ARCHITECTURE, DEVICES, OURS, SCHEDULE, Logic, LogicSolution
 from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.distrust import Distrust
 from kernelfarm_shared.errors import InputError, Mistake
 from kernelfarm_shared.spaces import SizeKey
 
@@ -40,6 +41,40 @@ def shrunk_logic(logic: Logic, most_loss: float) -> Logic:
             rows[at] = row._replace(speed=speed, solution=solution)
     used = {row.solution for row in rows}
     return logic.holding([each for each in logic.solutions if each in used or not each.ours], rows)
+
+
+def trusted_logic(logic: Logic, distrust: Distrust) -> tuple[Logic, int]:
+    """Returns a file without the rows and times of ours that are not trusted, and the count of those rows."""
+    environments = {each.ours.environment.name: each.ours.environment for each in logic.solutions if each.ours}
+    pairs = {
+        (name, kernel_hash, size_in_row(logic.problem_type, size))
+        for name, environment in environments.items()
+        for kernel_hash, size in distrust.pairs(environment, logic.problem_type.name)
+    }
+
+    def is_trusted(solution: LogicSolution, size: SizeKey) -> bool:
+        if not (ours := solution.ours):
+            return True
+        return ours.kernel_hash not in distrust.revoked and (ours.environment.name, ours.kernel_hash, size) not in pairs
+
+    rows = [row for row in logic.rows if is_trusted(row.solution, row.size)]
+    unused = {row.solution for row in logic.rows} - {row.solution for row in rows}
+    kept = {each: each for each in logic.solutions if each not in unused}
+    for each in kept:
+        if each.ours:
+            kept[each] = with_times(each, [pair for pair in each.ours.other_times_ns if is_trusted(each, pair[0])])
+    trusted = logic.holding(list(kept.values()), [row._replace(solution=kept[row.solution]) for row in rows])
+    return trusted, len(logic.rows) - len(rows)
+
+
+def with_times(solution: LogicSolution, times: Collection[tuple[SizeKey, int]]) -> LogicSolution:
+    """Returns one of our solutions with these as its times on the sizes that other kernels won."""
+    assert solution.ours
+    if set(times) == set(solution.ours.other_times_ns):
+        return solution
+    listed = sorted(times)
+    keys = solution.keys | {OURS: solution.keys[OURS] | {"OtherTimesNs": [[list(size), ns] for size, ns in listed]}}
+    return LogicSolution(keys, solution.ours.model_copy(update={"other_times_ns": tuple(listed)}))
 
 
 def retiming_config(files: Sequence[Logic], sizes: Sequence[SizeKey] | None) -> bytes:

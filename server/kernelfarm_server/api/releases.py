@@ -12,8 +12,10 @@ from kernelfarm_kinds.releases.views import (
     Revocation,
     RevocationRequest,
 )
+from kernelfarm_server import queries
 from kernelfarm_server.api.dependencies import READER, Submitter, TheFarm
 from kernelfarm_server.releasing import Releases
+from kernelfarm_shared.distrust import Distrust
 from kernelfarm_shared.views import Filter, Id, Page
 
 router = APIRouter(tags=["releases"])
@@ -67,3 +69,13 @@ def list_revocations(farm: TheFarm) -> list[Revocation]:
 def restore_kernel(farm: TheFarm, caller: Submitter, kernel: KernelDigits) -> Revocation:
     """Undoes a revocation. Another's takes an admin."""
     return Releases(farm.database, caller).restore(kernel)
+
+
+@router.get("/untrusted-kernels", dependencies=[READER])
+def list_untrusted_kernels(
+    farm: TheFarm,
+    kind: Annotated[str, Query(pattern=r"^[\w.-]{1,200}$")],
+    environment: Annotated[str | None, Query(pattern="^[a-z0-9-]{1,200}$")] = None,
+) -> Distrust:
+    """The kernels that an earlier export may hold, and that are no longer trusted."""
+    return queries.untrusted_kernels(farm.database, kind, environment)

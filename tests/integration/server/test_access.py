@@ -12,6 +12,7 @@ READERS, SUBMITTERS, WORKERS = {"viewer", "submitter", "admin"}, {"submitter", "
 READ = """/jobs /jobs/{job_id} /jobs/{job_id}/progress /jobs/{job_id}/events /jobs/{job_id}/exports/{export_format}
 /devices /devices/{device_id} /devices/{device_id}/calibrations /measurements /winners /kernels/{name} /explain
 /jobs.{table} /devices.{table} /measurements.{table} /winners.{table}
+/untrusted-kernels
 /revocations /releases /releases/{number} /releases/{number}/archive /releases/{number}/changes-since/{old}"""
 SUBMIT = "/jobs /jobs/{job_id}/retime /jobs/{job_id}/pause /jobs/{job_id}/resume /jobs/{job_id}/cancel"
 WORK = "/devices /devices/{device_id}/heartbeat /devices/{device_id}/claims /batches/{batch_id}/reports"

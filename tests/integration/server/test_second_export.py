@@ -1,0 +1,116 @@
+"""A second export into a folder keeps no earlier row that the farm has stopped trusting."""
+
+import json
+
+import pytest
+
+from kernelfarm.export_folder import add_export
+from kernelfarm.local_records import LocalRecords
+from kernelfarm_kinds.clblast.headers import read_entry
+from kernelfarm_kinds.library_files import load_tables
+from kernelfarm_kinds.releases.tables import Table
+from kernelfarm_server import dispatch
+from kernelfarm_shared.distrust import Distrust
+from kernelfarm_shared.protocol import Heartbeat
+from tests.integration.server.simulation import config
+from tests.integration.server.test_clblast import WITH_CLBLAST, submit
+from tests.integration.server.test_trust import revoke
+
+SMALL, MIDDLE, LARGE = ((side, side, 1, side) for side in (16, 32, 64))
+
+
+def export(farm, job, folder, export_format):
+    records = LocalRecords(farm.database)
+    return "\n".join(add_export(records.export([job.id], export_format), folder, records.distrust).notes)
+
+
+def tables_in(folder):
+    stored = [each for path in folder.glob("*/c/tables.json") for each in json.loads(path.read_text())]
+    return list(map(Table.model_validate, stored)) or load_tables(folder)
+
+
+def rows_in(folder):
+    """Returns the depths of each size's kernel and of its rivals."""
+    return {
+        row.size: [table.kernels[key].solution["DepthU"] for key in (row.kernel, *row.others_ns)]
+        for table in tables_in(folder)
+        for row in table.rows
+    }
+
+
+def by_size(task, solution):
+    return 1000 + abs(solution["DepthU"] - task.size[0] // 4)
+
+
+@pytest.mark.parametrize("export_format", ["logic", "c"])
+@pytest.mark.parametrize(
+    ("doubt", "left"),
+    [
+        (None, {SMALL: [4, 8], MIDDLE: [8, 4]}),
+        ("revoked", {MIDDLE: [8]}),
+        ("wrong", {MIDDLE: [8]}),
+        ("wrong as a rival", {SMALL: [4, 8], MIDDLE: [8]}),
+        ("quarantined", {}),
+        ("retimed", {SMALL: [4, 8], MIDDLE: [8, 4]}),
+    ],
+)
+def test_an_untrusted_kernel_loses_its_rows_and_its_times(farm, tmp_path, export_format, doubt, left):
+    card, folder, content = farm.card(by_size), tmp_path / "out", config([SMALL, MIDDLE], DepthU=[4, 8])
+    first = farm.finish(farm.submit(content), card)
+    export(farm, first, folder, export_format)
+    if doubt == "revoked":
+        revoke(farm, first.winners[0].kernel_hash)
+    elif doubt in ("wrong", "wrong as a rival"):
+        again = config([SMALL if doubt == "wrong" else MIDDLE], DepthU=[4])
+        farm.finish(farm.submit(again, fresh=True), farm.card(lambda *_: "wrong_result"))
+    elif doubt:
+        card.quarantine()
+        card = farm.card(by_size, slot="1")
+    if doubt == "retimed":
+        farm.finish(farm.submit(content), card)
+    notes = export(farm, farm.finish(farm.submit(config([LARGE], DepthU=[16])), card), folder, export_format)
+    assert rows_in(folder) == left | {LARGE: [16]}
+    assert (f"drops {2 - len(left)} row" in notes) == (len(left) < 2)
+
+
+def test_another_types_revoked_general_kernel_leaves_the_c_export(farm, tmp_path):
+    card, folder = farm.card(), tmp_path / "out"
+    export(farm, farm.finish(farm.submit(), card), folder, "c")
+    general = next(table.general for table in farm.release() if table.rows)
+    revoke(farm, general)
+    export(farm, farm.finish(farm.submit(config(data_type="d")), card), folder, "c")
+    assert not any(general in table.kernels for table in tables_in(folder))
+    assert [bool(table.general) for table in tables_in(folder) if table.rows] == [True, True]
+
+
+def test_revoked_parameters_leave_the_override_header(farm, tmp_path):
+    card, folder = farm.card(lambda _, each: 1000 + sum(each.values()), clblast=WITH_CLBLAST), tmp_path / "out"
+    first = farm.finish(submit(farm, "xgemv", "pad"), card)
+    export(farm, first, folder, "clblast-override")
+    revoke(farm, next(each.kernel_hash for each in first.winners if "WGS1" in each.solution))
+    assert "drops 1 row" in export(farm, farm.finish(submit(farm, "copy"), card), folder, "clblast-override")
+    header = next(folder.glob("*/*.h")).read_text()
+    assert [f'{{"{family}", 32' in header for family in ("Xgemv", "Pad", "Copy")] == [False, True, True]
+
+
+def test_another_devices_revoked_row_leaves_the_database_header_with_its_defaults(farm, tmp_path):
+    card, folder = farm.card(lambda _, each: 1000 + sum(each.values()), clblast=WITH_CLBLAST), tmp_path / "out"
+    first = farm.finish(submit(farm, "xgemv"), card)
+    export(farm, first, folder, "clblast")
+    revoke(farm, first.winners[0].kernel_hash)
+    dispatch.heartbeat(farm.farm, "worker", card.id, Heartbeat(state="offline"))
+    device = WITH_CLBLAST.clblast.device.model_copy(update={"name": "Other"})
+    other = WITH_CLBLAST.model_copy(update={"clblast": WITH_CLBLAST.clblast.model_copy(update={"device": device})})
+    card = farm.card(lambda _, each: 1000 + abs(each["WGS1"] - 64) + each["WPT1"], slot="1", model="B", clblast=other)
+    export(farm, farm.finish(submit(farm, "xgemv", on=["B"]), card), folder, "clblast")
+    rows = read_entry("", (folder / "xgemv/xgemv_32.hpp").read_bytes()).rows
+    assert ({row.place.name for row in rows}, {row.values for row in rows}) == ({"Other", None}, {(64, 1)})
+
+
+def test_the_api_lists_untrusted_kernels(farm, client_for):
+    [first, second] = farm.finish(farm.submit(), farm.card()).winners
+    revoke(farm, first.kernel_hash)
+    answer = client_for("viewer").get("/untrusted-kernels", params={"kind": "gemm", "environment": first.environment})
+    distrust = Distrust.model_validate(answer.json())
+    assert distrust.revoked == {first.kernel_hash}
+    assert [(x.kernel_hash, set(x.sizes)) for x in distrust.kernels] == [(first.kernel_hash, {first.size, second.size})]
