@@ -79,8 +79,9 @@ def clear_quarantine(farm: Farm, device_id: int) -> DeviceView:
     """Ends a quarantine. The device's record starts afresh."""
     with farm.database.write() as connection:
         for each in devices.same_card(connection, device_id):
-            if devices.get(connection, each).quarantine is not None:
-                devices.update(connection, each, quarantine=None, distrusted_until=Now())
+            if (device := devices.get(connection, each)).quarantine is not None:
+                until = device.distrusted_until if device.inherits_quarantine else Now()
+                devices.update(connection, each, quarantine=None, inherits_quarantine=False, distrusted_until=until)
                 devices.restart_record(connection, each)
         return devices.view(devices.get(connection, device_id))
 
@@ -117,11 +118,11 @@ def report(farm: Farm, owner: str, batch_id: int, news: Report) -> Receipt:
 
 
 def _quarantine(connection: sa.Connection, device_id: int, reason: str) -> None:
-    for each in devices.same_card(connection, device_id):
-        if devices.get(connection, each).quarantine is None:
-            devices.update(connection, each, quarantine=reason, distrusted_until=Now())
-            batches.recall_from_device(connection, each)
-            log.warning("device quarantined", extra={"device": each, "reason": reason})
+    device = devices.get(connection, device_id)
+    if device.quarantine is None or device.inherits_quarantine:
+        devices.update(connection, device_id, quarantine=reason, inherits_quarantine=False, distrusted_until=Now())
+        batches.recall_from_device(connection, device_id)
+        log.warning("device quarantined", extra={"device": device_id, "reason": reason})
 
 
 def _take_report(farm: Farm, owner: str, batch_id: int, news: Report) -> Receipt:

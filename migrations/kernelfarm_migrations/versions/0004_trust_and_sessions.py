@@ -15,6 +15,7 @@ def upgrade() -> None:
     op.create_index(
         "ix_measurements_wrong", "measurements", ["kernel_hash", "size"], sqlite_where=wrong, postgresql_where=wrong
     )
+    op.add_column("devices", sa.Column("inherits_quarantine", sa.Boolean(), nullable=False, server_default=sa.false()))
     _give_targets_a_least_time()
     _mark_winners_with_no_rival()
     op.create_table(

@@ -77,10 +77,21 @@ def enrol(connection: sa.Connection, owner: str, enrolment: Enrolment) -> int:
     mark_seen(connection, known.id, **facts)
     connection.execute(device_environments.delete().filter_by(device_id=known.id))
     insert_new(connection, device_environments, [{"device_id": known.id, "environment_id": key} for key in by_id])
-    twins = devices.select().where(devices.c.id.in_(same_card(connection, known.id)), devices.c.quarantine.is_not(None))
-    if known.quarantine is None and (twin := connection.execute(twins).first()):
-        update(connection, known.id, quarantine=twin.quarantine, distrusted_until=Now())
+    if known.quarantine is None:
+        _inherit_quarantine(connection, known)
     return int(known.id)
+
+
+def _inherit_quarantine(connection: sa.Connection, device: Row) -> None:
+    """Passes on a quarantine that the card got under another name, unless this name has been heard from since.
+
+    Any token may claim any host and slot, so one that was at work meanwhile is taken for another card.
+    """
+    twins = devices.select().where(devices.c.id.in_(same_card(connection, device.id)), ~devices.c.inherits_quarantine)
+    twins = twins.where(devices.c.quarantine.is_not(None), devices.c.distrusted_until >= device.seen_at)
+    if twin := connection.execute(twins.order_by(devices.c.id)).first():
+        reason = f"it was quarantined as device {twin.id} of {twin.owner}: {twin.quarantine}"
+        update(connection, device.id, quarantine=reason, inherits_quarantine=True)
 
 
 def same_card(connection: sa.Connection, device_id: int) -> list[int]:

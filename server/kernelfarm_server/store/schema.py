@@ -110,6 +110,8 @@ devices = sa.Table(
     sa.Column("calibration_ns", Whole),
     _required("seen_at", sa.Double),
     sa.Column("baseline_version", Text),
+    # Its quarantine is that of the same card under another name. It gets no work, but its results stay trusted.
+    _required("inherits_quarantine", sa.Boolean, server_default=sa.false()),
     sa.UniqueConstraint("owner", "host", "slot"),
 )
 

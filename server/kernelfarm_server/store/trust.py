@@ -15,6 +15,7 @@ _MOST_OPERATIONS_PER_NS = {"cpu": 20_000, "gpu": 100_000, "other": 100_000}
 
 m = measurements.c
 _device, _target, _later = devices.alias("its_device"), targets.alias("its_target"), measurements.alias("later")
+_IN_OWN_QUARANTINE = _device.c.quarantine.is_not(None) & ~_device.c.inherits_quarantine
 
 
 def least_ns(environment: Environment, operations: int | None) -> float:
@@ -29,9 +30,7 @@ def _exists(*clauses: sa.ColumnElement[bool]) -> sa.Exists:
     return sa.exists().where(*clauses).correlate(measurements)
 
 
-_QUARANTINED = _exists(
-    _device.c.id == m.device_id, _device.c.quarantine.is_not(None) | (_device.c.distrusted_until >= m.created_at)
-)
+_QUARANTINED = _exists(_device.c.id == m.device_id, _IN_OWN_QUARANTINE | (_device.c.distrusted_until >= m.created_at))
 _IMPOSSIBLE = _exists(_target.c.id == m.target_id, _target.c.least_ns > m.time_ns)
 _REVOKED = _exists(revocations.c.kernel_hash == m.kernel_hash)
 _FOUND_WRONG = _exists(
@@ -43,7 +42,7 @@ _FOUND_WRONG = _exists(
     ~sa.exists()
     .where(
         _device.c.id == _later.c.device_id,
-        _device.c.quarantine.is_not(None) | (_device.c.distrusted_until >= _later.c.created_at),
+        _IN_OWN_QUARANTINE | (_device.c.distrusted_until >= _later.c.created_at),
     )
     .correlate(_later),
 )

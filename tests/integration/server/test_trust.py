@@ -16,7 +16,7 @@ from kernelfarm_server.store import schema
 from kernelfarm_shared.comparison import compare
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.jobs import JobOptions
-from kernelfarm_shared.protocol import Heartbeat, LeaseLost
+from kernelfarm_shared.protocol import Calibration, Heartbeat, LeaseLost
 from tests.acceptance.commands import kernelfarm
 from tests.integration.server.simulation import LARGE, config, counted, enrolment, usual_time, winning_depths
 
@@ -189,6 +189,30 @@ def test_a_card_stays_quarantined_under_another_tokens_name(farm):
     assert (again.state, dispatch.enrol(farm.farm, "renamed", enrolment(slot="1")).state) == ("quarantined", "ready")
     dispatch.clear_quarantine(farm.farm, again.id)
     assert [dispatch.enrol(farm.farm, name, enrolment()).state for name in ("worker", "renamed")] == ["ready"] * 2
+
+
+def quarantine_a_namesake(farm):
+    namesake = dispatch.enrol(farm.farm, "other", enrolment()).id
+    dispatch.heartbeat(farm.farm, "other", namesake, Heartbeat(calibration=Calibration(time_ns=None)))
+    assert queries.device(farm.database, namesake).state == "quarantined"
+
+
+def test_another_token_cannot_get_a_working_card_quarantined(farm):
+    job = farm.finish(farm.submit(), card := farm.card())
+    quarantine_a_namesake(farm)
+    assert farm.finish(farm.submit(fresh=True), card).state == "done"
+    assert dispatch.enrol(farm.farm, "worker", enrolment()).state == "ready"
+    assert [each.doubt for each in farm.job(job.id).winners] == [None, None]
+
+
+def test_a_card_that_returns_to_an_earlier_name_stays_quarantined_and_that_names_results_stand(farm):
+    job = farm.finish(farm.submit(), card := farm.card())
+    quarantine_a_namesake(farm)
+    status = dispatch.enrol(farm.farm, "worker", enrolment())
+    assert (status.state, "as device 2 of other" in status.reason) == ("quarantined", True)
+    assert [each.doubt for each in farm.job(job.id).winners] == [None, None]
+    assert dispatch.clear_quarantine(farm.farm, card.id).state == "ready"
+    assert [each.doubt for each in farm.job(job.id).winners] == [None, None]
 
 
 @pytest.mark.parametrize("again", ["same", "fresh", "retime", "automatic"])
