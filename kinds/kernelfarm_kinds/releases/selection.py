@@ -74,10 +74,18 @@ class Selector:
     def estimates(self) -> dict[str, Estimate]:
         table = self.table
         timed: defaultdict[str, list[tuple[Size, int]]] = defaultdict(list)
-        for row in table.rows:
+        for row in self._comparable_rows():
             size = Size.of(table.problem_type, row.size)
-            # A size with no result to compute says nothing about a kernel's speed.
-            for kernel, time in row.times_ns.items() if size.d.elements else ():
+            for kernel, time in row.times_ns.items():
                 timed[kernel].append((size, time))
         units = table.environment.compute_units
         return {key: Estimate.fit(table.kernels[key].parameters, timed[key], units) for key in sorted(timed)}
+
+    def _comparable_rows(self) -> list[Row]:
+        """Returns the rows of the conditions that most rows have. Of equally common ones, the newer method's win."""
+        alike: defaultdict[tuple[int, str], list[Row]] = defaultdict(list)
+        # A size with no result to compute says nothing about a kernel's speed.
+        for row in (each for each in self.table.rows if 0 not in each.size[:3]):
+            conditions = self.table.conditions_of(row)
+            alike[conditions.method, conditions.text].append(row)
+        return alike[max(alike, key=lambda key: (len(alike[key]), key))] if alike else []

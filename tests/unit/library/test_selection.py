@@ -17,7 +17,7 @@ from kernelfarm_kinds.releases.selection import Call, Selector
 from kernelfarm_kinds.releases.tables import tuned_tables
 from kernelfarm_shared.architectures import ARCHITECTURES
 from kernelfarm_shared.errors import InputError
-from tests.unit.library.winners import environment, release_file, tables, winner, winners_among
+from tests.unit.library.winners import environment, release_file, tables, under, winner, winners_among
 
 NN = ProblemType.from_letters("S", "NN")
 
@@ -35,6 +35,16 @@ def test_a_tuned_size_gets_its_winner_and_another_size_a_kernel_whose_promises_h
 
     assert [reason((m, 64, 1, 64)) for m in (64, 72, 65)] == ["tuned", "estimated", "general"]
     assert reason((64, 64, 1, 64), alpha=2) == "general"
+
+
+@pytest.mark.parametrize("easier", [{"data": {"a": "zero"}}, {"method": 1}])
+def test_times_of_other_conditions_have_no_say_in_an_estimate(easier):
+    usual = [winner((side, side, 1, side), side**3 // 100, DepthU=8) for side in (64, 256)]
+    odd = under(winner((128, 128, 1, 128), 50, DepthU=2), **easier)
+    [plain], [mixed] = tuned_tables(usual), tuned_tables([*usual, odd])
+    untuned, tuned = (Call(Size.of(mixed.problem_type, (side, side, 1, side))) for side in (120, 128))
+    assert Selector(mixed).choose(untuned)[1:] == Selector(plain).choose(untuned)[1:]
+    assert Selector(mixed).choose(tuned).kernel == odd.kernel.hash
 
 
 def test_the_estimate_follows_tiles_and_rounds_where_raw_distance_does_not():
