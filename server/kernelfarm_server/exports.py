@@ -71,6 +71,7 @@ class WinnerReader:
             raced=row.raced,
             conditions=conditions_of(row),
             timings=measurements.timings(self._connection, row.target_id) if kind.exports_timings else (),
+            low_ns=row.standing["low_ns"] if row.standing else None,
             high_ns=row.standing["high_ns"] if row.standing else None,
             baseline=row.baseline,
             baseline_ns=row.baseline_ns,

@@ -12,7 +12,7 @@ from kernelfarm_kinds.releases.views import Place, ReleaseRequest, conditions_by
 from kernelfarm_server.store import jobs, winners
 from kernelfarm_server.store.conditions import conditions_of
 from kernelfarm_server.store.database import Row
-from kernelfarm_shared.spaces import TIMING_METHOD
+from kernelfarm_shared.spaces import BUILT_IN, TIMING_METHOD, is_noise
 from kernelfarm_shared.views import Doubt
 
 
@@ -24,7 +24,7 @@ class Shipment:
     notes: list[str]
     # Says why the user has to choose between conditions, if so.
     question: str | None = None
-    # There are winners, but all are the built-in parameters with no rival.
+    # There are winners, but none is known to be any better than the built-in parameters.
     only_untuned: bool = False
 
 
@@ -38,7 +38,10 @@ def of_jobs(connection: sa.Connection, job_ids: Sequence[int], *, unraced: bool)
     if not unraced:
         told["left out, as their races are not over"] = sum(not row.raced for row in rows)
     told["left out, as they are not tuned: only the built-in parameters ran"] = sum(not row.tuned for row in rows)
-    wanted = (row for row in rows if row.tuned and (row.raced or unraced))
+    tuned = [row for row in rows if row.tuned and not (row.baseline == BUILT_IN and _is_noisy(row))]
+    too_busy = "left out, as the device was too busy to tell their winners from the built-in parameters"
+    told[too_busy] = sum(row.tuned for row in rows) - len(tuned)
+    wanted = (row for row in tuned if row.raced or unraced)
     trusted = (_trusted(row, partial(winners.trusted_of_target, connection), told) for row in wanted)
     turn = {job_id: position for position, job_id in enumerate(job_ids)}
     results: list[Row] = []
@@ -53,14 +56,14 @@ def of_jobs(connection: sa.Connection, job_ids: Sequence[int], *, unraced: bool)
         not row.raced for row in results
     )
     results.sort(key=lambda row: (row.job_id, row.target_id))
-    return Shipment(results, _notes(told), only_untuned=bool(rows) and not any(row.tuned for row in rows))
+    return Shipment(results, _notes(told), only_untuned=bool(rows) and not tuned)
 
 
 def latest(connection: sa.Connection, kind: str, released: Sequence[Table], asked: ReleaseRequest) -> Shipment:
     """Returns each size's latest winner, or else its best trusted result.
 
     Unless the newest are asked for, a size keeps the conditions under which it was last `released`. It also keeps its
-    kernel against a slower winner that never raced it.
+    kernel against a slower winner that never raced it, and against one whose time is noise.
     """
     told: Counter[str] = Counter()
     results, undecided = [], []
@@ -73,7 +76,10 @@ def latest(connection: sa.Connection, kind: str, released: Sequence[Table], aske
         if chosen := next((row for row in options if held and held.is_like(conditions_of(row))), None):
             if chosen is not options[0]:
                 told[f"kept from job {chosen.job_id}, {_unlike(chosen, options[0])}; --newest takes those"] += 1
-            if not asked.allow_slower and (kept := _unbeaten(connection, held_rows[place].kernel, chosen)):
+            if not asked.allow_slower and (kept := _steadier(connection, held_rows[place].kernel, chosen)):
+                told[f"kept from job {kept.job_id}, as job {chosen.job_id}'s device was too busy to time on"] += 1
+                chosen = kept
+            elif not asked.allow_slower and (kept := _unbeaten(connection, held_rows[place].kernel, chosen)):
                 told[f"kept from job {kept.job_id}, as job {chosen.job_id}'s winner is slower and did not race it"] += 1
                 chosen = kept
             results.append(chosen)
@@ -97,6 +103,18 @@ def _unbeaten(connection: sa.Connection, kernel_hash: str, winner: Row) -> Row |
     own = [row for row in _alike(connection, winner) if row.kernel_hash == kernel_hash]
     last = max(own, key=lambda row: row.target_id, default=None)
     return last if last and last.target_id != winner.target_id and last.time_ns < winner.time_ns else None
+
+
+def _steadier(connection: sa.Connection, kernel_hash: str, winner: Row) -> Row | None:
+    """Returns the kernel's latest result that is not noise, if the winner's is."""
+    if not _is_noisy(winner):
+        return None
+    own = (row for row in _alike(connection, winner) if row.kernel_hash == kernel_hash and not _is_noisy(row))
+    return max(own, key=lambda row: row.target_id, default=None)
+
+
+def _is_noisy(row: Row) -> bool:
+    return bool(row.standing) and is_noise(row.standing["low_ns"], row.standing["high_ns"])
 
 
 def place_of(row: Row) -> Place:

@@ -8,7 +8,7 @@ from statistics import geometric_mean
 from kernelfarm_shared.canonical import Value
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.phrases import counted
-from kernelfarm_shared.spaces import SizeKey
+from kernelfarm_shared.spaces import SizeKey, is_noise
 from kernelfarm_shared.views import WinnerFilter, WinnerView
 
 FindWinners = Callable[[WinnerFilter], Iterable[WinnerView]]
@@ -141,9 +141,16 @@ def _why_unlike(unlike: list[UnlikeSize]) -> str:
     return f"the conditions are unlike ({'; '.join(first.differences)}), so neither side is faster. {remedy}"
 
 
+def _noisy(*sides: WinnerView) -> list[WinnerView]:
+    return [each for each in sides if is_noise(each.low_ns, each.high_ns)]
+
+
 def _size_ratio(a: WinnerView, b: WinnerView) -> SizeRatio:
     ratio = a.time_ns / b.time_ns
     low, high = min(a.low_ns / b.high_ns, ratio), max(a.high_ns / b.low_ns, ratio)
+    if _noisy(a, b):
+        # The load may have slowed all of one side's samples, so the sides may well be equal.
+        low, high = min(low, 1), max(high, 1)
     return SizeRatio(problem_type=a.problem_type, size=a.size, a=a, b=b, ratio=ratio, low=low, high=high)
 
 
@@ -153,6 +160,11 @@ def _gaps(sizes: list[SizeRatio], unlike: list[UnlikeSize], untrusted: list[Winn
         gaps.append(
             f"On {counted(len(same), 'size')} both sides are one and the same race, so nothing was measured. "
             f"Submit with --fresh, or run 'kernelfarm retime {same[0].job}', and compare the job that it makes"
+        )
+    if noisy := [found[0] for each in sizes if (found := _noisy(each.b, each.a))]:
+        gaps.append(
+            f"On {counted(len(noisy), 'size')} a device was too busy to time on, so neither side is faster. "
+            f"Run 'kernelfarm retime {noisy[0].job}' when it is idle, and compare the job that it makes"
         )
     if unlike:
         gaps.append(f"On {counted(len(unlike), 'size')} {_why_unlike(unlike)}")

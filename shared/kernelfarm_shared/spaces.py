@@ -181,7 +181,8 @@ class Winner(Value):
     raced: bool = True
     # Every solution that was correct on this size, with its nanoseconds. Only for a kind that `exports_timings`.
     timings: Sequence[tuple[Json, float]] = ()
-    # As its race left them: the upper end of its time's interval, and what users have without tuning.
+    # As its race left them: the ends of its time's interval, and what users have without tuning.
+    low_ns: int | None = None
     high_ns: int | None = None
     baseline: str | None = None
     # The times of the baseline's best algorithm, and of the one that it chooses by itself.

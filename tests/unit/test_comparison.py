@@ -46,6 +46,13 @@ def test_ratios_come_worst_first_and_noise_is_no_regression():
     assert [each.size[0] for each in compared.only_in_a] == [4]
 
 
+@pytest.mark.parametrize(("a", "b", "interval"), [("1", "2", (990 / 7500, 1)), ("2", "1", (1, 7500 / 990))])
+def test_a_time_that_is_noise_is_neither_faster_nor_slower_and_counts_as_not_measured(a, b, interval):
+    compared = compare(a, b, among(winner(1, OLD, 1, 1000), winner(2, OLD, 1, 5000, noise=2500)))
+    assert [(each.low, each.high) for each in compared.sizes] == [interval]
+    assert "too busy to time on, so neither side is faster. Run 'kernelfarm retime 2'" in compared.gaps[0]
+
+
 def test_environments_are_paired_with_themselves_or_must_be_named():
     times = {(1, OLD): 100, (1, NEW): 200, (2, OLD): 400, (2, NEW): 200, (3, "other-22222222"): 50}
     find = among(*(winner(*place, 1, time_ns) for place, time_ns in times.items()))

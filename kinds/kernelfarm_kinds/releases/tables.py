@@ -16,7 +16,7 @@ from kernelfarm_shared.canonical import Json, Value
 from kernelfarm_shared.conditions import Conditions
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.kernel import Kernel, UnknownFeature
-from kernelfarm_shared.spaces import Problem, SizeKey, Winner
+from kernelfarm_shared.spaces import Problem, SizeKey, Winner, is_noise
 
 
 class StoredKernel(Value):
@@ -37,6 +37,8 @@ class Row(Value):
     time_ns: PositiveInt
     # The upper end of the time's interval.
     high_ns: PositiveInt
+    # The device was so busy that the time is neither faster nor slower than any other.
+    noisy: bool = False
     # Rows that kernelfarm 0.1.0 wrote have only `cold`. `Table.conditions_of` reads both kinds.
     cold: bool = False
     conditions: Conditions | None = None
@@ -116,6 +118,7 @@ def _table(winners: Sequence[Winner]) -> Table:
                 job=winner.job,
                 time_ns=winner.time_ns,
                 high_ns=max(winner.high_ns or 0, winner.time_ns),
+                noisy=is_noise(winner.low_ns or winner.time_ns, winner.high_ns or winner.time_ns),
                 cold=winner.conditions.cache == "cold",
                 conditions=winner.conditions,
                 baseline=winner.baseline,

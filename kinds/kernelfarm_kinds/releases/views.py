@@ -95,6 +95,8 @@ def differences(old: Sequence[Table], new: Sequence[Table]) -> tuple[int, list[C
         was, now = before.get(place), after.get(place)
         if not (was and now and was.kernel == now.kernel):
             unlike = old_conditions[place].differences(new_conditions[place]) if was and now else []
+            if was and now and now.noisy and not was.noisy:
+                unlike.append("an idle device against one that was too busy to time on")
             changes.append(
                 Change(
                     verdict="incomparable" if unlike else _verdict(was, now),
@@ -126,6 +128,8 @@ def _place(table: Table, row: Row) -> Place:
 def _verdict(was: Row | None, now: Row | None) -> Verdict:
     if was is None or now is None:
         return "added" if now else "dropped"
+    if was.noisy or now.noisy:
+        return "replaced"
     if beats_baseline(was.time_ns, was.high_ns, now.time_ns):
         return "slower"
     return "faster" if beats_baseline(now.time_ns, now.high_ns, was.time_ns) else "replaced"

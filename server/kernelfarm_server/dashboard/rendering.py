@@ -9,7 +9,7 @@ from kernelfarm_kinds.registry import size_text
 from kernelfarm_server.dashboard import assets, wording
 from kernelfarm_shared import phrases
 from kernelfarm_shared.kernel_records import record_name
-from kernelfarm_shared.spaces import BUILT_IN, beats_baseline
+from kernelfarm_shared.spaces import BUILT_IN, beats_baseline, is_noise
 
 _templates = Environment(
     loader=PackageLoader("kernelfarm_server.dashboard"),
@@ -38,6 +38,7 @@ _templates.globals |= {
     "record_name": record_name,
     "BUILT_IN": BUILT_IN,
     "beats_baseline": beats_baseline,
+    "is_noise": is_noise,
 }
 
 

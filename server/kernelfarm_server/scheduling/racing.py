@@ -204,7 +204,7 @@ class Racing:
         baseline = race.get(_baseline_id(target))
         is_outsider = not target.contest.entrants and all(first.solution_id in each.outsiders for each in target.peers)
         standing = first.standing or {"low_ns": first.time_ns, "high_ns": first.time_ns}
-        if is_noise(standing["low_ns"], standing["high_ns"]):
+        if noisy := is_noise(standing["low_ns"], standing["high_ns"]):
             self._progress.totals.note(_TOO_BUSY)
             standing = {name: standing[name] for name in ("low_ns", "high_ns")}
         self._progress.crown(
@@ -224,7 +224,7 @@ class Racing:
             reused=reused,
             tuned=len(race) > 1 or baseline is None,
         )
-        if not self._options.fresh and (note := self._incumbents.better_outside(target, first.time_ns)):
+        if not (self._options.fresh or noisy) and (note := self._incumbents.better_outside(target, first.time_ns)):
             self._progress.totals.note(note)
         target.forget_best()
         target.offer(first.solution_id, first.kernel_hash, first.time_ns, first.time_ns)

@@ -11,7 +11,7 @@ from kernelfarm_server.store.paging import Query, epoch_seconds, page_of, page_q
 from kernelfarm_server.store.schema import environments, measurements, problems, runs, solutions, targets, winners
 from kernelfarm_server.store.trust import DOUBT, won_with
 from kernelfarm_shared.canonical import Json
-from kernelfarm_shared.spaces import beats_baseline, gflops
+from kernelfarm_shared.spaces import beats_baseline, gflops, is_noise
 from kernelfarm_shared.views import Leader, MeasurementFilter, MeasurementView, Page, WinnerFilter, WinnerView
 
 # A row gets its id within this long of its time stamp, because a transaction that stalls for longer is ended.
@@ -117,7 +117,8 @@ def _with_settings(rows: sa.FromClause) -> Query:
 
 
 def _winner_view(row: Row) -> WinnerView:
-    speedup = row.baseline_ns / row.time_ns if row.baseline_ns and row.tuned else None
+    has_gain = row.baseline_ns and row.tuned and not is_noise(row.low_ns, row.high_ns)
+    speedup = row.baseline_ns / row.time_ns if has_gain else None
     keep_baseline = bool(row.baseline_ns) and not beats_baseline(row.time_ns, row.high_ns, row.baseline_ns)
     columns = _for_people(row._asdict())
     columns |= {"timing": timing_in(row.settings), "conditions": conditions_of(row)}

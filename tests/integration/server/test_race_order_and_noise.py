@@ -1,12 +1,18 @@
 import json
 
-from kernelfarm_server import dispatch
+import pytest
+
+from kernelfarm_kinds.releases.views import ReleaseRequest
+from kernelfarm_server import dispatch, exports
+from kernelfarm_server.errors import Conflict
+from kernelfarm_server.releasing import Releases
 from kernelfarm_shared.protocol import Report
-from tests.integration.server.simulation import config
+from tests.integration.server.simulation import config, usual_time
+from tests.integration.server.test_clblast import WITH_CLBLAST, submit
 
 
-def test_a_race_that_is_noise_claims_no_speedup_says_so_and_is_not_reused(farm):
-    card = farm.card(baseline_version="13.1.0")
+def busy(card):
+    """Gives all of the card's races intervals of 80% either way."""
     steady = card.measure
 
     def widened(each):
@@ -14,14 +20,43 @@ def test_a_race_that_is_noise_claims_no_speedup_says_so_and_is_not_reused(farm):
         return each.model_copy(update={"standing": each.standing and each.standing.model_copy(update=ends)})
 
     card.measure = lambda batch: [widened(each) for each in steady(batch)]
-    noisy = farm.finish(farm.submit(), card)
+    return card
+
+
+def test_a_race_that_is_noise_claims_no_speedup_says_so_and_is_not_reused(farm):
+    noisy = farm.finish(farm.submit(), busy(farm.card(baseline_version="13.1.0")))
     assert [(each.baseline, each.speedup) for each in noisy.winners] == [(None, None)] * 2
     assert sum("too busy" in each for each in noisy.notes) == 1
 
-    card.measure = steady
-    quiet = farm.finish(farm.submit(), card)
+    quiet = farm.finish(farm.submit(), farm.card(baseline_version="13.1.0"))
     assert [(each.reused, each.baseline) for each in quiet.winners] == [(False, "cuBLAS")] * 2
     assert not any("too busy" in each for each in quiet.notes)
+
+
+@pytest.mark.parametrize("factor", [0.2, 5])
+def test_a_release_calls_noise_neither_faster_nor_slower_and_keeps_its_steady_kernel(farm, factor):
+    sizes, releases = [(64, 64, 1, 64)], Releases(farm.database)
+    farm.finish(farm.submit(config(sizes, DepthU=[8])), farm.card())
+    farm.release()
+    card = busy(farm.card(lambda _, each: round(factor * usual_time(each))))
+    noisy = farm.finish(farm.submit(config(sizes, DepthU=[16])), card)
+    assert not any("faster" in each for each in noisy.notes)
+    assert releases.preview(ReleaseRequest()).notes == [
+        "Sizes kept from job 1, as job 2's device was too busy to time on: 1"
+    ]
+    assert [row.time_ns for table in farm.release() for row in table.rows] == [995]
+    with pytest.raises(Conflict, match="Nothing was made"):
+        farm.release(jobs=[noisy.id])
+    farm.release(allow_slower=True)
+    assert [releases.compare(*pair).changes[0].verdict for pair in ((2, 3), (3, 2))] == ["incomparable", "replaced"]
+
+
+def test_clblast_gets_no_gain_and_no_row_from_noise(farm):
+    card = busy(farm.card(lambda _, each: 1000 + each["WGS1"], clblast=WITH_CLBLAST))
+    job = farm.finish(submit(farm, "xgemv"), card)
+    export = exports.export(farm.database, [job.id], "clblast")
+    assert ([each.speedup for each in job.winners], export.files) == ([None], {})
+    assert "too busy to tell their winners from the built-in parameters: 1" in export.notes[-1]
 
 
 def asking(batch):
