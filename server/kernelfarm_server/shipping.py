@@ -38,7 +38,7 @@ def of_jobs(connection: sa.Connection, job_ids: Sequence[int], *, unraced: bool)
     if not unraced:
         told["left out, as their races are not over"] = sum(not row.raced for row in rows)
     told["left out, as they are not tuned: only the built-in parameters ran"] = sum(not row.tuned for row in rows)
-    tuned = [row for row in rows if row.tuned and not (row.baseline == BUILT_IN and _is_noisy(row))]
+    tuned = [row for row in rows if row.tuned and not _has_no_verdict(row)]
     too_busy = "left out, as the device was too busy to tell their winners from the built-in parameters"
     told[too_busy] = sum(row.tuned for row in rows) - len(tuned)
     wanted = (row for row in tuned if row.raced or unraced)
@@ -115,6 +115,11 @@ def _steadier(connection: sa.Connection, kernel_hash: str, winner: Row) -> Row |
 
 def _is_noisy(row: Row) -> bool:
     return bool(row.standing) and is_noise(row.standing["low_ns"], row.standing["high_ns"])
+
+
+def _has_no_verdict(row: Row) -> bool:
+    """Says whether a race against the built-in parameters was noise. A job of 0.1.0 still exports all that it did."""
+    return row.baseline == BUILT_IN and row.timing_method > 1 and _is_noisy(row)
 
 
 def place_of(row: Row) -> Place:

@@ -1,6 +1,8 @@
 import ctypes.util
 import os
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,13 @@ from kernelfarm_runtime.opencl.devices import loader_variables
 from tests import needs
 from tests.acceptance.commands import kernelfarm
 from tests.unit.clblast.results import read_database
+
+
+def make_races_steady(data):
+    """Narrows every stored interval, as a machine that runs tests is often too busy for a race to give a row."""
+    steady = "json_set(standing, '$.low_ns', time_ns, '$.high_ns', time_ns)"
+    with closing(sqlite3.connect(data / "farm.sqlite")) as database, database:
+        database.execute(f"UPDATE measurements SET standing = {steady} WHERE purpose = 'race' AND outcome = 'ok'")
 
 
 @pytest.mark.timeout(600)
@@ -21,7 +30,11 @@ def test_winners_go_into_headers_and_into_a_c_program(tmp_path):
     winners = {each["problem_type"]: each for each in job["winners"]}
     assert winners.keys() == {"XgemmDirectSingle", "XgerSingle", "GemmSingle"}
     assert all(each["time_ns"] <= each["baseline_ns"] for each in winners.values())
+    assert (out / "xger").exists() == (winners["XgerSingle"]["speedup"] is not None)
 
+    make_races_steady(tmp_path)
+    for export_format in ("clblast", "clblast-json", "clblast-override"):
+        kernelfarm("export", job["id"], "--format", export_format, "--local", "--out", out, data=tmp_path)
     [row] = (each for each in read_database(out)["xger"][32].rows if each.place.name)
     assert row.values == tuple(winners["XgerSingle"]["solution"].values())
     # So short a budget may end before any candidate of the first family has run.

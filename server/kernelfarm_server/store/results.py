@@ -117,8 +117,9 @@ def _with_settings(rows: sa.FromClause) -> Query:
 
 
 def _winner_view(row: Row) -> WinnerView:
-    has_gain = row.baseline_ns and row.tuned and not is_noise(row.low_ns, row.high_ns)
-    speedup = row.baseline_ns / row.time_ns if has_gain else None
+    # A winner of 0.1.0 keeps the speedup that it showed.
+    noisy = row.timing_method > 1 and is_noise(row.low_ns, row.high_ns)
+    speedup = row.baseline_ns / row.time_ns if row.baseline_ns and row.tuned and not noisy else None
     keep_baseline = bool(row.baseline_ns) and not beats_baseline(row.time_ns, row.high_ns, row.baseline_ns)
     columns = _for_people(row._asdict())
     columns |= {"timing": timing_in(row.settings), "conditions": conditions_of(row)}
