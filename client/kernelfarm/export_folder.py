@@ -63,7 +63,8 @@ def add_export(export: Export, folder: Path, distrust: FindDistrust) -> Written:
     _require_inside(export)
     make_folder(folder)
     with locked(folder):
-        return _write(with_earlier_rows(export, partial(_content, folder), distrust), folder, ())
+        written = filter(_lies_inside, _stored_hashes(folder))
+        return _write(with_earlier_rows(export, written, partial(_content, folder), distrust), folder, ())
 
 
 def write_export(export: Export, folder: Path, in_place: Collection[Path] = ()) -> Written:
@@ -104,8 +105,12 @@ def _write(export: Export, folder: Path, in_place: Collection[Path]) -> Written:
 
 def _require_inside(export: Export) -> None:
     for name in export.files:
-        if Path(name).anchor or ".." in Path(name).parts:
+        if not _lies_inside(name):
             raise FarmError(f"the export holds {name!r}, which lies outside of its folder")
+
+
+def _lies_inside(name: str) -> bool:
+    return not Path(name).anchor and ".." not in Path(name).parts
 
 
 def _content(folder: Path, name: str) -> bytes | None:

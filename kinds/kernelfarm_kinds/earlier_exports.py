@@ -4,7 +4,7 @@ No times are compared. The new export's rows all go in, and the earlier ones sta
 kernels are still trusted.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import PurePosixPath
@@ -18,6 +18,7 @@ from kernelfarm_kinds.clblast.override_header import OVERRIDE_FILE, with_earlier
 from kernelfarm_kinds.clblast.subject import KIND as CLBLAST
 from kernelfarm_kinds.clblast.untrusted_rows import trusted_entry, trusted_overrides
 from kernelfarm_kinds.gemm.problem_type import KIND as GEMM
+from kernelfarm_kinds.tensile.logic import rewritten
 from kernelfarm_kinds.tensile.logic_reader import read_logic
 from kernelfarm_kinds.tensile.merging import with_earlier_sizes
 from kernelfarm_kinds.tensile.our_logic import trusted_logic
@@ -27,8 +28,13 @@ from kernelfarm_shared.phrases import counted
 from kernelfarm_shared.spaces import Export
 
 
-def with_earlier_rows(export: Export, read: Callable[[str], bytes | None], distrust: FindDistrust) -> Export:
-    """`read` gives the content of a file in the folder, or None. A file that cannot be understood gives no rows."""
+def with_earlier_rows(
+    export: Export, written: Iterable[str], read: Callable[[str], bytes | None], distrust: FindDistrust
+) -> Export:
+    """Joins the export with a folder, in which kernelfarm has `written` some files before.
+
+    `read` gives the content of a file in the folder, or None. A file that cannot be understood gives no rows.
+    """
     files, notes = dict(export.files), list(export.notes)
     distrust = cache(distrust)
     for name, content in export.files.items():
@@ -38,8 +44,20 @@ def with_earlier_rows(export: Export, read: Callable[[str], bytes | None], distr
                 files |= joined.files
                 notes += joined.notes
                 if dropped:
-                    notes.append(f"{name} drops {counted(dropped, 'row')} of an earlier export, as no longer trusted")
+                    notes.append(_note_on_dropped(name, dropped))
+    for name in written:
+        if name not in files and name.endswith(".yaml") and (earlier := read(name)):
+            with suppress(InputError, ValidationError):
+                logic, dropped = trusted_logic(read_logic(name, earlier), distrust(GEMM, None))
+                if not logic.is_as_read:
+                    files[name] = rewritten(logic)
+                if dropped:
+                    notes.append(_note_on_dropped(name, dropped))
     return Export(files, notes)
+
+
+def _note_on_dropped(name: str, count: int) -> str:
+    return f"{name} drops {counted(count, 'row')} of an earlier export, as no longer trusted"
 
 
 def _joined(name: str, new: bytes, earlier: bytes, distrust: FindDistrust) -> tuple[Export, int]:

@@ -73,6 +73,17 @@ def test_an_untrusted_kernel_loses_its_rows_and_its_times(farm, tmp_path, export
     assert (f"drops {2 - len(left)} row" in notes) == (len(left) < 2)
 
 
+@pytest.mark.parametrize(("revoked", "left"), [(0, {SMALL: [4, 8], MIDDLE: [8, 4]}), (1, {MIDDLE: [8]}), (2, {})])
+def test_a_revoked_kernel_leaves_the_logic_file_of_another_type(farm, tmp_path, revoked, left):
+    card, folder = farm.card(by_size), tmp_path / "out"
+    first = farm.finish(farm.submit(config([SMALL, MIDDLE], DepthU=[4, 8])), card)
+    export(farm, first, folder, "logic")
+    for each in first.winners[:revoked]:
+        revoke(farm, each.kernel_hash)
+    export(farm, farm.finish(farm.submit(config([LARGE], "d", DepthU=[16])), card), folder, "logic")
+    assert (rows_in(folder), list(folder.rglob("*~"))) == (left | {LARGE: [16]}, [])
+
+
 def test_another_types_revoked_general_kernel_leaves_the_c_export(farm, tmp_path):
     card, folder = farm.card(), tmp_path / "out"
     export(farm, farm.finish(farm.submit(), card), folder, "c")
