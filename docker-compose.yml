@@ -12,6 +12,8 @@ x-worker: &worker
   restart: unless-stopped
   # Time to finish the kernel that is running, and to report.
   stop_grace_period: 60s
+  # The lock that keeps two users off one card is in the host's /dev/shm.
+  ipc: host
   environment:
     <<: *broker
     KERNELFARM_URL: http://api:8000

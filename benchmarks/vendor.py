@@ -129,9 +129,8 @@ def table(rows: Sequence[Row]) -> Iterator[str]:
         times = f"{row['ours_ns'] / 1000:,.1f} | {row['best_ns'] / 1000:,.1f}"
         times += f" | {_ratio(row):.2f} | {_ratio(row, 'first_ns'):.2f}"
         winner = row["winner"]
-        reported = (
-            f"{winner['time_ns'] / 1000:,.1f}; {winner['speedup'] or 0:.2f}{'' if _agrees(row) else ' (differs)'}"
-        )
+        speedup = f"{winner['speedup']:.2f}" if winner["speedup"] else "none"
+        reported = f"{winner['time_ns'] / 1000:,.1f}; {speedup}{'' if _agrees(row) else ' (differs)'}"
         yield f"| {row['case']} | {times} | {reported} | {_roofline_share(row)} | {winner['solution']['Path']} |"
 
     def large(family: str) -> Callable[[Row], bool]:

@@ -27,6 +27,8 @@ DRIVER_VARIABLES = {"PYOPENCL_NO_CACHE": "1", "OPENBLAS_NUM_THREADS": "1"}
 # NVIDIA's driver makes a context with one hardware queue in half the time, and a compiler launches nothing.
 COMPILER_VARIABLES = DRIVER_VARIABLES | {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 
+# Jobs of a cluster, services and containers each have a /tmp of their own, but can share this.
+_LOCK_FOLDER = Path("/dev/shm")
 _START_SECONDS = 120
 _LOCK_WAIT_SECONDS = 3600
 _LAST_WORDS_BYTES = 2000
@@ -230,7 +232,7 @@ def _exit_with_parent() -> None:
 @contextlib.contextmanager
 def device_lock(slot: str) -> Iterator[None]:
     """One user of a device on this host at a time. A child holds it, so a frozen or killed worker never does."""
-    path = Path(tempfile.gettempdir(), f"kernelfarm-{slot.replace(':', '-')}.lock")
+    path = _LOCK_FOLDER / f"kernelfarm-{slot.replace(':', '-')}.lock"
     try:
         # Linux refuses O_CREAT on another user's file in a shared folder.
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)

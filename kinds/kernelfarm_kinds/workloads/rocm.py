@@ -181,4 +181,5 @@ def additions_of(fields: Fields) -> str:
     scales = {fields[name].lower() for name in ("scalea", "scaleb") if not is_zero(fields.get(name, ""))}
     if scales - {"1", "1.0", "s", "scalar", "true", "yes"}:
         raise Ignored(BLOCK_SCALES)
-    return "+bias" * (not is_zero(fields.get("bias_vector", ""))) + "+scales" * bool(scales)
+    bias = "" if is_zero(fields.get("bias_vector", "")) else "+bias"
+    return f"{bias}+scales" if scales else bias

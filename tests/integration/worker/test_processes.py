@@ -10,7 +10,8 @@ import pytest
 from kernelfarm_worker.processes import Child, ChildLost, device_lock
 from tests.integration.worker.scripted import wait_until
 
-HOLD_LOCK = "from kernelfarm_worker.processes import device_lock as lock; held = lock('test'); held.__enter__()"
+SLOT = f"test-{os.environ.get('PYTEST_XDIST_WORKER')}"
+HOLD_LOCK = f"from kernelfarm_worker.processes import device_lock as lock; held = lock('{SLOT}'); held.__enter__()"
 
 
 def run(_resident, source):
@@ -19,9 +20,10 @@ def run(_resident, source):
 
 
 @pytest.fixture
-def children(tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    made = [Child(dict, {"TMPDIR": str(tmp_path), "PYTHONPATH": str(Path(__file__).parents[3])}) for _ in range(2)]
+def children(tmp_path):
+    made = [
+        Child(dict, {"TMPDIR": str(each), "PYTHONPATH": str(Path(__file__).parents[3])}) for each in (tmp_path, "/tmp")
+    ]
     yield made
     for child in made:
         child.stop()
@@ -32,7 +34,7 @@ def test_a_device_has_one_user_at_a_time_and_a_killed_one_lets_go(children):
     entered = threading.Event()
 
     def enter():
-        with device_lock("test"):
+        with device_lock(SLOT):
             entered.set()
 
     threading.Thread(target=enter, daemon=True).start()

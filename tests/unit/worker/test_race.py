@@ -1,5 +1,6 @@
 """Races on a simulated card, whose clock falls and swings, and whose samples have noise and outliers."""
 
+import itertools
 import math
 import random
 import statistics
@@ -99,12 +100,13 @@ def test_a_steady_card_races_once():
     assert card.now < 1.1
 
 
-def test_only_long_and_busy_kernels_heat_a_card():
-    cases = (200_000, 10**9), (200_000, 10**6), (10_000, 10**9)
+def test_only_busy_kernels_heat_a_card_and_short_ones_only_on_matrix_units():
+    cases = (200_000, 10**9), (200_000, 10**6), (10_000, 10**6), (25_000, 130 * 10**6)
     assert [length_for([time_ns, None], operations, gpu=True) for time_ns, operations in cases] == [
         HEATING,
         COOL,
         BRIEF,
+        HEATING,
     ]
 
 
@@ -169,3 +171,13 @@ def test_slow_evictions_do_not_lengthen_a_race():
 @pytest.mark.parametrize(("power_share", "length"), [(0.6, COOL), (0.97, HEATING), (None, HEATING)])
 def test_only_a_card_that_is_known_to_be_far_from_its_power_limit_is_spared_the_long_race(power_share, length):
     assert length_after_warm_up(HEATING, lambda: power_share) is length
+
+
+def test_one_outlier_does_not_make_a_hurried_race_look_like_noise_and_real_noise_ends_it_soon():
+    def hurried(times):
+        now = itertools.count(step=0.01)
+        return race(lambda order: Lap([next(times) for _ in order], False), [0], HURRIED, clock=lambda: next(now))
+
+    disturbed = hurried(itertools.chain([4 * MILLISECOND, 8 * MILLISECOND], itertools.repeat(4 * MILLISECOND)))
+    assert standings(disturbed.samples, {0: "a"})[0].high_ns == 4 * MILLISECOND
+    assert len(hurried(itertools.cycle([4 * MILLISECOND, 12 * MILLISECOND])).samples[0]) < 40

@@ -81,6 +81,8 @@ def _fit_trains(stopwatch: Stopwatch, numbers: list[int]) -> dict[int, int]:
     times = stopwatch.times(numbers)
     if times and min(times.values()) < SCREEN_TRAIN_NS:
         stopwatch.fit_trains(times, SCREEN_TRAIN_NS)
-        times = stopwatch.times(numbers)
+        # A disturbed sample would make its train short for the whole race, so the lowest time counts.
+        for _ in range(2):
+            times |= {number: min(each, times.get(number, each)) for number, each in stopwatch.times(numbers).items()}
     stopwatch.fit_trains(times, _RACE_TRAIN_NS)
     return times

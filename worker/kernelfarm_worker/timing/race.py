@@ -8,19 +8,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from kernelfarm_shared.protocol import MAX_SAMPLES
-from kernelfarm_worker.timing.standings import gaps, is_behind, is_equal
+from kernelfarm_shared.spaces import is_noise
+from kernelfarm_worker.timing.standings import gaps, is_behind, is_equal, median_interval
 from kernelfarm_worker.timing.stopwatch import Lap, NoUsableTime
 
 # Nobody is dropped before this round, unless time runs out.
 _FIRST_VERDICT_ROUND = 8
 _FEWEST_ROUNDS = 3
 _ENOUGH_ROUNDS = 1000
+_ROUNDS_AGAINST_NOISE, _SECONDS_AGAINST_NOISE = 30, 0.5
 # A lap holds several rounds of short kernels, so that a GPU seldom waits for the host.
 _LAP_NS = 10_000_000
 _MOST_RUNS_IN_LAP = 64
 _MOST_LAPS_LOST_IN_A_ROW = 20
-# Shorter kernels spend much of their time starting and ending, and do not slow a card's clock.
-_HEATING_NS = 40_000
+# Shorter kernels spend much of their time starting and ending, and do not slow a card's clock. The exceptions keep the
+# matrix units busy, at a seventh of an H100's peak or more.
+_HEATING_NS, _DENSE_OPERATIONS_PER_NS_AND_UNIT = 40_000, 1000
 # Nor do kernels that mostly wait for memory: this is a tenth of what a unit's plain arithmetic can do.
 _HEATING_OPERATIONS_PER_NS_AND_UNIT = 40
 _SAFE_POWER_SHARE = 0.85
@@ -55,7 +58,8 @@ class RaceResult:
 
 def length_for(times_ns: Sequence[int | None], operations_per_unit: float, *, gpu: bool) -> RaceLength:
     shortest = min(filter(None, times_ns), default=0)
-    if shortest < _HEATING_NS:
+    is_dense = gpu and shortest and operations_per_unit / shortest >= _DENSE_OPERATIONS_PER_NS_AND_UNIT
+    if shortest < _HEATING_NS and not is_dense:
         return BRIEF
     if not gpu:
         return RaceLength(warm_up=0, shortest=0.02, longest=min(1.0, 0.2 + shortest * 1e-7))
@@ -107,6 +111,8 @@ def race(
     started = clock()
     rounds = laps_lost = overhead_ns = 0
     settled = keep_throttled = False
+    # The rounds and the seconds after which the race had first had enough.
+    ended: tuple[int, float] | None = None
     while True:
         count = _rounds_in_lap([samples[each][-1] + overhead_ns for each in running], length.stretch) if rounds else 1
         finished, overhead_ns = _run_rounds(lap, running, count, shuffle, keep_throttled)
@@ -132,7 +138,17 @@ def race(
         enough = elapsed >= (length.shortest if settled or rounds >= _ENOUGH_ROUNDS else length.longest)
         # A budget comes before a config's count of samples.
         if enough and rounds >= (fewest_rounds if elapsed < seconds_left else _FEWEST_ROUNDS):
+            ended = ended or (rounds, elapsed)
+            # The interval of a few samples is their range, so one outlier would make a sound race look like noise.
+            may_go_on = rounds < ended[0] + _ROUNDS_AGAINST_NOISE and elapsed < ended[1] + _SECONDS_AGAINST_NOISE
+            if may_go_on and any(_looks_like_noise(samples[number]) for number in running):
+                continue
             return RaceResult(samples, keep_throttled)
+
+
+def _looks_like_noise(times: Sequence[int]) -> bool:
+    interval = median_interval(times)
+    return is_noise(round(interval.low), round(interval.high))
 
 
 def _run_rounds(
