@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -24,3 +25,9 @@ def corpus():
     if not folder or not Path(folder, "corpus").is_dir():
         missing("KERNELFARM_TEST_CORPUS does not name the folder of outside test files")
     return Path(folder)
+
+
+def c_loader_variables():
+    """The system's loader, which C programs use, finds the cpu extra by another variable than pyopencl's does."""
+    intel = Path(sys.prefix, "lib", "libintelocl.so")
+    return {"OCL_ICD_VENDORS": str(intel)} if intel.exists() else {}

@@ -12,6 +12,7 @@ int main(int count, char **words) {
   if (!inputs || !output || fread(inputs, 1, input_bytes, stdin) != input_bytes) return 2;
 
   cl_device_id device = kf_best_device();
+  if (!device) return fputs("there is no OpenCL device of the kind that was tuned\n", stderr), 1;
   cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
   cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
   cl_mem both = clCreateBuffer(context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, input_bytes, inputs, NULL);

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from kernelfarm_runtime.opencl.devices import loader_variables
 from tests import needs
 from tests.acceptance.commands import kernelfarm
 from tests.unit.clblast.results import read_database
@@ -50,10 +49,7 @@ def test_winners_go_into_headers_and_into_a_c_program(tmp_path):
     source = Path(__file__).parents[1] / "integration" / "clblast" / "tuned_gemm.c"
     command = [needs.program("gcc"), "-Wall", "-Werror", "-I", header.parent, source, "-lclblast", "-lOpenCL"]
     subprocess.run([*command, "-o", tmp_path / "gemm"], check=True)
-    # The system's loader finds the cpu extra by another variable than pyopencl's does.
-    libraries = loader_variables().get("OCL_ICD_FILENAMES")
-    extra = {"OCL_ICD_VENDORS": libraries.split(os.pathsep)[-1]} if libraries else {}
-    assert subprocess.run([tmp_path / "gemm"], env=os.environ | extra, timeout=200).returncode == 0
+    assert subprocess.run([tmp_path / "gemm"], env=os.environ | needs.c_loader_variables(), timeout=200).returncode == 0
 
 
 def test_without_the_library_the_error_says_how_to_get_it(tmp_path):

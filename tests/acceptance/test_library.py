@@ -21,7 +21,7 @@ def test_the_worked_example_and_then_its_logic_file(tmp_path, request, monkeypat
     shutil.copytree(root / "examples/application", tmp_path, dirs_exist_ok=True)
     script = re.search(r"```sh\n(.*?)```", (root / "docs/library.md").read_text(), re.DOTALL)[1]
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    variables = environment_with(data=tmp_path / "data") | {"PATH": path}
+    variables = environment_with(data=tmp_path / "data") | {"PATH": path} | needs.c_loader_variables()
     done = subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert re.findall(r"\((\w+)\): Python and C agree", done.stdout) == ["tuned", "estimated"]

@@ -1,3 +1,4 @@
+import os
 import random
 import subprocess
 
@@ -16,7 +17,7 @@ from kernelfarm_kinds.releases.known_answers import known_answer
 from kernelfarm_kinds.releases.selection import Call, Selector
 from kernelfarm_shared.architectures import ARCHITECTURES
 from tests.integration.library.c_library import CLibrary, product_of
-from tests.needs import program
+from tests.needs import c_loader_variables, program
 from tests.unit.library.winners import environment, release_file, tables, winner, winners_among
 
 pytestmark = pytest.mark.filterwarnings("ignore::kernelfarm.DeviceWarning")
@@ -110,7 +111,9 @@ def test_a_general_kernel_that_is_wrong_is_never_used(tmp_path):
 
 def run_example(source, *size):
     subprocess.run([program("cc"), *source.glob("*.c"), "-lOpenCL", "-lm", "-o", source / "example"], check=True)
-    return subprocess.run([source / "example", *map(str, size)], capture_output=True, text=True)
+    return subprocess.run(
+        [source / "example", *map(str, size)], env=os.environ | c_loader_variables(), capture_output=True, text=True
+    )
 
 
 def test_a_config_with_a_client_key_gets_it_with_an_example_that_works(tmp_path):
