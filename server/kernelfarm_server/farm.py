@@ -3,7 +3,9 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
+from kernelfarm_server.side_pool import SidePool
 from kernelfarm_server.store.database import Database
 
 
@@ -40,6 +42,11 @@ class Bell:
         self.ring({})
 
 
+# The pools are apart, so that no number of plans keeps a job from being submitted.
+_plan_pool = partial(SidePool, places=4, places_per_user=2, patience_seconds=2, niceness=10)
+_work_pool = partial(SidePool, places=6, places_per_user=2, patience_seconds=None, niceness=5)
+
+
 @dataclass(frozen=True)
 class Farm:
     database: Database
@@ -49,3 +56,9 @@ class Farm:
     bell: Bell = field(default_factory=Bell)
     # Set when the scheduler has something new to look at.
     news: threading.Event = field(default_factory=threading.Event)
+    plan_pool: SidePool = field(default_factory=_plan_pool)
+    work_pool: SidePool = field(default_factory=_work_pool)
+
+    def __reduce__(self) -> tuple[type["Farm"], tuple[object, ...]]:
+        """Another process gets the same database and settings, and the rest anew."""
+        return Farm, (self.database, self.lease_seconds, self.only_job)

@@ -2,13 +2,15 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Depends, Query, Request, Response
+from pydantic_core import to_json
 
 from kernelfarm_kinds.gemm_kind.explanation import Explanation, explain
 from kernelfarm_kinds.tensile.config import read_config
 from kernelfarm_kinds.tensile.document import config_text
 from kernelfarm_kinds.tensile.plan import plan_config
-from kernelfarm_server.api.dependencies import READER
+from kernelfarm_server.api import beside
+from kernelfarm_server.api.dependencies import READER, Reader
 from kernelfarm_server.api.jobs import CONFIG_BODY, raw_body
 from kernelfarm_shared.architectures import architecture_named
 from kernelfarm_shared.canonical import Json, Value
@@ -35,11 +37,17 @@ class Question(Value, extra="forbid"):
     target: Name | None = None
 
 
-@router.post("/plans", openapi_extra=CONFIG_BODY)
-def plan(asked: Annotated[PlanRequest, Query()], body: Annotated[bytes, Depends(raw_body)]) -> Json:
+@router.post("/plans", response_model=Json, responses=beside.TOO_MANY_PLANS, openapi_extra=CONFIG_BODY)
+async def plan(
+    request: Request, caller: Reader, asked: Annotated[PlanRequest, Query()], body: Annotated[bytes, Depends(raw_body)]
+) -> Response:
     """What `kernelfarm plan --json` writes. The body is a Tensile config as it stands in its file."""
+    return Response(await beside.plan(request, caller, _plan_as_json, asked, body), media_type="application/json")
+
+
+def _plan_as_json(asked: PlanRequest, body: bytes) -> bytes:
     architecture, config = architecture_named(asked.arch), read_config(asked.name, config_text(asked.name, body))
-    return plan_config(config, architecture, rules=asked.rules, most_candidates=_MOST_CANDIDATES)
+    return to_json(plan_config(config, architecture, rules=asked.rules, most_candidates=_MOST_CANDIDATES))
 
 
 @router.get("/explain")

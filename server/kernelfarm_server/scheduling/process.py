@@ -2,18 +2,18 @@
 
 import gc
 import logging
-import multiprocessing
 import os
 import signal
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from kernelfarm_server import metrics
 from kernelfarm_server.farm import Bell, Farm
 from kernelfarm_server.logs import log_as_json
-from kernelfarm_server.store.database import Database
+from kernelfarm_server.side_pool import forker
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +42,10 @@ class SchedulerProcess:
             keeper.join()
 
     def _keep_running(self) -> None:
-        farm, spawn = self._farm, multiprocessing.get_context("spawn")
-        url = farm.database.engine.url.render_as_string(hide_password=False)
+        farm, context = self._farm, forker()
         while not self._stop.is_set():
-            ours, theirs = spawn.Pipe()
-            child = spawn.Process(target=_schedule, args=(theirs, url, farm.lease_seconds, self._broker_url))
+            ours, theirs = context.Pipe()
+            child = context.Process(target=_schedule, args=(theirs, farm, self._broker_url))
             child.start()
             theirs.close()
             listener = threading.Thread(target=self._listen, args=(ours,), daemon=True)
@@ -80,7 +79,7 @@ class _DistantBell(Bell):
             self._parent.send((batches_by_environment, metrics.scheduler_exposition()))
 
 
-def _schedule(parent: Connection, database_url: str, lease_seconds: float, broker_url: str | None) -> None:
+def _schedule(parent: Connection, farm: Farm, broker_url: str | None) -> None:
     """Runs the scheduler in the child, until the parent says stop or is gone."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -91,7 +90,7 @@ def _schedule(parent: Connection, database_url: str, lease_seconds: float, broke
     os.nice(5)
     log_as_json()
     gc.freeze()
-    farm = Farm(Database(database_url), lease_seconds, bell=_DistantBell(parent))
+    farm = replace(farm, bell=_DistantBell(parent))
     with ExitStack() as threads, suppress(EOFError, OSError):
         waker = threads.enter_context(Waker(broker_url).running()) if broker_url else None
         threads.enter_context(Scheduler(farm, waker).running())

@@ -51,6 +51,10 @@ class Database:
         # SQLite makes a second writer sleep and try again, which is far slower than queueing here.
         self._sqlite_writer = threading.Lock()
 
+    def __reduce__(self) -> tuple[type["Database"], tuple[str]]:
+        """Another process opens its own connections."""
+        return Database, (self.engine.url.render_as_string(hide_password=False),)
+
     @classmethod
     def in_folder(cls, folder: Path) -> "Database":
         return cls(sa.URL.create("sqlite", database=str(folder / DATABASE_FILE)).render_as_string())

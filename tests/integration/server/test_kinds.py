@@ -4,7 +4,8 @@ import pytest
 
 from kernelfarm_kinds.gemm_kind.kind import GemmKind
 from kernelfarm_kinds.registry import KINDS
-from kernelfarm_server import dispatch, metrics
+from kernelfarm_server import dispatch, metrics, submitting
+from kernelfarm_shared.jobs import JobOptions
 from tests.integration.server.simulation import config, enrolment
 
 
@@ -22,16 +23,16 @@ def enrol_with_drivers(farm, *drivers):
     return [each.name for each in environments]
 
 
-def test_a_device_serves_each_of_its_environments_until_it_enrols_without_it(farm, client_for, monkeypatch):
+def test_a_device_serves_each_of_its_environments_until_it_enrols_without_it(farm, monkeypatch):
     monkeypatch.setitem(KINDS, "third", OnThirdDriver())
-    card, client = farm.card(), client_for("submitter")
+    card, third = farm.card(), KINDS["third"].submission("config.yaml", config(), None)
     names = enrol_with_drivers(farm, "1", "2", "3", "4")
-    job = farm.finish(client.post("/jobs?kind=third", content=config()).json()["id"], card)
+    job = farm.finish(submitting.submit(farm.farm, "first", third, JobOptions()), card)
     assert (job.kind, job.state, [run.environment for run in job.runs]) == ("third", "done", [names[2]])
     assert b'kernelfarm_devices{model="Card A",state="ready"} 1.0' in metrics.exposition(farm.database)
 
     enrol_with_drivers(farm, "1", "2", "1")
-    later = client.post("/jobs?kind=third", content=config()).json()["id"]
+    later = submitting.submit(farm.farm, "first", third, JobOptions())
     farm.tick()
     assert (farm.job(later).waiting_for, card.claim()) == (GemmKind.wanted_device, None)
 

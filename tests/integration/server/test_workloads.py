@@ -1,7 +1,12 @@
+import io
 from collections import Counter
 
 from kernelfarm_kinds.gemm import automatic
 from kernelfarm_kinds.workloads import submission
+from kernelfarm_kinds.workloads.logs import read_log
+from kernelfarm_kinds.workloads.workload import Workload
+from kernelfarm_server import submitting
+from kernelfarm_shared.jobs import JobOptions
 
 LOG = "m,n,k,type,trans,calls,beta\n256,256,256,S,NN,1,0\n256,256,256,S,NT,5000,1\nTotal,,,,,5001\n"
 
@@ -35,10 +40,11 @@ def test_a_long_tail_is_left_out_with_a_note(farm, client_for, monkeypatch):
     assert "Of 2 products the 1 heaviest are tuned" in job.notes[-1]
 
 
-def test_submission_does_not_choose_kernels_for_every_size(farm, client_for, monkeypatch):
+def test_submission_does_not_choose_kernels_for_every_size(farm, monkeypatch):
     farm.card()
     seen, traits_of = [], automatic.traits_of
     monkeypatch.setattr(automatic, "traits_of", lambda *given: seen.append(given) or traits_of(*given))
     log = "m,n,k,type\n" + "".join(f"{m},8,8,S\n" for m in range(100, 150))
-    assert client_for("submitter").post("/workloads/jobs", content=log).status_code == 201
+    read_log(workload := Workload(), "app.log", io.BytesIO(log.encode()))
+    submitting.submit(farm.farm, "first", submission.workload_submission("app.log", workload), JobOptions())
     assert len(seen) == 1
