@@ -1,6 +1,8 @@
 """A typed client of the REST API."""
 
+import hashlib
 import io
+import os
 import time
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -10,16 +12,17 @@ from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote
 from uuid import uuid4
 
-from pydantic import ValidationError
+from pydantic import RootModel, ValidationError
 
 from kernelfarm.connection import Connection
 from kernelfarm.errors import FarmError
 from kernelfarm.files import config_name, read_config, read_workload, workload_name
 from kernelfarm.remote_releases import RemoteReleases
+from kernelfarm.remote_tokens import RemoteTokens
 from kernelfarm_kinds.workloads.submission import workload_submission
 from kernelfarm_shared.distrust import Distrust
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.jobs import JobOptions
+from kernelfarm_shared.jobs import MAX_DATA_BYTES, JobOptions
 from kernelfarm_shared.spaces import Export
 from kernelfarm_shared.views import (
     EXPORT_NOTES_FILE,
@@ -27,6 +30,7 @@ from kernelfarm_shared.views import (
     DeviceFilter,
     DeviceView,
     Filter,
+    JobChange,
     JobFilter,
     JobProgress,
     JobSummary,
@@ -34,6 +38,7 @@ from kernelfarm_shared.views import (
     MeasurementFilter,
     MeasurementView,
     Page,
+    ProjectView,
     WinnerFilter,
     WinnerView,
 )
@@ -41,6 +46,8 @@ from kernelfarm_shared.views import (
 Item = TypeVar("Item")
 
 _TABLES = {JobFilter: "jobs", DeviceFilter: "devices", MeasurementFilter: "measurements", WinnerFilter: "winners"}
+# The options that the API knows by other names.
+_PARAMETERS = {"name": "job_name", "labels": "label"}
 _RECONNECT_SECONDS = 0.5
 _MOST_NOTES = 10
 
@@ -48,14 +55,25 @@ _MOST_NOTES = 10
 class Client:
     """Talks to a farm. `url` and `token` default to KERNELFARM_URL and KERNELFARM_TOKEN (or KERNELFARM_TOKEN_FILE).
 
+    Jobs and releases go to `project`, or KERNELFARM_PROJECT, unless a job's options name another.
+
     Bad input raises InputError, and anything else that goes wrong FarmError. Once the farm has answered, a request
     waits out an outage of `patience_seconds`. Lists are newest first, and fetch their pages as they are read.
     """
 
-    def __init__(self, url: str | None = None, token: str | None = None, *, patience_seconds: float = 120) -> None:
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        project: str | None = None,
+        patience_seconds: float = 120,
+    ) -> None:
         self._farm = Connection(url, token, patience_seconds)
         self.url = self._farm.url
-        self.releases = RemoteReleases(self._farm)
+        self.project = project or os.environ.get("KERNELFARM_PROJECT") or None
+        self.releases = RemoteReleases(self._farm, self.project)
+        self.tokens = RemoteTokens(self._farm)
 
     def __enter__(self) -> Self:
         return self
@@ -130,8 +148,35 @@ class Client:
         asked = {"clblast": list(families), "precision": list(precisions), "sizes": sizes}
         return self._submit(asked, b"", options, idempotency_key)
 
-    def retime(self, job: int) -> JobView:
-        return self._farm.fetch(JobView, "POST", f"/jobs/{job}/retime", headers={"Idempotency-Key": uuid4().hex})
+    def upload_data(self, content: bytes) -> str:
+        """Sends a data file of one's own kernel, unless the farm has it, and returns its SHA-256."""
+        if len(content) > MAX_DATA_BYTES:
+            raise InputError(f"a data file of {len(content):,} bytes is over the limit of {MAX_DATA_BYTES >> 20} MiB")
+        sha256 = hashlib.sha256(content).hexdigest()
+        try:
+            self._farm.request("HEAD", f"/data/{sha256}")
+        except FarmError as error:
+            # An answer to HEAD has no text. If the token is at fault, the upload's answer says so.
+            if error.status not in (401, 404):
+                raise
+            self._farm.request("PUT", f"/data/{sha256}", content=content)
+        return sha256
+
+    def data(self, sha256: str) -> bytes:
+        content = self._farm.request("GET", f"/data/{quote(sha256, safe='', errors='replace')}").content
+        if hashlib.sha256(content).hexdigest() != sha256:
+            raise FarmError(f"the data file {sha256} arrived damaged: it does not match its checksum. Try again")
+        return content
+
+    def retime(self, job: int, *, labels: Sequence[str] = (), idempotency_key: str | None = None) -> JobView:
+        path, headers = f"/jobs/{job}/retime", _key_header(idempotency_key)
+        return self._farm.fetch(JobView, "POST", path, params={"label": list(labels)}, headers=headers)
+
+    def change_job(self, job: int, asked: JobChange) -> JobView:
+        return self._farm.fetch(JobView, "PATCH", f"/jobs/{job}", json=asked.model_dump(mode="json"))
+
+    def projects(self) -> list[ProjectView]:
+        return self._farm.fetch(RootModel[list[ProjectView]], "GET", "/projects").root
 
     def job(self, job: int) -> JobView:
         return self._farm.fetch(JobView, "GET", f"/jobs/{job}")
@@ -223,13 +268,11 @@ class Client:
     def _submit(
         self, asked: dict[str, Any], config: bytes, options: JobOptions | None, key: str | None, path: str = "/jobs"
     ) -> JobView:
-        asked |= (options or JobOptions()).model_dump(mode="json", exclude_defaults=True)
-        if budget := asked.pop("budget_seconds", None):
-            asked["budget"] = f"{max(budget, 0.001):.3f}s"
-        if key is not None and not (key and key == key.strip() and key.isascii() and key.isprintable()):
-            raise InputError("an idempotency key must be printable ASCII, with no space at either end")
-        # With a key, a request whose answer was lost can safely be sent again.
-        headers = {"Idempotency-Key": key or uuid4().hex, "Content-Type": "application/yaml"}
+        chosen = (options or JobOptions()).model_dump(mode="json", exclude_defaults=True)
+        if budget := chosen.pop("budget_seconds", None):
+            chosen["budget"] = f"{max(budget, 0.001):.3f}s"
+        asked |= {"project": self.project} | {_PARAMETERS.get(name, name): value for name, value in chosen.items()}
+        headers = _key_header(key) | {"Content-Type": "application/yaml"}
         params = {name: value for name, value in asked.items() if value is not None}
         return self._farm.fetch(JobView, "POST", path, params=params, content=config, headers=headers)
 
@@ -241,6 +284,13 @@ class Client:
             if page.next is None:
                 return
             params["before"] = page.next
+
+
+def _key_header(key: str | None) -> dict[str, str]:
+    if key is not None and not (key and key == key.strip() and key.isascii() and key.isprintable()):
+        raise InputError("an idempotency key must be printable ASCII, with no space at either end")
+    # With a key, a request whose answer was lost can safely be sent again.
+    return {"Idempotency-Key": key or uuid4().hex}
 
 
 def _query(wanted: Filter | None) -> dict[str, Any]:

@@ -72,10 +72,11 @@ class Connection:
         self._http.close()
 
     def fetch(self, model: type[Model], method: str, path: str, **request: Any) -> Model:
-        try:
-            return model.model_validate_json(self.request(method, path, **request).content)
-        except ValidationError:
-            raise self.strange_answer() from None
+        return self._parsed(model, self.request(method, path, **request))
+
+    def fetch_once(self, model: type[Model], method: str, path: str, **request: Any) -> Model:
+        """Fetches with no retry, for a request that must not be repeated."""
+        return self._parsed(model, self._read_once(method, path, request))
 
     def request(self, method: str, path: str, **request: Any) -> httpx.Response:
         # A farm that has answered before is probably restarting. One that never has is probably the wrong address.
@@ -108,6 +109,12 @@ class Connection:
         return FarmError(
             f"{self.url} does not answer like a farm of this version. Check KERNELFARM_URL and 'kernelfarm --version'"
         )
+
+    def _parsed(self, model: type[Model], response: httpx.Response) -> Model:
+        try:
+            return model.model_validate_json(response.content)
+        except ValidationError:
+            raise self.strange_answer() from None
 
     def _read_once(self, method: str, path: str, request: dict[str, Any]) -> httpx.Response:
         with self.stream(method, path, **request) as response:

@@ -12,7 +12,8 @@ from kernelfarm_server.store import sessions, tokens
 from kernelfarm_server.store.database import Database, Row
 from kernelfarm_server.store.devices import LOCAL_OWNER
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.views import Role, TokenView
+from kernelfarm_shared.jobs import parse_duration
+from kernelfarm_shared.views import NewToken, Role, TokenChange, TokenRequest, TokenView
 
 SESSION_SECONDS = 7 * 86400
 
@@ -23,21 +24,85 @@ class Caller:
     role: Role
     # None for someone who opens the database itself.
     token_id: int | None = None
+    own_kernels: bool = False
+    max_priority: int | None = None
 
     def require(self, *roles: Role) -> None:
         if self.role is not Role.ADMIN and self.role not in roles:
             raise Forbidden(f"this takes the role {' or '.join((*roles, Role.ADMIN))}, and the token has {self.role}")
 
+    def require_owner_of(self, job: Row) -> None:
+        if self.role is not Role.ADMIN and job.owner != self.name:
+            raise Forbidden(f"job {job.id} belongs to {job.owner}")
 
-def create_token(database: Database, name: str, role: Role, lifetime_seconds: float | None = None) -> str:
+    def require_own_kernels(self) -> None:
+        if not self.own_kernels:
+            raise Forbidden(
+                "this token may not submit kernels of its own, which are code that workers run. "
+                "An admin makes one that may with 'kernelfarm token create --own-kernels'"
+            )
+
+    def require_priority(self, priority: int) -> None:
+        if self.max_priority is not None and priority > self.max_priority:
+            raise Forbidden(
+                f"priority {priority} is above this token's ceiling of {self.max_priority}. "
+                "Lower it, or ask an admin to raise the ceiling with 'kernelfarm token limit'"
+            )
+
+
+# Whoever can open the database may do anything with it.
+LOCAL_USER = Caller("local", Role.ADMIN, own_kernels=True)
+
+
+def create_token(
+    database: Database,
+    name: str,
+    role: Role,
+    lifetime_seconds: float | None = None,
+    *,
+    own_kernels: bool = False,
+    max_priority: int | None = None,
+) -> str:
+    """Makes a token, and returns its secret."""
     if not name.strip() or len(name) > 100 or not name.isprintable():
         raise InputError("a token's name must be 1 to 100 printable characters")
     if name.startswith(LOCAL_OWNER):
         raise InputError(f"names that begin with {LOCAL_OWNER!r} are kept for 'kernelfarm tune'. Choose another")
+    if (own_kernels or max_priority is not None) and role not in (Role.SUBMITTER, Role.ADMIN):
+        raise InputError(f"a {role} submits no jobs, so it takes neither the right to its own kernels nor a priority")
     secret = f"kf_{secrets.token_urlsafe(32)}"
+    rights = {"role": role, "own_kernels": own_kernels, "max_priority": max_priority}
     with database.write() as connection:
-        tokens.add(connection, name, role, _hash(secret), lifetime_seconds)
+        tokens.add(connection, lifetime_seconds, name=name, secret_hash=_hash(secret), **rights)
     return secret
+
+
+class Tokens:
+    """What an admin does with tokens, through the API or on the server's host."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def create(self, asked: TokenRequest) -> NewToken:
+        lifetime = None if asked.expires is None else parse_duration(asked.expires)
+        rights = asked.model_dump(include={"own_kernels", "max_priority"})
+        secret = create_token(self._database, asked.name, asked.role, lifetime, **rights)
+        with self._database.read() as connection:
+            return NewToken(**dict(tokens.with_secret(connection, _hash(secret))), token=secret)
+
+    def every(self) -> list[TokenView]:
+        with self._database.read() as connection:
+            return tokens.every(connection)
+
+    def change(self, token_id: int, asked: TokenChange) -> TokenView:
+        with self._database.write() as connection:
+            tokens.set_max_priority(connection, token_id, asked.max_priority)
+            return tokens.get(connection, token_id)
+
+    def revoke(self, token_id: int) -> TokenView:
+        with self._database.write() as connection:
+            tokens.revoke(connection, tokens.get(connection, token_id).name, token_id)
+            return tokens.get(connection, token_id)
 
 
 def identify(database: Database, secret: str) -> Caller | None:
@@ -84,7 +149,11 @@ def revoke_tokens(database: Database, name: str, token_id: int | None = None) ->
 
 
 def _caller(holder: Row | None) -> Caller | None:
-    return None if holder is None else Caller(holder.name, Role(holder.role), holder.id)
+    return (
+        None
+        if holder is None
+        else Caller(holder.name, Role(holder.role), holder.id, holder.own_kernels, holder.max_priority)
+    )
 
 
 def _hash(secret: str) -> str:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server.errors import NotFound
-from kernelfarm_server.store import batches, devices, distrust, jobs, results, runs, speeds
+from kernelfarm_server.store import batches, devices, distrust, jobs, labels, results, runs, speeds
 from kernelfarm_server.store.database import Database, Row
 from kernelfarm_server.store.paging import page_of
 from kernelfarm_server.store.runs import Tally
@@ -100,6 +100,7 @@ def kernel_record(database: Database, name: str) -> KernelRecord:
         rows = speeds.of_kernel(connection, target_id, solution_id)
         if not rows:
             raise NotFound(f"no kernel {name} has been measured here")
+        jobs.get(connection, rows[0].job_id)
         target = runs.targets_with_problems(connection, [target_id])[target_id]
         environment = devices.environment(connection, rows[0].environment_id)
         solution = runs.solution_definitions(connection, [solution_id])[solution_id]
@@ -132,6 +133,7 @@ def check_database(database: Database) -> None:
 class _Summaries:
     def __init__(self, connection: sa.Connection, job_rows: Sequence[Row]) -> None:
         self._runs = runs.of_jobs(connection, [row.id for row in job_rows])
+        self._labels = labels.of_jobs(connection, [row.id for row in job_rows])
         self._census = cache(lambda local: devices.census(connection, local=local))
         self._batches = {(row.run_id, row.state) for row in batches.count_open(connection)}
 
@@ -144,13 +146,13 @@ class _Summaries:
             spent.update(tally.spent)
         etas = [tally.eta_seconds for tally in tallies if tally.eta_seconds is not None]
         eta = max(etas) if etas and len(etas) == len(tallies) and state is JobState.RUNNING else None
-        used = max((tally.used_seconds for tally in tallies), default=0)
         return JobSummary(
             **row._asdict(),
+            labels=self._labels[row.id],
             outcomes={outcome: sum(tally.outcomes[outcome] for tally in tallies) for outcome in Outcome},
             reused=sum(tally.reused for tally in tallies),
             spent=TimeSpent(**{name: min(round(seconds, 3), 1e9) for name, seconds in spent.items()}),
-            progress=1 if state is JobState.DONE else min(used / (used + max(etas, default=0) + 1e-3), 0.99),
+            progress=_progress(state, tallies),
             eta_seconds=eta,
             waiting_for=None if state.is_final else self._waiting_for(row, options, own),
             runs=[
@@ -179,6 +181,18 @@ class _Summaries:
             elif (run.id, "queued") in self._batches and not found["ready"].idle:
                 reasons.append(f"its turn on {run.environment}")
         return "; ".join(reasons) or None
+
+
+def _progress(state: JobState, tallies: Sequence[Tally]) -> float:
+    """Returns the share of the time that is behind the job. With no estimate, it is that of its sizes or its budget."""
+    if state is JobState.DONE:
+        return 1
+    used = max((tally.used_seconds for tally in tallies), default=0)
+    if not state.is_final and (left := max((tally.eta_seconds or 0 for tally in tallies), default=0)):
+        return min(used / (used + left), 0.99)
+    decided = sum(tally.sizes_decided for tally in tallies) / max(sum(tally.sizes for tally in tallies), 1)
+    spent = min((each.used_seconds / each.budget_seconds if each.budget_seconds else 0 for each in tallies), default=0)
+    return min(max(decided, spent), 0.99)
 
 
 def untrusted_kernels(database: Database, kind: str, environment: str | None) -> Distrust:

@@ -16,9 +16,10 @@ from kernelfarm_kinds.releases.views import (
     Revocation,
     RevocationRequest,
     differences,
+    release_name,
 )
 from kernelfarm_server import revoking, shipping
-from kernelfarm_server.access import Caller
+from kernelfarm_server.access import LOCAL_USER, Caller
 from kernelfarm_server.errors import Conflict
 from kernelfarm_server.exports import WinnerReader
 from kernelfarm_server.store import jobs, releases, revocations, winners
@@ -26,38 +27,48 @@ from kernelfarm_server.store.conditions import conditions_of
 from kernelfarm_server.store.database import Database, Row
 from kernelfarm_server.store.paging import page_of
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.views import Filter, Page, Role
-
-# Whoever can open the database may do anything with it.
-_LOCAL_USER = Caller("local", Role.ADMIN)
+from kernelfarm_shared.jobs import DEFAULT_PROJECT
+from kernelfarm_shared.views import Filter, Page
 
 
 class Releases:
-    def __init__(self, database: Database, caller: Caller = _LOCAL_USER) -> None:
+    """One project's line of releases. With no project it is the default's, but a release of named jobs goes to theirs.
+
+    Revocations hold for the whole farm.
+    """
+
+    def __init__(self, database: Database, caller: Caller = LOCAL_USER, project: str | None = None) -> None:
         self._database = database
         self._caller = caller
+        self._names_project = project is not None
+        self._project = project or DEFAULT_PROJECT
+
+    def of(self, project: str) -> "Releases":
+        return Releases(self._database, self._caller, project)
 
     def preview(self, asked: ReleaseRequest) -> Comparison:
         """Says how the release would differ from the last, and makes nothing."""
-        return self._drafted(asked)[1]
+        return self._line_for(asked)._drafted(asked)[1]
 
     def create(self, asked: ReleaseRequest) -> ReleaseView:
-        tables, comparison = self._drafted(asked)
+        line = self._line_for(asked)
+        tables, comparison = line._drafted(asked)
+        number = (comparison.old or 0) + 1
         setbacks = [each for each in comparison.setbacks if not (asked.newest and each.verdict == "incomparable")]
         if setbacks and not asked.allow_slower:
             first = f"{setbacks[0].problem_type} {list(setbacks[0].size)}"
             raise Conflict(
-                f"it would be slower than release {comparison.old} on {len(setbacks)} of its sizes, lack them, or have "
-                f"times under other conditions, such as {first}. Nothing was made. "
-                "Name more jobs, or give --allow-slower"
+                f"it would be slower than {release_name(comparison.project, number - 1)} on {len(setbacks)} of its "
+                f"sizes, lack them, or have times under other conditions, such as {first}. Nothing was made. "
+                "Name more jobs, or give --allow-slower. Work that is released apart needs a project of its own"
             )
-        number = (comparison.old or 0) + 1
         archive = pack(Release(number=number, note=asked.note, tables=tuple(tables)))
         rows = [row for table in tables for row in table.rows]
         try:
             with self._database.write() as connection:
                 releases.add(
                     connection,
+                    comparison.project,
                     number,
                     {key for table in tables for key in table.kernels},
                     owner=self._caller.name,
@@ -70,23 +81,23 @@ class Releases:
                 )
         except IntegrityError:
             raise Conflict(f"someone else has just made release {number}. Try again, to compare with that") from None
-        return self.get(number)
+        return line.get(number)
 
     def get(self, number: int) -> ReleaseView:
         with self._database.read() as connection:
-            return _view(connection, releases.get(connection, number))
+            return _view(connection, releases.get(connection, self._project, number))
 
     def page(self, wanted: Filter) -> Page[ReleaseView]:
         with self._database.read() as connection:
-            return page_of(releases.page(connection, wanted), wanted, lambda row: _view(connection, row))
+            return page_of(releases.page(connection, self._project, wanted), wanted, lambda row: _view(connection, row))
 
     def archive(self, number: int) -> bytes:
         with self._database.read() as connection:
-            return releases.archive(connection, number)
+            return releases.archive(connection, self._project, number)
 
     def compare(self, old: int, new: int) -> Comparison:
         unchanged, changes = differences(self._tables(old), self._tables(new))
-        return Comparison(old=old, new=new, unchanged=unchanged, changes=changes)
+        return Comparison(project=self._project, old=old, new=new, unchanged=unchanged, changes=changes)
 
     def revoke(self, asked: RevocationRequest) -> Revocation:
         return revoking.revoke(self._database, self._caller, asked)
@@ -103,7 +114,7 @@ class Releases:
         if not (job_ids := {row.job for table in tables for row in table.rows if row.conditions is None}):
             return tables
         with self._database.read() as connection:
-            results = winners.best_of_jobs(connection, job_ids)
+            results = winners.first_settings_of_jobs(connection, job_ids)
         known = {(row.job_id, *shipping.place_of(row)): conditions_of(row) for row in results}
 
         def completed(table: Table) -> Table:
@@ -113,32 +124,47 @@ class Releases:
 
         return list(map(completed, tables))
 
+    def _line_for(self, asked: ReleaseRequest) -> "Releases":
+        """Returns the line of releases that the request's jobs belong to. Refuses jobs that cannot be in it."""
+        with self._database.read() as connection:
+            named = [jobs.get(connection, each) for each in asked.jobs]
+        project = named[0].project if named and not self._names_project else self._project
+        for job in named:
+            if job.kind != KIND:
+                raise InputError(f"job {job.id} tuned {job.kind}, and only GEMM goes into releases. Export it")
+            if job.project != project:
+                raise InputError(
+                    f"job {job.id} is in the project {job.project}, and this release in {project}. "
+                    f"Leave it out, or move it with 'kernelfarm edit {job.id} --project {project}'"
+                )
+        return self.of(project)
+
     def _drafted(self, asked: ReleaseRequest) -> tuple[list[Table], Comparison]:
         with self._database.read() as connection:
-            for job in (jobs.get(connection, each) for each in asked.jobs):
-                if job.kind != KIND:
-                    raise InputError(f"job {job.id} tuned {job.kind}, and only GEMM goes into releases. Export it")
-            last = releases.last_number(connection)
+            last = releases.last_number(connection, self._project)
         released = () if last is None else self._tables(last)
         with self._database.read() as connection:
             if asked.jobs:
                 shipment = shipping.of_jobs(connection, asked.jobs, unraced=False)
             else:
-                shipment = shipping.latest(connection, KIND, released, asked)
+                shipment = shipping.latest(connection, KIND, self._project, released, asked)
             if shipment.question:
                 raise Conflict(shipment.question)
             chosen = list(map(WinnerReader(connection).winner, shipment.results))
             revoked = revocations.hashes(connection)
         if not chosen:
-            raise Conflict(". ".join(["there is nothing to release: no size has a trusted winner", *shipment.notes]))
+            cause = f"there is nothing to release: no size has a trusted winner in the project {self._project}"
+            raise Conflict(". ".join([cause, *shipment.notes]))
         tables = with_general_kernels(tuned_tables(chosen), revoked)
         if asked.max_loss is not None:
             from kernelfarm_kinds.releases.shrinking import shrunk
 
             tables = [shrunk(each, asked.max_loss) for each in tables]
         unchanged, changes = differences(released, tables)
-        return tables, Comparison(old=last, new=None, unchanged=unchanged, changes=changes, notes=shipment.notes)
+        return tables, Comparison(
+            project=self._project, old=last, new=None, unchanged=unchanged, changes=changes, notes=shipment.notes
+        )
 
 
 def _view(connection: sa.Connection, row: Row) -> ReleaseView:
-    return ReleaseView(number=row.id, revoked=revocations.in_release(connection, row.id), **row._asdict())
+    return ReleaseView(number=row.id, revoked=revocations.in_release(connection, row.project, row.id), **row._asdict())

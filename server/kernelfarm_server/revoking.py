@@ -10,6 +10,7 @@ from kernelfarm_server.errors import Forbidden, NotFound
 from kernelfarm_server.store import devices, revocations
 from kernelfarm_server.store.database import Database, Row
 from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.jobs import DEFAULT_PROJECT
 from kernelfarm_shared.spaces import Problem
 from kernelfarm_shared.views import Role
 
@@ -71,4 +72,6 @@ def _is_general(connection: sa.Connection, race: Row, kernel_hash: str) -> bool:
 
 def _view(connection: sa.Connection, row: Row) -> Revocation:
     holders = revocations.releases_with(connection, row.kernel_hash)
-    return Revocation(kernel=row.kernel_hash, releases=holders, **row._asdict())
+    return Revocation(
+        kernel=row.kernel_hash, releases=holders.get(DEFAULT_PROJECT, []), releases_by_project=holders, **row._asdict()
+    )

@@ -59,8 +59,10 @@ def of_jobs(connection: sa.Connection, job_ids: Sequence[int], *, unraced: bool)
     return Shipment(results, _notes(told), only_untuned=bool(rows) and not tuned)
 
 
-def latest(connection: sa.Connection, kind: str, released: Sequence[Table], asked: ReleaseRequest) -> Shipment:
-    """Returns each size's latest winner, or else its best trusted result.
+def latest(
+    connection: sa.Connection, kind: str, project: str, released: Sequence[Table], asked: ReleaseRequest
+) -> Shipment:
+    """Returns each size's latest winner in the project, or else its best trusted result.
 
     Unless the newest are asked for, a size keeps the conditions under which it was last `released`. It also keeps its
     kernel against a slower winner that never raced it, and against one whose time is noise.
@@ -68,7 +70,7 @@ def latest(connection: sa.Connection, kind: str, released: Sequence[Table], aske
     told: Counter[str] = Counter()
     results, undecided = [], []
     held_conditions, held_rows = ({}, {}) if asked.newest else (conditions_by_place(released), rows_by_place(released))
-    for place, rows in _by_place(winners.latest_of_each(connection, kind)).items():
+    for place, rows in _by_place(winners.latest_of_each(connection, kind, project)).items():
         # One for each set of conditions, the newest first.
         distinct = [row for at, row in enumerate(rows) if all(_differences(row, each) for each in rows[:at])]
         options = list(filter(None, (_trusted(row, partial(_alike, connection), told) for row in distinct)))

@@ -8,42 +8,62 @@ from collections.abc import Sequence
 from sqlalchemy.exc import IntegrityError
 
 from kernelfarm_kinds.registry import kind_named
+from kernelfarm_server.access import Caller
 from kernelfarm_server.errors import Conflict
 from kernelfarm_server.farm import Farm
-from kernelfarm_server.store import devices, jobs, runs
+from kernelfarm_server.store import data_pieces, devices, jobs, labels, runs
 from kernelfarm_shared.architectures import ARCHITECTURES, Architecture
 from kernelfarm_shared.canonical import digest
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.errors import InputError, Mistake
-from kernelfarm_shared.jobs import JobOptions
+from kernelfarm_shared.jobs import DEFAULT_PROJECT, JobOptions
 from kernelfarm_shared.spaces import Rejection, Submission
+from kernelfarm_shared.views import Role
 
 _PROOF_SECONDS = 0.8
+_LATER_FIELDS = ("data", "project", "name", "labels")
 
 
 def request_digest(submission: Submission, options: JobOptions) -> str:
-    return digest([submission.model_dump(mode="json"), options.model_dump(mode="json")])
+    """Names a request. Fields that 0.1.0 lacked count only where they are set, so that its stored digests hold."""
+    parts = submission.model_dump(mode="json"), options.model_dump(mode="json")
+    return digest([{key: value for key, value in part.items() if value or key not in _LATER_FIELDS} for part in parts])
 
 
 def submit(
     farm: Farm,
-    owner: str,
+    submitter: Caller | str,
     submission: Submission,
     options: JobOptions,
     *,
     idempotency_key: str | None = None,
     local: Environment | None = None,
 ) -> int:
-    """Stores a job, and returns its id. `local` ties it to the environment of the `kernelfarm tune` that runs it."""
+    """Stores a job, and returns its id. Every job is made here, so this is where the submitter's rights are checked.
+
+    A bare name stands for a submitter with no further rights. `local` ties the job to the environment of the
+    `kernelfarm tune` that runs it, on the user's own machine, so it needs none.
+    """
+    caller = Caller(submitter, Role.SUBMITTER) if isinstance(submitter, str) else submitter
+    if getattr(kind_named(submission.kind), "runs_users_code", False) and not local:
+        caller.require_own_kernels()
+    if caller.max_priority is not None and (options.retime_of is not None or not options.priority):
+        # Nobody chose this priority, so a lower ceiling replaces it.
+        options = options.model_copy(update={"priority": min(options.priority, caller.max_priority)})
+    caller.require_priority(options.priority)
     architectures = [local.architecture] if local else _possible_architectures(farm, submission.kind, options)
     _refuse_if_hopeless(submission, architectures)
     request = request_digest(submission, options)
     try:
         with farm.database.write() as connection:
+            if options.retime_of is not None:
+                # Its finalists must not be deleted before this job has raced them.
+                jobs.lock(connection, options.retime_of)
             job_id = jobs.add(
                 connection,
-                owner=owner,
-                name=submission.name,
+                owner=caller.name,
+                name=options.name or submission.name,
+                project=options.project or DEFAULT_PROJECT,
                 kind=submission.kind,
                 submission=submission.model_dump(mode="json"),
                 options=options.model_dump(mode="json"),
@@ -52,9 +72,17 @@ def submit(
                 idempotency_key=idempotency_key,
                 local_environment_id=local and local.id,
             )
+            labels.add(connection, job_id, options.labels)
+            if getattr(submission, "data", ()) and (
+                missing := data_pieces.keep_for_job(connection, job_id, submission.data)
+            ):
+                raise InputError(
+                    f"the farm lacks data that this job needs: {', '.join(missing)}. "
+                    "Upload each with Client.upload_data or PUT /api/v1/data/SHA256, and submit it again"
+                )
     except IntegrityError:
         with farm.database.read() as connection:
-            first = jobs.with_idempotency_key(connection, owner, idempotency_key) if idempotency_key else None
+            first = jobs.with_idempotency_key(connection, caller.name, idempotency_key) if idempotency_key else None
         if first is None:
             raise
         if first.request_digest != request:
@@ -64,16 +92,22 @@ def submit(
     return job_id
 
 
-def retiming_of(farm: Farm, job_id: int) -> tuple[Submission, JobOptions]:
-    """Returns what to submit so that the job's finalists race again, on the same models with today's drivers."""
+def retiming_of(farm: Farm, job_id: int, new_labels: Sequence[str] = ()) -> tuple[Submission, JobOptions]:
+    """Returns what to submit so that the job's finalists race again, on the same models with today's drivers.
+
+    The new job has the same project and name. It has only the new labels, as a commit's would no longer be true.
+    """
     with farm.database.read() as connection:
-        earlier = JobOptions.model_validate(jobs.get(connection, job_id).options)
+        job = jobs.get(connection, job_id)
         models = {run.device_model for run in runs.of_jobs(connection, [job_id]) if run.tally["sizes_won"]}
         submission = jobs.submission(connection, job_id)
     if not models:
         raise Conflict(f"job {job_id} has no winner to time again")
-    kept = earlier.model_dump(include={"protocol", "cache", "priority"})
-    return submission, JobOptions(on=tuple(sorted(models)), fresh=True, retime_of=job_id, **kept)
+    kept = JobOptions.model_validate(job.options).model_dump(include={"protocol", "cache", "priority"})
+    kept |= {"project": job.project, "name": None if job.name == submission.name else job.name}
+    return submission, JobOptions(
+        on=tuple(sorted(models)), fresh=True, retime_of=job_id, labels=tuple(new_labels), **kept
+    )
 
 
 def _possible_architectures(farm: Farm, kind: str, options: JobOptions) -> list[Architecture]:

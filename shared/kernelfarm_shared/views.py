@@ -10,7 +10,7 @@ from pydantic import Field
 from kernelfarm_shared.canonical import Json, Value
 from kernelfarm_shared.conditions import Conditions
 from kernelfarm_shared.environment import Environment
-from kernelfarm_shared.jobs import JobOptions, JobState
+from kernelfarm_shared.jobs import JobName, JobOptions, JobState, Labels, Priority, ProjectName
 from kernelfarm_shared.protocol import Outcome, Standing, TimeSpent
 from kernelfarm_shared.spaces import SizeKey, Timing
 
@@ -18,7 +18,17 @@ Item = TypeVar("Item")
 Id = Annotated[int, Field(ge=0, lt=1 << 53)]
 Name = Annotated[str, Field(max_length=200)]
 SizeText = Annotated[str, Field(pattern=r"^[0-9]{1,19}(,[0-9]{1,19}){0,15}$", examples=["64,64,1,64"])]
-DeviceState = Literal["ready", "busy", "quarantined", "offline"]
+DeviceState = Literal["ready", "busy", "quarantined", "offline", "retired"]
+Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+# A list is sorted from the least to the greatest, or with a minus, the other way.
+JobSort = Literal[
+    "created", "-created", "finished", "-finished", "name", "-name", "owner", "-owner", "project", "-project",
+    "state", "-state", "priority", "-priority",
+]  # fmt: skip
+DeviceSort = Literal["host", "-host", "model", "-model", "state", "-state", "seen", "-seen"]
+MeasurementSort = Literal["created", "-created", "time", "-time", "gflops", "-gflops"]
+WinnerSort = Literal[MeasurementSort, "speedup", "-speedup"]
 
 # An export's zip holds what the user must be told under this name, one note to a line.
 EXPORT_NOTES_FILE = "NOTES.txt"
@@ -50,7 +60,7 @@ class Doubt(StrEnum):
 
 
 class Page(Value, Generic[Item]):
-    """One page of a list, newest first. Pass `next` as `before` to get the page that follows."""
+    """One page of a list, newest first unless it is sorted. Pass `next` as `before` to get the page that follows."""
 
     items: list[Item]
     next: int | None
@@ -68,7 +78,17 @@ class TimeFilter(Filter):
     until: datetime | None = None
 
 
-class JobFilter(TimeFilter):
+class ProjectFilter(TimeFilter):
+    """A filter for the jobs of a project or with some labels, or for their results."""
+
+    project: ProjectName | None = None
+    label: Labels = Field(default=(), description="Each must be there. 'commit' also finds 'commit=3f2a9c1'")
+
+
+class JobFilter(ProjectFilter):
+    sort: JobSort | None = None
+    name: Name | None = Field(default=None, description="Part of the job's name")
+    kind: Name | None = None
     state: JobState | None = None
     owner: Name | None = None
     # Jobs that tune this, have run on this device, or have counted this outcome.
@@ -79,11 +99,12 @@ class JobFilter(TimeFilter):
 
 
 class DeviceFilter(Filter):
-    state: DeviceState | None = None
+    sort: DeviceSort | None = None
+    state: DeviceState | None = Field(default=None, description="Retired devices are listed only when asked for")
     model: Name | None = Field(default=None, description="Part of the model's name")
 
 
-class WinnerFilter(TimeFilter):
+class ResultFilter(ProjectFilter):
     job: Id | None = None
     problem_type: Name | None = None
     size: SizeText | None = None
@@ -91,7 +112,12 @@ class WinnerFilter(TimeFilter):
     device: Id | None = None
 
 
-class MeasurementFilter(WinnerFilter):
+class WinnerFilter(ResultFilter):
+    sort: WinnerSort | None = None
+
+
+class MeasurementFilter(ResultFilter):
+    sort: MeasurementSort | None = Field(default=None, description="By time or GFLOPS only within a job")
     outcome: Outcome | None = None
 
 
@@ -170,6 +196,7 @@ class JobSummary(Value):
     kind: str
     owner: str
     state: JobState
+    # As it was submitted. Its name, project and labels may have been changed since.
     options: JobOptions
     outcomes: dict[Outcome, int]
     # How many of the outcomes were taken over from earlier jobs.
@@ -182,6 +209,24 @@ class JobSummary(Value):
     runs: list[RunView]
     created_at: datetime
     finished_at: datetime | None
+    project: str
+    labels: list[str]
+
+
+class JobChange(Value, extra="forbid"):
+    """A change to what a job is found by. What is left out stays as it is."""
+
+    name: JobName | None = None
+    project: ProjectName | None = None
+    add_labels: Labels = ()
+    remove_labels: Labels = Field(default=(), description="'commit' also removes 'commit=3f2a9c1'")
+
+
+class ProjectView(Value):
+    name: str
+    jobs: int
+    # They are numbered from 1, so this is also the number of the latest.
+    releases: int
 
 
 class JobProgress(JobSummary):
@@ -255,3 +300,22 @@ class TokenView(Value):
     created_at: datetime
     expires_at: datetime | None
     revoked_at: datetime | None
+    own_kernels: bool
+    max_priority: int | None
+
+
+class TokenChange(Value, extra="forbid"):
+    max_priority: Priority | None = Field(description="The highest priority that it may give a job. Null is no ceiling")
+
+
+class TokenRequest(Value, extra="forbid"):
+    name: Name
+    role: Role
+    expires: Name | None = Field(default=None, description="By default, never", examples=["90d"])
+    own_kernels: bool = Field(default=False, description="It may submit kernels of its own, which workers then run")
+    max_priority: Priority | None = Field(default=None, description="The highest priority that it may give a job")
+
+
+class NewToken(TokenView):
+    # The secret. Only its hash is stored, so it is shown this once.
+    token: str

@@ -8,6 +8,7 @@ from pydantic import Field
 from kernelfarm_kinds.releases.tables import Row, Table
 from kernelfarm_shared.canonical import Value
 from kernelfarm_shared.conditions import Conditions
+from kernelfarm_shared.jobs import DEFAULT_PROJECT
 from kernelfarm_shared.spaces import SizeKey, beats_baseline
 from kernelfarm_shared.views import Id
 
@@ -39,8 +40,9 @@ class Revocation(Value):
     reason: str
     owner: str
     created_at: float
-    # Those that hold the kernel.
+    # The releases that hold the kernel: those of the default project, and those of every project.
     releases: list[int]
+    releases_by_project: dict[str, list[int]]
 
 
 class ReleaseView(Value):
@@ -54,6 +56,11 @@ class ReleaseView(Value):
     sha256: str
     # The reason for each of its kernels that has been revoked since.
     revoked: dict[str, str]
+    project: str
+
+    @property
+    def file_name(self) -> str:
+        return f"{'' if self.project == DEFAULT_PROJECT else f'{self.project}-'}release-{self.number}.zip"
 
 
 class Change(Value):
@@ -76,10 +83,15 @@ class Comparison(Value):
     unchanged: int
     changes: list[Change]
     notes: list[str] = Field(default_factory=list)
+    project: str
 
     @property
     def setbacks(self) -> list[Change]:
         return [each for each in self.changes if each.verdict in ("slower", "dropped", "incomparable")]
+
+
+def release_name(project: str, number: int) -> str:
+    return f"release {number}" if project == DEFAULT_PROJECT else f"release {number} of {project}"
 
 
 def differences(old: Sequence[Table], new: Sequence[Table]) -> tuple[int, list[Change]]:

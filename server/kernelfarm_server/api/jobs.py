@@ -19,7 +19,7 @@ from kernelfarm_server.api.dependencies import READER, Reader, Submitter, TheFar
 from kernelfarm_server.farm import Farm
 from kernelfarm_shared.canonical import Value
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.jobs import JobOptions, ModelPattern, parse_duration
+from kernelfarm_shared.jobs import JobName, JobOptions, Labels, ModelPattern, Priority, ProjectName, parse_duration
 from kernelfarm_shared.spaces import Submission
 from kernelfarm_shared.views import Id, JobFilter, JobProgress, JobSummary, JobView, Page
 
@@ -34,17 +34,21 @@ IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=200)]
 class OptionsRequest(Value, extra="forbid"):
     budget: str | None = Field(default=None, examples=["90s"])
     on: list[ModelPattern] = Field(default=[], max_length=100)
-    priority: int = Field(default=0, ge=-1000, le=1000)
+    priority: Priority = 0
     search: Literal["exhaustive", "random", "model"] | None = None
     seed: int = Field(default=0, ge=0, lt=1 << 31)
     protocol: Literal["race", "config"] | None = None
     cache: Literal["warm", "cold"] | None = None
     fresh: bool = False
+    project: ProjectName | None = None
+    job_name: JobName | None = Field(default=None, description="By default, the name of the file")
+    label: Labels = ()
 
     @property
     def options(self) -> JobOptions:
         budget = None if self.budget is None else parse_duration(self.budget)
-        return JobOptions(budget_seconds=budget, **self.model_dump(include=set(JobOptions.model_fields)))
+        same = self.model_dump(include=set(JobOptions.model_fields) - {"name"})
+        return JobOptions(budget_seconds=budget, name=self.job_name, labels=self.label, **same)
 
 
 class JobRequest(OptionsRequest):
@@ -83,19 +87,23 @@ def submit_job(
     idempotency_key: IdempotencyKey = None,
 ) -> JobView:
     """The body is a Tensile config as it stands in its file, or with `kind`, that kind's own file."""
-    job_id = submitting.submit(
-        farm, caller.name, asked.submission(config), asked.options, idempotency_key=idempotency_key
-    )
+    job_id = submitting.submit(farm, caller, asked.submission(config), asked.options, idempotency_key=idempotency_key)
     response.headers["Location"] = f"/api/v1/jobs/{job_id}"
     return queries.job(farm.database, job_id)
 
 
 @jobs.post("/{job_id}/retime", status_code=201)
-def retime_job(farm: TheFarm, caller: Submitter, job_id: Id, idempotency_key: IdempotencyKey = None) -> JobView:
+def retime_job(
+    farm: TheFarm,
+    caller: Submitter,
+    job_id: Id,
+    label: Annotated[Labels, Query()] = (),
+    idempotency_key: IdempotencyKey = None,
+) -> JobView:
     """Makes a job that races this one's finalists again, and searches for nothing new."""
-    submission, options = submitting.retiming_of(farm, job_id)
+    submission, options = submitting.retiming_of(farm, job_id, label)
     return queries.job(
-        farm.database, submitting.submit(farm, caller.name, submission, options, idempotency_key=idempotency_key)
+        farm.database, submitting.submit(farm, caller, submission, options, idempotency_key=idempotency_key)
     )
 
 

@@ -16,42 +16,50 @@ from kernelfarm_server import queries
 from kernelfarm_server.api.dependencies import READER, Submitter, TheFarm
 from kernelfarm_server.releasing import Releases
 from kernelfarm_shared.distrust import Distrust
+from kernelfarm_shared.jobs import ProjectName
 from kernelfarm_shared.views import Filter, Id, Page
 
 router = APIRouter(tags=["releases"])
 
+Project = Annotated[ProjectName | None, Query(description="Without it, that of the jobs named, or else 'default'")]
+
+
+class ReleaseFilter(Filter):
+    project: ProjectName | None = None
+
 
 @router.post("/releases", status_code=201)
-def create_release(farm: TheFarm, caller: Submitter, asked: ReleaseRequest) -> ReleaseView:
+def create_release(farm: TheFarm, caller: Submitter, asked: ReleaseRequest, project: Project = None) -> ReleaseView:
     """Answers 409 if it is slower than the last release on some size, or lacks one, unless that is allowed."""
-    return Releases(farm.database, caller).create(asked)
+    return Releases(farm.database, caller, project).create(asked)
 
 
 @router.post("/release-previews", dependencies=[READER])
-def preview_release(farm: TheFarm, asked: ReleaseRequest) -> Comparison:
+def preview_release(farm: TheFarm, asked: ReleaseRequest, project: Project = None) -> Comparison:
     """How the release would differ from the last. Nothing is made."""
-    return Releases(farm.database).preview(asked)
+    return Releases(farm.database, project=project).preview(asked)
 
 
 @router.get("/releases", dependencies=[READER])
-def list_releases(farm: TheFarm, wanted: Annotated[Filter, Query()]) -> Page[ReleaseView]:
-    return Releases(farm.database).page(wanted)
+def list_releases(farm: TheFarm, wanted: Annotated[ReleaseFilter, Query()]) -> Page[ReleaseView]:
+    return Releases(farm.database, project=wanted.project).page(wanted)
 
 
 @router.get("/releases/{number}", dependencies=[READER])
-def get_release(farm: TheFarm, number: Id) -> ReleaseView:
-    return Releases(farm.database).get(number)
+def get_release(farm: TheFarm, number: Id, project: Project = None) -> ReleaseView:
+    return Releases(farm.database, project=project).get(number)
 
 
 @router.get("/releases/{number}/archive", dependencies=[READER], response_class=Response)
-def download_release(farm: TheFarm, number: Id) -> Response:
-    headers = {"Content-Disposition": f'attachment; filename="release-{number}.zip"'}
-    return Response(Releases(farm.database).archive(number), media_type="application/zip", headers=headers)
+def download_release(farm: TheFarm, number: Id, project: Project = None) -> Response:
+    line = Releases(farm.database, project=project)
+    headers = {"Content-Disposition": f'attachment; filename="{line.get(number).file_name}"'}
+    return Response(line.archive(number), media_type="application/zip", headers=headers)
 
 
 @router.get("/releases/{number}/changes-since/{old}", dependencies=[READER])
-def compare_releases(farm: TheFarm, number: Id, old: Id) -> Comparison:
-    return Releases(farm.database).compare(old, number)
+def compare_releases(farm: TheFarm, number: Id, old: Id, project: Project = None) -> Comparison:
+    return Releases(farm.database, project=project).compare(old, number)
 
 
 @router.post("/revocations")

@@ -24,7 +24,9 @@ LOCAL_OWNER = "local-"
 _WORKING = devices.c.id.in_(
     sa.select(batches.c.device_id).where(batches.c.state == "leased", batches.c.lease_until > Now())
 )
+_RETIRED = sa.func.coalesce(devices.c.retired_at, -1) >= devices.c.seen_at
 _STATE = sa.case(
+    (_RETIRED, "retired"),
     (devices.c.quarantine.is_not(None), "quarantined"),
     (sa.and_(devices.c.seen_at < Now() - SILENCE_SECONDS, ~_WORKING), "offline"),
     else_=devices.c.state,
@@ -32,6 +34,8 @@ _STATE = sa.case(
 _DEVICES = sa.select(
     devices, _STATE.label("shown_state"), environments.c.name.label("environment"), environments.c.definition
 ).join(environments)
+_MODEL = sa.select(environments.c.device_model).where(environments.c.id == devices.c.environment_id).correlate(devices)
+_SORT_KEYS = {"host": devices.c.host, "model": _MODEL.scalar_subquery(), "state": _STATE, "seen": devices.c.seen_at}
 _ONE = _DEVICES.where(devices.c.id == sa.bindparam("device_id"))
 _SEEN = devices.update().where(devices.c.id == sa.bindparam("device_id")).values(seen_at=Now())
 _IS_LOCAL = sa.func.substr(devices.c.owner, 1, len(LOCAL_OWNER)) == LOCAL_OWNER
@@ -134,7 +138,7 @@ def census(connection: sa.Connection, *, local: bool = False) -> list[Headcount]
     """Counts the farm's devices, or else those of `kernelfarm tune`. A device counts in each of its environments."""
     each = sa.select(device_environments.c.environment_id, _STATE.label("state"))
     each = each.add_columns(sa.case((_WORKING, 0), else_=1).label("idle")).join_from(devices, device_environments)
-    listed = each.where(_IS_LOCAL if local else ~_IS_LOCAL).subquery()
+    listed = each.where(_IS_LOCAL if local else ~_IS_LOCAL, ~_RETIRED).subquery()
     groups = listed.c.environment_id, listed.c.state
     totals = sa.func.count().label("devices"), sa.func.sum(listed.c.idle).label("idle")
     counted = sa.select(*groups, *totals).group_by(*groups).subquery()
@@ -149,7 +153,7 @@ def census(connection: sa.Connection, *, local: bool = False) -> list[Headcount]
 def count_by_model_and_state(connection: sa.Connection) -> Sequence[Row]:
     """Counts each of the farm's devices once."""
     each = sa.select(environments.c.device_model, _STATE.label("state")).join_from(devices, environments)
-    listed = each.where(~_IS_LOCAL).subquery()
+    listed = each.where(~_IS_LOCAL, ~_RETIRED).subquery()
     return connection.execute(sa.select(listed, sa.func.count().label("devices")).group_by(*listed.c)).all()
 
 
@@ -195,6 +199,7 @@ def sibling_times(connection: sa.Connection, device: Row) -> list[int]:
         devices.c.id != device.id,
         devices.c.quarantine.is_(None),
         devices.c.calibration_ns.is_not(None),
+        ~_RETIRED,
     )
     return list(connection.scalars(query))
 
@@ -205,12 +210,10 @@ def view(row: Row) -> DeviceView:
 
 
 def page(connection: sa.Connection, wanted: DeviceFilter) -> Page[DeviceView]:
-    query = _DEVICES
-    if wanted.state:
-        query = query.where(_STATE.in_([wanted.state]))
+    query = _DEVICES.where(_STATE.in_([wanted.state]) if wanted.state else ~_RETIRED)
     if wanted.model:
         query = query.where(environments.c.device_model.icontains(wanted.model, autoescape=True))
-    return page_of(list(connection.execute(page_query(query, devices, wanted))), wanted, view)
+    return page_of(list(connection.execute(page_query(query, devices, wanted, _SORT_KEYS))), wanted, view)
 
 
 def calibration_page(connection: sa.Connection, device_id: int, wanted: Filter) -> Page[CalibrationView]:

@@ -6,17 +6,25 @@ from typing import Any
 import sqlalchemy as sa
 
 from kernelfarm_server.errors import NotFound
+from kernelfarm_server.store import labels
 from kernelfarm_server.store.database import Now, Row, new_id
 from kernelfarm_server.store.paging import page_query
 from kernelfarm_server.store.schema import batches, jobs, problems, runs, targets
 from kernelfarm_shared.jobs import JobState
 from kernelfarm_shared.spaces import Submission
-from kernelfarm_shared.views import JobFilter
+from kernelfarm_shared.views import JobFilter, ProjectFilter
 
 ACTIVE_STATES = (JobState.QUEUED, JobState.RUNNING)
 
 # A submission may be megabytes long, so it is read only where it is needed.
 _JOBS = sa.select(*(column for column in jobs.c if column.name != "submission"))
+_PRESENT = jobs.c.deleted_at.is_(None)
+_SORT_KEYS = {name: jobs.c[name] for name in ("owner", "project", "state", "priority")} | {
+    "name": sa.func.lower(jobs.c.name),
+    "finished": jobs.c.finished_at,
+}
+# Some of their runs, targets and measurements remain. `store/deletion.py` says which.
+DELETED = sa.select(jobs.c.id).where(~_PRESENT).correlate(None)
 
 
 def in_scope(only_job: int | None) -> sa.ColumnElement[bool]:
@@ -31,7 +39,19 @@ def get(connection: sa.Connection, job_id: int) -> Row:
     row = connection.execute(_JOBS.where(jobs.c.id == job_id)).first()
     if row is None:
         raise NotFound(f"there is no job {job_id}")
+    if row.deleted_at is not None:
+        raise NotFound(f"job {job_id} has been deleted")
     return row
+
+
+def lock(connection: sa.Connection, job_id: int) -> Row:
+    """Returns the job, which nobody else can change or delete until the transaction ends."""
+    connection.execute(sa.select(jobs.c.id).where(jobs.c.id == job_id).with_for_update(key_share=True))
+    return get(connection, job_id)
+
+
+def update(connection: sa.Connection, job_id: int, **values: Any) -> None:
+    connection.execute(jobs.update().where(jobs.c.id == job_id).values(values))
 
 
 def submission(connection: sa.Connection, job_id: int) -> Submission:
@@ -53,8 +73,21 @@ def interrupted(connection: sa.Connection, request_digest: str, environment_id: 
     return job_id
 
 
+def filed_as(job_id: sa.ColumnElement[Any], wanted: ProjectFilter) -> list[sa.ColumnElement[bool]]:
+    """Returns the clauses that keep a column of jobs' ids to the filter's project and labels."""
+    clauses = [job_id.in_(labels.jobs_with(each)) for each in wanted.label]
+    return [*clauses, job_id.in_(of_project(wanted.project))] if wanted.project else [*clauses]
+
+
+def of_project(project: str) -> sa.Select[int]:
+    return sa.select(jobs.c.id).where(jobs.c.project == project).correlate(None)
+
+
 def page_rows(connection: sa.Connection, wanted: JobFilter) -> list[Row]:
-    query = _JOBS.filter_by(**wanted.model_dump(include={"state", "owner"}, exclude_none=True))
+    query = _JOBS.filter_by(**wanted.model_dump(include={"state", "owner", "kind"}, exclude_none=True))
+    query = query.where(_PRESENT, *filed_as(jobs.c.id, wanted))
+    if wanted.name:
+        query = query.where(jobs.c.name.icontains(wanted.name, autoescape=True))
     own_runs = sa.select(runs.c.job_id)
     if wanted.problem_type is not None or wanted.size is not None:
         tuning = own_runs.select_from(runs.join(targets).join(problems))
@@ -68,11 +101,16 @@ def page_rows(connection: sa.Connection, wanted: JobFilter) -> list[Row]:
     if wanted.outcome:
         counted = runs.c.tally["outcomes"][wanted.outcome.value].as_integer()
         query = query.where(jobs.c.id.in_(own_runs.where(counted > 0)))
-    return list(connection.execute(page_query(query, jobs, wanted)))
+    return list(connection.execute(page_query(query, jobs, wanted, _SORT_KEYS)))
 
 
 def count_by_state(connection: sa.Connection) -> Sequence[Row]:
-    return connection.execute(sa.select(jobs.c.state, sa.func.count()).group_by(jobs.c.state)).all()
+    return connection.execute(sa.select(jobs.c.state, sa.func.count()).where(_PRESENT).group_by(jobs.c.state)).all()
+
+
+def count_by_project(connection: sa.Connection) -> dict[str, int]:
+    query = sa.select(jobs.c.project, sa.func.count()).where(_PRESENT).group_by(jobs.c.project)
+    return dict(connection.execute(query).all())
 
 
 def move(connection: sa.Connection, job_id: int, origins: Collection[JobState], state: JobState, **values: Any) -> bool:

@@ -7,12 +7,21 @@ import sqlalchemy as sa
 from kernelfarm_kinds.registry import size_text
 from kernelfarm_server.store.conditions import SETTINGS, conditions_of, timing_in
 from kernelfarm_server.store.database import Row
-from kernelfarm_server.store.paging import Query, epoch_seconds, page_of, page_query
+from kernelfarm_server.store.paging import Query, epoch_seconds, page_of, page_order
+from kernelfarm_server.store.result_lists import page_of_measurements, page_of_winners
 from kernelfarm_server.store.schema import environments, measurements, problems, runs, solutions, targets, winners
 from kernelfarm_server.store.trust import DOUBT, won_with
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.spaces import beats_baseline, gflops, is_noise
-from kernelfarm_shared.views import Leader, MeasurementFilter, MeasurementView, Page, WinnerFilter, WinnerView
+from kernelfarm_shared.views import (
+    Leader,
+    MeasurementFilter,
+    MeasurementView,
+    Page,
+    ResultFilter,
+    WinnerFilter,
+    WinnerView,
+)
 
 # A row gets its id within this long of its time stamp, because a transaction that stalls for longer is ended.
 _LATE_SECONDS = 60
@@ -28,15 +37,16 @@ def measurement_page(connection: sa.Connection, wanted: MeasurementFilter) -> Pa
     query = _filtered(connection, measurements, wanted)
     if wanted.outcome:
         query = query.where(measurements.c.outcome == wanted.outcome)
-    found = page_query(_within_ids(connection, query, wanted), measurements, wanted).subquery()
+    found = page_of_measurements(_within_ids(connection, query, wanted), wanted)
     query = _named(found).add_columns(targets.c.settings, targets.c.operations)
-    query = query.join(targets, targets.c.id == found.c.target_id).order_by(found.c.id.desc())
+    query = query.join(targets, targets.c.id == found.c.target_id).order_by(*page_order(found, wanted))
     return page_of(list(connection.execute(query)), wanted, lambda row: measurement_view(row._asdict()))
 
 
 def winner_page(connection: sa.Connection, wanted: WinnerFilter) -> Page[WinnerView]:
-    found = page_query(_filtered(connection, winners, wanted), winners, wanted).subquery()
-    return page_of(list(connection.execute(_with_settings(found).order_by(found.c.id.desc()))), wanted, _winner_view)
+    found = page_of_winners(_filtered(connection, winners, wanted), wanted)
+    query = _with_settings(found).order_by(*page_order(found, wanted))
+    return page_of(list(connection.execute(query)), wanted, _winner_view)
 
 
 def winners_of_job(connection: sa.Connection, job_id: int) -> list[WinnerView]:
@@ -64,7 +74,7 @@ def _for_people(columns: Json) -> Json:
     return columns | {"size_text": size_text(columns["kind"], columns["size"]), "gflops": speed}
 
 
-def _filtered(connection: sa.Connection, table: sa.Table, wanted: WinnerFilter) -> Query:
+def _filtered(connection: sa.Connection, table: sa.Table, wanted: ResultFilter) -> Query:
     query = sa.select(table)
     if wanted.job is not None:
         query = query.where(table.c.job_id == wanted.job)

@@ -31,13 +31,19 @@ def hashes(connection: sa.Connection) -> set[str]:
     return set(connection.scalars(sa.select(revocations.c.kernel_hash)))
 
 
-def in_release(connection: sa.Connection, number: int) -> dict[str, str]:
+def in_release(connection: sa.Connection, project: str, number: int) -> dict[str, str]:
     query = sa.select(revocations).join(release_kernels, release_kernels.c.kernel_hash == revocations.c.kernel_hash)
-    return {row.kernel_hash: row.reason for row in connection.execute(query.filter_by(release_id=number))}
+    query = query.filter_by(project=project, release_id=number)
+    return {row.kernel_hash: row.reason for row in connection.execute(query)}
 
 
-def releases_with(connection: sa.Connection, kernel_hash: str) -> list[int]:
-    return sorted(connection.scalars(sa.select(release_kernels.c.release_id).filter_by(kernel_hash=kernel_hash)))
+def releases_with(connection: sa.Connection, kernel_hash: str) -> dict[str, list[int]]:
+    """Returns the numbers of the releases that hold the kernel, by project."""
+    query = sa.select(release_kernels.c.project, release_kernels.c.release_id).filter_by(kernel_hash=kernel_hash)
+    found: dict[str, list[int]] = {}
+    for project, number in sorted(connection.execute(query)):
+        found.setdefault(project, []).append(number)
+    return found
 
 
 def owners_of_releases_with(connection: sa.Connection, kernel_hash: str) -> set[str]:
@@ -48,6 +54,7 @@ def owners_of_releases_with(connection: sa.Connection, kernel_hash: str) -> set[
 def races_with(connection: sa.Connection, kernel_hash: str) -> Sequence[Row]:
     """Lists the owners, environments and problem types of the jobs in which the kernel raced."""
     raced = sa.select(jobs.c.owner, m.environment_id, m.problem_id).join_from(measurements, jobs, jobs.c.id == m.job_id)
+    raced = raced.where(jobs.c.deleted_at.is_(None))
     found = raced.where(m.kernel_hash == kernel_hash, m.purpose == "race").distinct().subquery()
     query = sa.select(found, problems).join_from(found, problems, problems.c.id == found.c.problem_id)
     return connection.execute(query).all()

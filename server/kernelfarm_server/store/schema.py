@@ -4,6 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from kernelfarm_shared.jobs import DEFAULT_PROJECT
 from kernelfarm_shared.spaces import SizeKey
 
 metadata = sa.MetaData(
@@ -54,6 +55,10 @@ def _timing_method() -> sa.Column[Any]:
     return _required("timing_method", sa.SmallInteger, server_default="1")
 
 
+def _project() -> sa.Column[Any]:
+    return _required("project", Text, server_default=DEFAULT_PROJECT)
+
+
 def _required(name: str, *details: Any, **options: Any) -> sa.Column[Any]:
     return sa.Column(name, *details, nullable=False, **options)
 
@@ -68,6 +73,8 @@ tokens = sa.Table(
     _required("created_at", sa.Double),
     sa.Column("expires_at", sa.Double),
     sa.Column("revoked_at", sa.Double),
+    _required("own_kernels", sa.Boolean, server_default=sa.false()),
+    sa.Column("max_priority", Whole),
 )
 
 # Who is signed in to the dashboard. A session also ends with its token.
@@ -112,6 +119,8 @@ devices = sa.Table(
     sa.Column("baseline_version", Text),
     # Its quarantine is that of the same card under another name. It gets no work, but its results stay trusted.
     _required("inherits_quarantine", sa.Boolean, server_default=sa.false()),
+    # It is retired for as long as it has not been seen since.
+    sa.Column("retired_at", sa.Double),
     sa.UniqueConstraint("owner", "host", "slot"),
 )
 
@@ -158,7 +167,43 @@ jobs = sa.Table(
     _required("created_at", sa.Double),
     # Set once nothing of the job is left on any device.
     sa.Column("finished_at", sa.Double, index=True),
+    _project(),
+    # A deleted job keeps an emptied row, so that its number is never given again.
+    sa.Column("deleted_at", sa.Double),
     sa.UniqueConstraint("owner", "idempotency_key"),
+    sa.Index(None, "project", "id"),
+)
+
+job_labels = sa.Table(
+    "job_labels",
+    metadata,
+    sa.Column("job_id", Whole, sa.ForeignKey("jobs.id"), primary_key=True),
+    sa.Column("label", Text, primary_key=True),
+)
+
+# What users' own kernels run on. A file is stored in pieces, so that none is ever whole in memory or in a transaction.
+data_files = sa.Table(
+    "data_files",
+    metadata,
+    sa.Column("sha256", sa.String(64), primary_key=True),
+    _required("bytes", Whole),
+    _required("is_whole", sa.Boolean),
+    _required("uploaded_at", sa.Double),
+)
+
+data_pieces = sa.Table(
+    "data_pieces",
+    metadata,
+    sa.Column("sha256", sa.String(64), sa.ForeignKey("data_files.sha256"), primary_key=True),
+    sa.Column("position", Whole, primary_key=True),
+    _required("content", sa.LargeBinary),
+)
+
+job_data = sa.Table(
+    "job_data",
+    metadata,
+    sa.Column("sha256", sa.String(64), sa.ForeignKey("data_files.sha256"), primary_key=True),
+    sa.Column("job_id", Whole, sa.ForeignKey("jobs.id"), primary_key=True),
 )
 
 runs = sa.Table(
@@ -361,7 +406,8 @@ winners = sa.Table(
 releases = sa.Table(
     "releases",
     metadata,
-    sa.Column("id", Whole, primary_key=True, autoincrement=False),
+    # Its number in its project.
+    _required("id", Whole, autoincrement=False),
     _required("owner", Text),
     _required("note", Text),
     _required("jobs", Json),
@@ -370,13 +416,18 @@ releases = sa.Table(
     _required("sha256", sa.String(64)),
     _required("archive", sa.LargeBinary),
     _required("created_at", sa.Double),
+    _project(),
+    sa.PrimaryKeyConstraint("project", "id"),
 )
 
 release_kernels = sa.Table(
     "release_kernels",
     metadata,
-    sa.Column("release_id", Whole, sa.ForeignKey("releases.id"), primary_key=True),
-    sa.Column("kernel_hash", Digest, primary_key=True),
+    _required("release_id", Whole),
+    _required("kernel_hash", Digest),
+    _project(),
+    sa.PrimaryKeyConstraint("project", "release_id", "kernel_hash"),
+    sa.ForeignKeyConstraint(["project", "release_id"], ["releases.project", "releases.id"]),
 )
 
 revocations = sa.Table(

@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from kernelfarm_server.store import jobs
 from kernelfarm_server.store.conditions import SETTINGS
 from kernelfarm_server.store.database import Row, insert_new
 from kernelfarm_server.store.schema import (
@@ -109,10 +110,18 @@ def best_of_jobs(connection: sa.Connection, job_ids: Collection[int]) -> Sequenc
     return connection.execute(query.order_by(runs.c.job_id, targets.c.id)).all()
 
 
-def latest_of_each(connection: sa.Connection, kind: str) -> Sequence[Row]:
-    """Lists the result of the latest winner of every experiment and timing method, the newest first."""
+def first_settings_of_jobs(connection: sa.Connection, job_ids: Collection[int]) -> Sequence[Row]:
+    """Lists what gives the conditions of each size of these jobs as 0.1.0 timed it. It outlives a job's deletion."""
+    query = sa.select(runs.c.job_id, problems.c.name, targets.c.size, *_SETTING, sa.literal(1).label("timing_method"))
+    return connection.execute(query.select_from(_PLACES).where(runs.c.job_id.in_(job_ids))).all()
+
+
+def latest_of_each(connection: sa.Connection, kind: str, project: str) -> Sequence[Row]:
+    """Lists the result of a project's latest winner of every experiment and timing method, the newest first."""
     won, target = winners.alias(), targets.alias()
-    latest_ids = sa.select(sa.func.max(won.c.id)).join_from(won, target)
+    latest_ids = (
+        sa.select(sa.func.max(won.c.id)).join_from(won, target).where(won.c.job_id.in_(jobs.of_project(project)))
+    )
     latest_ids = latest_ids.group_by(target.c.experiment, won.c.timing_method)
     query = _BEST.where(winners.c.id.in_(latest_ids), problems.c.kind == kind)
     return connection.execute(query.order_by(winners.c.id.desc())).all()
@@ -124,9 +133,10 @@ def trusted_of_target(connection: sa.Connection, result: Row) -> Sequence[Row]:
 
 
 def trusted_of_size(connection: sa.Connection, result: Row) -> Sequence[Row]:
-    """Lists the trusted results of all decided races on this one's size, under any conditions, the fastest first."""
+    """Lists the trusted results of its project's decided races on this one's size, the fastest first."""
+    own = winners.c.job_id.in_(jobs.of_project(jobs.get(connection, result.job_id).project))
     place = {name: getattr(result, name) for name in ("environment_id", "problem_id", "size")}
-    return connection.execute(_SUBSTITUTES.where(*_AT_SIZE), place).all()
+    return connection.execute(_SUBSTITUTES.where(*_AT_SIZE, own), place).all()
 
 
 def times_of_winning_kernels(connection: sa.Connection, target_id: int) -> Sequence[Row]:

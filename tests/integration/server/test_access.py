@@ -12,7 +12,7 @@ READERS, SUBMITTERS, WORKERS = {"viewer", "submitter", "admin"}, {"submitter", "
 READ = """/jobs /jobs/{job_id} /jobs/{job_id}/progress /jobs/{job_id}/events /jobs/{job_id}/exports/{export_format}
 /devices /devices/{device_id} /devices/{device_id}/calibrations /measurements /winners /kernels/{name} /explain
 /jobs.{table} /devices.{table} /measurements.{table} /winners.{table}
-/untrusted-kernels
+/untrusted-kernels /projects
 /revocations /releases /releases/{number} /releases/{number}/archive /releases/{number}/changes-since/{old}"""
 SUBMIT = "/jobs /jobs/{job_id}/retime /jobs/{job_id}/pause /jobs/{job_id}/resume /jobs/{job_id}/cancel"
 WORK = "/devices /devices/{device_id}/heartbeat /devices/{device_id}/claims /batches/{batch_id}/reports"
@@ -27,6 +27,12 @@ ALLOWED = {
     ("post", "/api/v1/revocations"): SUBMITTERS,
     ("delete", "/api/v1/revocations/{kernel}"): SUBMITTERS,
     ("post", "/api/v1/devices/{device_id}/release"): {"admin"},
+    ("patch", "/api/v1/jobs/{job_id}"): SUBMITTERS,
+    # No token here has the right to its own kernels.
+    ("put", "/api/v1/data/{sha256}"): set(),
+    **{(method, "/api/v1/data/{sha256}"): READERS | WORKERS for method in ("get", "head")},
+    **{(method, "/api/v1/tokens"): {"admin"} for method in ("get", "post")},
+    **{(method, "/api/v1/tokens/{token_id}"): {"admin"} for method in ("patch", "delete")},
     **{("get", f"/api/v1{path}"): READERS for path in READ.split()},
     **{("post", f"/api/v1{path}"): SUBMITTERS for path in SUBMIT.split()},
     **{("post", f"/api/v1{path}"): WORKERS for path in WORK.split()},
