@@ -4,11 +4,18 @@ from kernelfarm_kinds.clblast.kind import ClblastKind
 from kernelfarm_kinds.clblast.subject import KIND as CLBLAST
 from kernelfarm_kinds.gemm.problem_type import KIND as GEMM
 from kernelfarm_kinds.gemm_kind.kind import GemmKind
+from kernelfarm_kinds.user_kernels.definition import KIND_OF
+from kernelfarm_kinds.user_kernels.kind import CudaKernelKind, OpenClKernelKind
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.kind import Kind
 from kernelfarm_shared.spaces import SizeKey
 
-KINDS: dict[str, Kind] = {GEMM: GemmKind(), CLBLAST: ClblastKind()}
+KINDS: dict[str, Kind] = {
+    GEMM: GemmKind(),
+    CLBLAST: ClblastKind(),
+    KIND_OF["opencl"]: OpenClKernelKind(),
+    KIND_OF["cuda"]: CudaKernelKind(),
+}
 
 
 def kind_named(name: str) -> Kind:

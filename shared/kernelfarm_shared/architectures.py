@@ -45,6 +45,13 @@ class ClblastBuild(Value):
     built_in: tuple[tuple[Text, tuple[NonNegativeInt, ...]], ...] = Field(max_length=80)
 
 
+class UserKernelSupport(Value):
+    """A worker's offer to compile and run kernels that users wrote."""
+
+    # The version of the compiler for CUDA C++. None if the device takes only OpenCL C.
+    nvrtc: Text | None = None
+
+
 class Architecture(Value):
     """What a device can run. A worker starts from the named entry, and narrows it to what its device has proved."""
 
@@ -58,6 +65,12 @@ class Architecture(Value):
     float8_encoding: Float8Encoding = "ocp"
     cpu: bool = False
     clblast: ClblastBuild | None = None
+    user_kernels: UserKernelSupport | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Says whether this is the device by itself, with nothing of its host's added."""
+        return self.clblast is None and self.user_kernels is None
 
     @property
     def family(self) -> str:

@@ -84,19 +84,37 @@ class _KernelPart(Value):
 
 
 class Argument(_KernelPart):
-    """A buffer, tensor map, size variable or scalar of the caller, by its name."""
+    """A buffer, tensor map, size variable or scalar of the caller, by its name.
+
+    One of the type `local` is a pointer to local memory in OpenCL, and its variable gives the count of bytes.
+    """
 
     name: str
-    type: Literal["buffer", "int32", "int64", "float32", "float64", "complex64", "complex128"]
+    type: Literal[
+        "buffer", "local", "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+        "float16", "bfloat16", "float32", "float64", "complex64", "complex128",
+    ]  # fmt: skip
 
 
 class Launch(_KernelPart):
-    """One launch of a one-dimensional grid. With no groups it is left out."""
+    """One launch of a grid. With no groups it is left out."""
 
     function: str
     groups: Expression
     threads: int
     arguments: tuple[Argument, ...]
+    # The groups and the threads of the second and third dimensions, if there are any.
+    further: tuple[tuple[Expression, int], ...] = ()
+    # CUDA's dynamic shared memory.
+    shared_bytes: Expression = 0
+
+    @property
+    def block(self) -> tuple[int, ...]:
+        return self.threads, *(threads for _, threads in self.further)
+
+    def grid(self, variables: Mapping[str, int]) -> tuple[int, ...]:
+        """Returns the count of groups in each dimension."""
+        return evaluate(self.groups, variables), *(evaluate(groups, variables) for groups, _ in self.further)
 
 
 class Scratch(_KernelPart):
@@ -149,7 +167,8 @@ class LaunchPlan(_KernelPart):
         for each in self.tensor_maps:
             expressions += [*each.extents, each.offset, *each.strides]
         for launch in self.launches:
-            expressions += [launch.groups, *(each.name for each in launch.arguments if each.type != "buffer")]
+            expressions += [launch.groups, launch.shared_bytes, *(groups for groups, _ in launch.further)]
+            expressions += [each.name for each in launch.arguments if each.type != "buffer"]
         return needed | ({name for each in expressions for name in _names_in(each)} - defined)
 
     def given_buffers(self) -> set[str]:
@@ -185,11 +204,23 @@ class ClblastCall(_KernelPart):
     parameters: dict[str, int]
 
 
+class UserBuild(_KernelPart):
+    """How to compile a source that a user wrote."""
+
+    language: Literal["opencl", "cuda"]
+    options: tuple[str, ...] = ()
+    # Texts, by the relative paths under which they are included.
+    headers: dict[str, str]
+    # The variables in CUDA's constant memory that are filled before a launch.
+    symbols: tuple[str, ...] = ()
+
+
 class Kernel(_KernelPart):
     source: str
     plan: LaunchPlan
     retarget: Retarget | None = None
     call: ClblastCall | None = None
+    build: UserBuild | None = None
 
     @property
     def hash(self) -> str:

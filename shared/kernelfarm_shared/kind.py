@@ -36,6 +36,10 @@ class Kind(ABC):
     export_formats: Sequence[str] = ()
     # Whether `export` needs each winner's `timings`, which are slow to read.
     exports_timings = False
+    # Whether its kernels are code that users wrote. They then need a right and a willing worker, and run confined.
+    runs_users_code = False
+    # Whether wrong results are usual. If not, a run stops when most of its first kernels are wrong.
+    expects_wrong_results = False
     # What a job says that it waits for while no device can run it.
     wanted_device = "a device: start 'kernelfarm worker' on a host that has one"
 
@@ -70,6 +74,10 @@ class Kind(ABC):
     def data_conditions(self, data: Json) -> Json:
         """Returns the part of a space's data that can change a time. Releases store it, so its spelling must last."""
         return data
+
+    def data_digests(self, data: Json) -> Collection[str]:
+        """Returns the SHA-256 digests of the files that a space's data names, which a worker fetches for its bench."""
+        return ()
 
     def broken_promise(self, problem: Problem, solution: Json, size: SizeKey, data: Json | None = None) -> str | None:
         """Returns why the solution must be skipped on this size, or with a space's data, if it must."""

@@ -48,6 +48,8 @@ class Submission(Value):
     # A config's file name, as messages show it.
     name: str
     definition: Json
+    # The SHA-256 digests of the data files that its workers need.
+    data: tuple[str, ...] = ()
 
 
 class Problem(Value):

@@ -50,7 +50,7 @@ class ToyKind(Kind):
         return Submission(kind="toy", name=name, definition=json.loads(content))
 
     def runs_in(self, environment):
-        return environment.architecture.clblast is None
+        return environment.architecture.is_plain
 
     def spaces(self, submission, architecture, *, sample=False):
         return [ToySpace([(length,) for length in submission.definition["lengths"]])]

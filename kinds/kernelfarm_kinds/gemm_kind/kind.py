@@ -45,7 +45,7 @@ class GemmKind(Kind):
         return config_submission(name, content, sizes)
 
     def runs_in(self, environment: Environment) -> bool:
-        return environment.architecture.clblast is None
+        return environment.architecture.is_plain
 
     def spaces(self, submission: Submission, architecture: Architecture, *, sample: bool = False) -> Sequence[Space]:
         # Choosing the families for a size takes some 20 ms, and each has a kernel if the type can run at all.

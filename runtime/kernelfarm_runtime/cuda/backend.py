@@ -1,4 +1,4 @@
-"""The CUDA back end. NVIDIA's OpenCL compiler gives it PTX, and it launches and times in graphs."""
+"""The CUDA back end. It launches and times in graphs what NVIDIA's OpenCL compiler or NVRTC has compiled."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from kernelfarm_runtime.backend import Binary, Commands
 from kernelfarm_runtime.cuda import driver as cuda
+from kernelfarm_runtime.cuda import nvrtc
 from kernelfarm_runtime.cuda.graphs import GraphTimer, GraphTrain
-from kernelfarm_runtime.cuda.handles import Memory, Owned
+from kernelfarm_runtime.cuda.handles import Memory, Module, Owned
 from kernelfarm_runtime.cuda.launcher import CudaLauncher
 from kernelfarm_runtime.cuda.ptx import ptx_for_cuda
 from kernelfarm_runtime.errors import BuildError
@@ -33,18 +34,27 @@ class CudaBackend:
         return self._timer.capturing or self._own_stream
 
     def compile(self, kernel: Kernel) -> Binary:
+        if kernel.build:
+            assert self.listing.compute_capability
+            return nvrtc.compile_for(kernel, kernel.build, self.listing.compute_capability)
         # The code stays as OpenCL loads it. Assembling it here fills the driver's cache, so that loading is quick.
         code = self._ptx(kernel)
         return Binary(code, self._assembled(ptx_for_cuda(code, kernel.plan))[1])
 
-    def load(self, kernel: Kernel, code: bytes) -> Owned:
+    def load(self, kernel: Kernel, code: bytes) -> Module:
+        if kernel.build:
+            mangled, cubin = nvrtc.unpacked(code)
+            try:
+                return Module(self.card, self._call("cuModuleLoadData", cubin), mangled)
+            except cuda.CudaError as error:
+                raise BuildError(str(error)) from None
         return self._assembled(ptx_for_cuda(code, kernel.plan))[0]
 
-    def build(self, source: str) -> Owned:
+    def build(self, source: str) -> Module:
         kernel = Kernel(source=source, plan=LaunchPlan(launches=()))
         return self.load(kernel, self._ptx(kernel))
 
-    def bind(self, program: Owned, plan: LaunchPlan, variables: Mapping[str, int]) -> CudaLauncher:
+    def bind(self, program: Module, plan: LaunchPlan, variables: Mapping[str, int]) -> CudaLauncher:
         return CudaLauncher(self.card, self.stream, program, plan, variables)
 
     def allocate(self, size: int) -> Memory:
@@ -87,7 +97,7 @@ class CudaBackend:
     ) -> Callable[[], list[int]]:
         return self._timer.queue_lap(trains, before_each)
 
-    def _assembled(self, ptx: bytes) -> tuple[Owned, str]:
+    def _assembled(self, ptx: bytes) -> tuple[Module, str]:
         """Returns the module and the assembler's log, which is empty if the driver had the result in its cache."""
         option, notes, errors = cuda.bindings().CUjit_option, bytearray(_LOG_BYTES), bytearray(_LOG_BYTES)
         options = {
@@ -101,7 +111,7 @@ class CudaBackend:
             module = self._call("cuModuleLoadDataEx", ptx + b"\0", len(options), list(options), list(options.values()))
         except cuda.CudaError as error:
             raise BuildError(_text(errors) or str(error)) from None
-        return Owned(self.card, module, "cuModuleUnload"), _text(notes)
+        return Module(self.card, module, {}), _text(notes)
 
     def _call(self, name: str, *arguments: Any) -> Any:
         with cuda.context_on(self.card):

@@ -1,6 +1,7 @@
 """Gives CUDA's objects back to the driver when Python is done with them."""
 
 import weakref
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -26,6 +27,24 @@ class Owned:
         self.handle = handle
         # At exit the driver frees everything itself, and may be gone already.
         weakref.finalize(self, _free, card, free, handle, *more_arguments).atexit = False
+
+
+class Module(Owned):
+    """Loaded code. `mangled` gives the names that C++ has changed, by their spelling in the source."""
+
+    def __init__(self, card: str | int, handle: Any, mangled: Mapping[str, str]) -> None:
+        super().__init__(card, handle, "cuModuleUnload")
+        self._card, self._mangled = card, mangled
+
+    def function(self, name: str) -> Any:
+        """Needs the card's context."""
+        return cuda.call("cuModuleGetFunction", self.handle, self._mangled.get(name, name).encode())
+
+    def symbol(self, name: str) -> Memory:
+        """Returns the memory of a `__constant__` or `__device__` variable."""
+        with cuda.context_on(self._card):
+            address, size = cuda.call("cuModuleGetGlobal", self.handle, self._mangled.get(name, name).encode())
+        return Memory(int(address), size, self)
 
 
 def _free(card: str | int, name: str, *arguments: Any) -> None:

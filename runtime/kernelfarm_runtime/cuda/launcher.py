@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernelfarm_runtime.cuda import driver as cuda
+from kernelfarm_runtime.cuda.handles import Module
 from kernelfarm_runtime.cuda.tensor_maps import MAP_BYTES, REMEMBERED_MAPS, encoded
 from kernelfarm_shared.kernel import LaunchPlan, evaluate
 
@@ -19,7 +20,7 @@ class CudaLauncher:
         self,
         card: str | int,
         default_stream: Callable[[], Any],
-        module: Any,
+        module: Module,
         plan: LaunchPlan,
         variables: Mapping[str, int],
     ) -> None:
@@ -45,12 +46,16 @@ class CudaLauncher:
             (c_void_p * len(launch.arguments))(*(addressof(cells[each.name]) for each in launch.arguments))
             for launch in plan.launches
         ]
-        self._launches: list[tuple[Any, int, int, int]] = []
+        self._launches: list[tuple[Any, tuple[int, ...], int]] = []
         with cuda.context_on(card):
             for launch, arguments in zip(plan.launches, self._argument_lists, strict=True):
-                if groups := evaluate(launch.groups, variables):
-                    function = cuda.call("cuModuleGetFunction", module.handle, launch.function.encode())
-                    self._launches.append((function, groups, launch.threads, addressof(arguments)))
+                if all(grid := launch.grid(variables)):
+                    function = module.function(launch.function)
+                    if shared_bytes := evaluate(launch.shared_bytes, variables):
+                        most = cuda.bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                        cuda.call("cuFuncSetAttribute", function, most, shared_bytes)
+                    shape = *(*grid, 1, 1)[:3], *(*launch.block, 1, 1)[:3], shared_bytes
+                    self._launches.append((function, shape, addressof(arguments)))
 
     def launch(self, buffers: Mapping[str, int], scalars: Mapping[str, complex], stream: Any = None) -> tuple[()]:
         """It adds only kernels to the stream, and never waits for it. The default is the back end's own."""
@@ -69,8 +74,8 @@ class CudaLauncher:
             for position, name, cell in self._maps:
                 # A plain int, because the cache must not keep the caller's memory alive.
                 memmove(cell, self._encoded(position, int(buffers[name])), MAP_BYTES)
-            for function, groups, threads, arguments in self._launches:
-                if status := self._start(function, groups, 1, 1, threads, 1, 1, 0, stream, arguments, 0)[0]:
+            for function, shape, arguments in self._launches:
+                if status := self._start(function, *shape, stream, arguments, 0)[0]:
                     raise cuda.failure("cuLaunchKernel", status)
         finally:
             self._pop()

@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from kernelfarm_runtime.backend import Binary, Commands
 from kernelfarm_runtime.errors import BuildError
+from kernelfarm_runtime.headers import header_folder
 from kernelfarm_runtime.listing import Listing
 from kernelfarm_runtime.opencl.addresses import AddressReader
 from kernelfarm_runtime.opencl.launcher import OpenClLauncher
 from kernelfarm_runtime.opencl.trains import HeldTrain, queue_lap
-from kernelfarm_shared.kernel import Kernel, LaunchPlan, Retarget
+from kernelfarm_shared.kernel import Kernel, LaunchPlan, Retarget, UserBuild
 
 
 class OpenClBackend:
@@ -37,6 +38,8 @@ class OpenClBackend:
         return self._code(kernel, self._built(self._from_source(kernel.source)))
 
     def compile(self, kernel: Kernel) -> Binary:
+        if kernel.build:
+            return self._compile_users(kernel, kernel.build)
         program = self._built(self._from_source(kernel.source))
         code = self._code(kernel, program)
         return Binary(code, self._log(self._from_binary(code) if kernel.retarget else program))
@@ -94,6 +97,14 @@ class OpenClBackend:
     @cached_property
     def _spare(self) -> cl.Buffer:
         return self.allocate(4)
+
+    def _compile_users(self, kernel: Kernel, build: UserBuild) -> Binary:
+        with header_folder(build.headers) as folder:
+            try:
+                program = self._built(self._from_source(kernel.source), " ".join([*folder.options, *build.options]))
+            except BuildError as error:
+                raise BuildError(folder.shortened(str(error))) from None
+            return Binary(self._code(kernel, program), folder.shortened(self._log(program)))
 
     def _code(self, kernel: Kernel, program: "cl._cl._Program") -> bytes:
         binaries = cast(list[bytes], program.get_info(cl.program_info.BINARIES))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyopencl as cl
 
 from kernelfarm_runtime.cuda import driver as cuda
 from kernelfarm_runtime.cuda.tensor_maps import REMEMBERED_MAPS, encoded
-from kernelfarm_shared.kernel import LaunchPlan, evaluate
+from kernelfarm_shared.kernel import LaunchPlan
 
 
 class OpenClLauncher:
@@ -34,19 +35,22 @@ class OpenClLauncher:
         self._tensor_maps, self._map_buffer = plan.tensor_maps, map_buffer
         self._scalars: Mapping[str, complex] | None = None
         self._scalar_places: list[tuple[cl.Kernel, int, str, Any]] = []
-        self._launches: list[tuple[cl.Kernel, list[tuple[int, str]], tuple[int], tuple[int]]] = []
+        self._launches: list[tuple[cl.Kernel, list[tuple[int, str]], tuple[int, ...], tuple[int, ...]]] = []
         for launch in plan.launches:
-            if not (grid := evaluate(launch.groups, variables) * launch.threads):
+            grid = tuple(map(mul, launch.grid(variables), launch.block))
+            if not all(grid):
                 continue
             function, buffer_places = cl.Kernel(program, launch.function), []
             for position, argument in enumerate(launch.arguments):
                 if argument.type == "buffer":
                     buffer_places.append((position, argument.name))
+                elif argument.type == "local":
+                    function.set_arg(position, cl.LocalMemory(variables[argument.name]))
                 elif argument.name in variables:
                     function.set_arg(position, np.dtype(argument.type).type(variables[argument.name]))
                 else:
                     self._scalar_places.append((function, position, argument.name, np.dtype(argument.type).type))
-            self._launches.append((function, buffer_places, (grid,), (launch.threads,)))
+            self._launches.append((function, buffer_places, grid, launch.block))
 
     def launch(
         self, buffers: Mapping[str, cl.Buffer], scalars: Mapping[str, complex], after: Sequence[cl.Event] = ()

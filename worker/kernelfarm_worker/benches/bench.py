@@ -1,7 +1,8 @@
 """What screening and racing need from a kind of kernel. A bench lives in the sandbox, beside the device."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from kernelfarm_runtime.backend import Backend
@@ -22,6 +23,8 @@ class Setup:
     data: Json
     architecture: Architecture
     operations: int | None
+    # Where each of the kind's `data_digests` can be read.
+    files: Mapping[str, Path] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

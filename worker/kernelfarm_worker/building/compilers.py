@@ -49,10 +49,10 @@ class Compiler:
             compile_ahead(clblast_on(self._backends), kernel.call, size)
             return Binary(b"", "")
         # PoCL compiles again for each group size. Told the sizes, it does so here and not at the first launch.
-        sizes = dict.fromkeys(f"{launch.threads}-1-1-goffs0-smallgrid" for launch in kernel.plan.launches)
-        os.environ["POCL_BINARY_SPECIALIZE_WG"] = ",".join(sizes)
+        sizes = dict.fromkeys((*launch.block, 1, 1)[:3] for launch in kernel.plan.launches)
+        os.environ["POCL_BINARY_SPECIALIZE_WG"] = ",".join(f"{x}-{y}-{z}-goffs0-smallgrid" for x, y, z in sizes)
         try:
-            return self._backends.preferred.compile(kernel)
+            return self._backends.for_kernel(kernel).compile(kernel)
         except BuildError as error:
             return BuildError(str(error))
 

@@ -1,0 +1,1 @@
+"""Kernels that users wrote, in OpenCL C or CUDA C++."""

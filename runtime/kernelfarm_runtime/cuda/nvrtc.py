@@ -1,0 +1,91 @@
+"""Compiles users' CUDA C++ with NVRTC, which needs neither a card nor a driver."""
+
+import json
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from kernelfarm_runtime.backend import Binary
+from kernelfarm_runtime.errors import BuildError
+from kernelfarm_runtime.headers import header_folder
+from kernelfarm_shared.kernel import Kernel, UserBuild
+
+_ARCHITECTURE_OPTIONS = "-arch", "--gpu-architecture"
+
+
+@cache
+def version() -> str | None:
+    """Returns NVRTC's version, or None if the host lacks it."""
+    try:
+        major, minor = _call("nvrtcVersion")
+    except (ImportError, RuntimeError):
+        return None
+    return f"{major}.{minor}"
+
+
+@cache
+def include_folders() -> list[Path]:
+    """Returns the folders of the toolkit's own headers, such as cuda_fp16.h."""
+    find = import_module("cuda.pathfinder").find_nvidia_header_directory
+    return [Path(each) for each in dict.fromkeys(map(find, ("cudart", "cccl"))) if each]
+
+
+def compile_for(kernel: Kernel, build: UserBuild, capability: tuple[int, int]) -> Binary:
+    """Returns the cubin, with the names that C++ has given to the plan's functions and the symbols."""
+    expressions = {launch.function: launch.function for launch in kernel.plan.launches}
+    expressions |= {symbol: f"&{symbol}" for symbol in build.symbols}
+    (program,) = _call("nvrtcCreateProgram", kernel.source.encode(), b"kernel.cu", 0, [], [])
+    try:
+        for expression in expressions.values():
+            _call("nvrtcAddNameExpression", program, expression.encode())
+        with header_folder(build.headers) as folder:
+            options = [each.encode() for each in (*folder.options, *_options(build, capability))]
+            (status,) = _bindings().nvrtcCompileProgram(program, len(options), options)
+            log = folder.shortened(_fetched(program, "ProgramLog").decode(errors="replace").strip("\0\n "))
+        if status:
+            raise BuildError(log or status.name)
+        mangled = {
+            name: _call("nvrtcGetLoweredName", program, expression.encode())[0].decode()
+            for name, expression in expressions.items()
+        }
+        # For a virtual architecture there is no cubin, and the driver assembles the PTX.
+        code = _fetched(program, "CUBIN") or _fetched(program, "PTX")
+        return Binary(json.dumps(mangled).encode() + b"\n" + code, log)
+    finally:
+        _call("nvrtcDestroyProgram", program)
+
+
+def unpacked(code: bytes) -> tuple[dict[str, str], bytes]:
+    """Returns the mangled names and the module that `compile_for` joined."""
+    mangled, _, module = code.partition(b"\n")
+    return json.loads(mangled), module
+
+
+def _options(build: UserBuild, capability: tuple[int, int]) -> list[str]:
+    # The assembler's report puts registers and spills in the log.
+    options = [*build.options, *(f"-I{each}" for each in include_folders()), "--ptxas-options=-v"]
+    if not any(each.startswith(_ARCHITECTURE_OPTIONS) for each in options):
+        major, minor = capability
+        # The suffix allows the instructions that only this generation has, such as wgmma.
+        options.append(f"-arch=sm_{major}{minor}{'a' if major >= 9 else ''}")
+    return options
+
+
+def _fetched(program: Any, what: str) -> bytes:
+    (size,) = _call(f"nvrtcGet{what}Size", program)
+    content = bytearray(size)
+    if size:
+        _call(f"nvrtcGet{what}", program, content)
+    return bytes(content)
+
+
+def _bindings() -> Any:
+    return import_module("cuda.bindings.nvrtc")
+
+
+def _call(name: str, *arguments: Any) -> list[Any]:
+    status, *results = getattr(_bindings(), name)(*arguments)
+    if status:
+        raise BuildError(f"{name} failed with {status.name}")
+    return results
