@@ -31,6 +31,26 @@ class Presence:
     idle: int = 0
 
 
+@dataclass(frozen=True)
+class Survey:
+    """The farm as one tick finds it."""
+
+    runs_by_job: Mapping[int, Sequence[Row]]
+    open_batches_by_run: Mapping[int, Sequence[Row]]
+    fleet: Mapping[str, Presence]
+    quarantines: Quarantines
+    # A monotonic clock's reading, in seconds.
+    clock: float
+
+    def situation(self, job_state: JobState, run: Row) -> Situation:
+        presence = self.fleet.get(run.environment_id)
+        ready, idle = (presence.ready, presence.idle) if presence else (0, 0)
+        return Situation(job_state, self.open_batches_by_run.get(run.id, ()), ready, idle, self.quarantines, self.clock)
+
+    def running(self, job_id: int) -> list[Row]:
+        return [each for each in self.runs_by_job.get(job_id, ()) if each.state == "running"]
+
+
 class Job:
     """A job that this scheduler holds, with its runs."""
 
@@ -42,33 +62,61 @@ class Job:
         self._options = JobOptions.model_validate(row.options)
         self._runs: dict[int, Run] = {}
         self._last_served: dict[int, float] = {}
+        # The job's state and the fleet's environments, if its last step left it nothing more to do with them.
+        self._settled_with: tuple[str, set[str]] | None = None
+        self.is_dropped = False
 
-    def step(
-        self,
-        row: Row,
-        run_rows: Sequence[Row],
-        open_batches: Mapping[int, Sequence[Row]],
-        fleet: Mapping[str, Presence],
-        quarantines: Quarantines,
-        clock: float,
-    ) -> bool:
+    def drop(self) -> None:
+        """Refuses its writes from now on, which also ends a step that is under way."""
+        self.is_dropped = True
+
+    def lacks_layout(self, survey: Survey) -> bool:
+        return not self._runs or any(map(self._lacks_run, survey.running(self._id)))
+
+    def can_rest(self, row: Row, survey: Survey) -> bool:
+        """Says whether a step would do nothing, as for most of the jobs of a long queue."""
+        if self._settled_with != (row.state, survey.fleet.keys()):
+            return False
+        state, running = JobState(row.state), survey.running(self._id)
+        if running and len(running) < len(survey.runs_by_job[self._id]):
+            return False  # Its patience with the other runs may run out.
+        return all(
+            each.id in self._runs and self._runs[each.id].waits(survey.situation(state, each)) for each in running
+        )
+
+    def rest(self, survey: Survey) -> None:
+        """Takes the place of a step, so that the time of waiting is not charged to the job."""
+        for each in survey.running(self._id):
+            self._runs[each.id].rest(survey.clock)
+            self._note_presence(each, survey)
+
+    def step(self, row: Row, survey: Survey) -> bool:
         """Advances each of the job's runs, and returns whether another step should follow at once."""
-        state = JobState(row.state)
-        if state is not JobState.CANCELLED and self._add_runs(row, run_rows, fleet):
+        again = self._advance(row, survey)
+        self._settled_with = None if again else (row.state, set(survey.fleet))
+        return again
+
+    def _advance(self, row: Row, survey: Survey) -> bool:
+        state, run_rows = JobState(row.state), survey.runs_by_job.get(self._id, ())
+        if state is JobState.CANCELLED and not self._runs and not any(each.tally["sizes"] for each in run_rows):
+            self.finish(JobState.CANCELLED, None)
+            return False
+        if state is not JobState.CANCELLED and self._add_runs(row, run_rows, survey.fleet):
             return True
+        running = survey.running(self._id)
+        if new := list(filter(self._lacks_run, running)):
+            self._runs |= {each.id: self._start(each) for each in new}
+            # That may have taken long, so the runs start from the next survey.
+            return True
+        self._runs = {each.id: self._runs[each.id] for each in running}
         again = False
-        running = [each for each in run_rows if each.state == "running"]
-        current = {key: run for key, run in self._runs.items() if not run.is_outdated}
-        self._runs = {each.id: current.get(each.id) or self._start(each) for each in running}
         for each in running:
-            presence = fleet.get(each.environment_id)
-            ready, idle = (presence.ready, presence.idle) if presence else (0, 0)
-            situation = Situation(state, open_batches.get(each.id, ()), ready, idle, quarantines, clock)
-            again |= self._runs[each.id].step(situation)
+            again |= self._runs[each.id].step(survey.situation(state, each))
+            self._note_presence(each, survey)
         if state is JobState.QUEUED and any(run.started for run in self._runs.values()):
             with self._write() as connection:
                 jobs.move(connection, self._id, [JobState.QUEUED], JobState.RUNNING)
-        awaited = [each for each in running if self._is_awaited(each, fleet, clock)]
+        awaited = [each for each in running if self._is_awaited(each, survey)]
         ended = [each for each in run_rows if each.state != "running"]
         if state is JobState.CANCELLED and not running:
             self.finish(JobState.CANCELLED, None)
@@ -76,12 +124,17 @@ class Job:
             self._conclude(ended, running)
         return again
 
-    def _is_awaited(self, run: Row, fleet: Mapping[str, Presence], clock: float) -> bool:
+    def _lacks_run(self, run: Row) -> bool:
+        return run.id not in self._runs or self._runs[run.id].is_outdated
+
+    def _note_presence(self, run: Row, survey: Survey) -> None:
+        if run.environment_id in survey.fleet or run.id not in self._last_served:
+            self._last_served[run.id] = survey.clock
+
+    def _is_awaited(self, run: Row, survey: Survey) -> bool:
         """Says whether the job still waits for a run. One whose devices have gone is waited for only a while."""
-        if run.environment_id in fleet or run.id not in self._last_served:
-            self._last_served[run.id] = clock
-        patient = self._runs[run.id].started and clock - self._last_served[run.id] < _PATIENCE_SECONDS
-        return patient or run.environment_id in fleet
+        patient = self._runs[run.id].started and survey.clock - self._last_served[run.id] < _PATIENCE_SECONDS
+        return patient or run.environment_id in survey.fleet
 
     def finish(self, state: JobState, failure: str | None) -> None:
         with self._write() as connection:
@@ -124,6 +177,6 @@ class Job:
     @contextmanager
     def _write(self) -> Iterator[sa.Connection]:
         with self._database.write() as connection:
-            if not jobs.still_held(connection, self._id, self.epoch, self._lock_seconds):
+            if self.is_dropped or not jobs.still_held(connection, self._id, self.epoch, self._lock_seconds):
                 raise LockLost
             yield connection

@@ -1,6 +1,7 @@
 """Lays a run out in the store as sweeps and targets, and reads it back with whatever progress it has made."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 from kernelfarm_server.scheduling.history import axis_names_digest, describe_axes
 from kernelfarm_server.scheduling.progress import FencedWrite, RunProgress
@@ -16,6 +17,9 @@ from kernelfarm_shared.kernel import GENERATOR_VERSION
 from kernelfarm_shared.kind import Kind
 from kernelfarm_shared.spaces import Problem, SizeKey, Space
 
+# Each piece is a transaction, which on SQLite holds up every other writer.
+_TARGETS_PER_PIECE = 1000
+
 
 def problem_id(problem: Problem) -> str:
     return digest(problem.model_dump(mode="json"))
@@ -24,12 +28,32 @@ def problem_id(problem: Problem) -> str:
 def lay_out(
     write: FencedWrite, run: Row, environment: Environment, kind: Kind, spaces: Sequence[Space], options: JobOptions
 ) -> None:
-    new_sweeps = []
-    new_targets: dict[tuple[str, SizeKey], Json] = {}
-    for position, space in enumerate(spaces):
-        place = {"run_id": run.id, "problem_id": (key := problem_id(space.problem))}
-        axes = {"axes": describe_axes(space.axes), "axis_names_digest": axis_names_digest(space.axes)}
-        new_sweeps.append(place | axes | {"position": position, "cursor": {}})
+    """Stores a run's targets a piece at a time. Its sweeps come last, so a run that has them is whole.
+
+    If it is cut short, it can be done again.
+    """
+    with write() as connection:
+        runs.add_problems(connection, _problems(spaces))
+    rows = _target_rows(run, environment, kind, spaces, options)
+    while piece := list(itertools.islice(rows, _TARGETS_PER_PIECE)):
+        with write() as connection:
+            runs.add_targets(connection, piece)
+    new_sweeps = [
+        {"run_id": run.id, "problem_id": problem_id(space.problem), "position": position, "cursor": {}}
+        | {"axes": describe_axes(space.axes), "axis_names_digest": axis_names_digest(space.axes)}
+        for position, space in enumerate(spaces)
+    ]
+    with write() as connection:
+        runs.add_sweeps(connection, new_sweeps)
+
+
+def _target_rows(
+    run: Row, environment: Environment, kind: Kind, spaces: Sequence[Space], options: JobOptions
+) -> Iterator[Json]:
+    keyed = [(problem_id(space.problem), space) for space in spaces]
+    contested = {(key, size) for key, space in keyed if not space.contest.is_qualifier for size in space.sizes}
+    seen: set[tuple[str, SizeKey]] = set()
+    for key, space in keyed:
         timing = space.timing.model_dump(mode="json") | options.model_dump(
             include={"protocol", "cache"}, exclude_none=True
         )
@@ -39,24 +63,24 @@ def lay_out(
         if tier := space.contest.tier:
             # What it times depends on this run's winners, so no other run can stand in for it.
             settings, setup = settings | {runs.TIER_SETTING: tier}, digest([setup, run.id])
-        # Spaces that compete for a size must be timed alike, so the first one's settings hold.
         for size in space.sizes:
-            if (key, size) not in new_targets:
-                operations = kind.operations(space.problem, size)
-                new_targets[key, size] = place | {
-                    "size": size,
-                    "operations": None if operations is None else float(operations),
-                    "least_ns": trust.least_ns(environment, operations),
-                    "settings": settings,
-                    "experiment": digest([setup, size]),
-                    "state": TargetState.QUALIFIER,
-                    "entrants": (),
-                    "outsiders": (),
-                }
-            if not space.contest.is_qualifier:
-                new_targets[key, size]["state"] = TargetState.SCREENING
-    with write() as connection:
-        runs.lay_out(connection, _problems(spaces), new_sweeps, list(new_targets.values()))
+            # Spaces that compete for a size must be timed alike, so the first one's settings hold.
+            if (key, size) in seen:
+                continue
+            seen.add((key, size))
+            operations = kind.operations(space.problem, size)
+            yield {
+                "run_id": run.id,
+                "problem_id": key,
+                "size": size,
+                "operations": None if operations is None else float(operations),
+                "least_ns": trust.least_ns(environment, operations),
+                "settings": settings,
+                "experiment": digest([setup, size]),
+                "state": TargetState.SCREENING if (key, size) in contested else TargetState.QUALIFIER,
+                "entrants": (),
+                "outsiders": (),
+            }
 
 
 def restore(

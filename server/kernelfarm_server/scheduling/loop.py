@@ -6,12 +6,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from uuid import uuid4
 
 from kernelfarm_server import metrics
 from kernelfarm_server.farm import Farm
-from kernelfarm_server.scheduling.job import Job, Presence
+from kernelfarm_server.scheduling.job import Job, Presence, Survey
 from kernelfarm_server.scheduling.progress import LockLost
+from kernelfarm_server.scheduling.steps import Step, Steps
 from kernelfarm_server.store import batches, devices, jobs, runs
 from kernelfarm_server.store.database import OUTAGES, Row
 from kernelfarm_shared.errors import InputError
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _QUIET_TICK_SECONDS = 0.25
 _BUSY_TICK_SECONDS = 0.01
+_LAST_STEPS_SECONDS = 1
 
 # Told how many workers of each device model could start at once.
 Wake = Callable[[Mapping[str, int]], None]
@@ -43,6 +46,7 @@ class Scheduler:
         self._name = uuid4().hex
         self._lock_seconds = min(max(farm.lease_seconds, 5), 15)
         self._jobs: dict[int, Job] = {}
+        self._steps = Steps(farm.news.set)
         self._in_touch_since = clock()
 
     @contextmanager
@@ -57,9 +61,15 @@ class Scheduler:
             self._farm.news.set()
             thread.join()
 
-    def tick(self) -> bool:
-        """Advances every job that this scheduler holds, and returns whether another tick should follow at once."""
+    def tick(self, *, hurried: bool = False) -> bool:
+        """Advances the jobs that this scheduler holds, and returns whether another tick should follow at once.
+
+        A hurried tick leaves a slow step running, and those for which it has no time to the next tick. Each tick
+        renews the lock of every job, so one that is slow to lay out keeps its own.
+        """
         farm = self._farm
+        # This comes first, because what is read below is out of date for a job whose step ends meanwhile.
+        under_way = self._steps.jobs_under_way()
         with farm.database.write() as connection:
             # Workers cannot renew while the server or its database is away, so they get a whole lease to come back.
             if farm.only_job is None and self._clock() - self._in_touch_since > farm.lease_seconds:
@@ -67,34 +77,43 @@ class Scheduler:
                     metrics.LEASES_LOST.inc()
                     log.warning("a lease ran out", extra={"batch": batch.id, "device": batch.device_id})
             held = jobs.hold_unfinished(connection, self._name, self._lock_seconds, farm.only_job)
+        survey = self._survey(held)
+        self._jobs = {row.id: self._job(row) for row in held}
+        steps = []
+        for row in (each for each in held if each.id not in under_way):
+            job = self._jobs[row.id]
+            if job.can_rest(row, survey):
+                job.rest(survey)
+            else:
+                steps.append(Step(row.id, row.owner, job.lacks_layout(survey), partial(_step, job, row, survey)))
+        again = self._steps.take(steps, hurried=hurried)
+        self._announce(survey.fleet)
+        return again
+
+    def _survey(self, held: Sequence[Row]) -> Survey:
         run_rows: defaultdict[int, list[Row]] = defaultdict(list)
         open_batches: defaultdict[int, list[Row]] = defaultdict(list)
-        with farm.database.read() as connection:
+        with self._farm.database.read() as connection:
             fleet = self._own_devices or self._fleet(devices.census(connection))
             quarantines = devices.quarantines(connection) if held else frozenset()
             for row in runs.of_jobs(connection, [job.id for job in held]):
                 run_rows[row.job_id].append(row)
             for row in batches.open_batches(connection):
                 open_batches[row.run_id].append(row)
-        self._jobs = {row.id: self._job(row) for row in held}
-        again = False
-        for row in held:
-            again |= self._step(row, run_rows[row.id], open_batches, fleet, quarantines)
-        self._announce(fleet)
-        return again
+        return Survey(dict(run_rows), dict(open_batches), fleet, quarantines, self._clock())
 
     def _run(self, stop: threading.Event) -> None:
         while not stop.is_set():
             self._farm.news.clear()
             started = time.monotonic()
             try:
-                again = self.tick()
+                again = self.tick(hurried=True)
             except Exception as error:
                 if isinstance(error, OUTAGES):
                     log.warning("the database is out of reach", extra={"cause": str(error).partition("\n")[0]})
                 else:
                     log.exception("the scheduler failed, and starts over")
-                self._jobs.clear()
+                self._drop_jobs()
                 stop.wait(1)
                 self._in_touch_since = self._clock()
                 continue
@@ -104,39 +123,20 @@ class Scheduler:
                 # However busy the farm, ticks leave most of the host's time to requests.
                 stop.wait(max(_BUSY_TICK_SECONDS, 0 if self._own_devices else min(2 * took, _QUIET_TICK_SECONDS)))
                 self._farm.news.wait(_QUIET_TICK_SECONDS)
+        self._drop_jobs()
+        self._steps.wait(_LAST_STEPS_SECONDS)
         with suppress(*OUTAGES), self._farm.database.write() as connection:
             jobs.let_go(connection, scheduler=self._name)
 
+    def _drop_jobs(self) -> None:
+        for job in self._jobs.values():
+            job.drop()
+
     def _job(self, row: Row) -> Job:
         known = self._jobs.get(row.id)
-        if known and known.epoch == row.scheduler_epoch:
+        if known and known.epoch == row.scheduler_epoch and not known.is_dropped:
             return known
         return Job(self._farm.database, row, self._lock_seconds)
-
-    def _step(
-        self,
-        row: Row,
-        run_rows: Sequence[Row],
-        open_batches: Mapping[int, Sequence[Row]],
-        fleet: Mapping[str, Presence],
-        quarantines: devices.Quarantines,
-    ) -> bool:
-        job = self._jobs[row.id]
-        try:
-            return job.step(row, run_rows, open_batches, fleet, quarantines, self._clock())
-        except LockLost:
-            del self._jobs[row.id]
-        except OUTAGES:
-            raise
-        except Exception as error:
-            # One job that cannot be planned must not stop the others.
-            if not isinstance(error, InputError):
-                log.exception("a job could not be scheduled", extra={"job": row.id})
-            with suppress(LockLost):
-                job.finish(
-                    JobState.FAILED, str(error) if isinstance(error, InputError) else f"internal error: {error!r}"
-                )
-        return False
 
     def _fleet(self, census: Sequence[devices.Headcount]) -> dict[str, Presence]:
         fleet: dict[str, Presence] = {}
@@ -157,3 +157,19 @@ class Scheduler:
                 if row.environment_id in fleet:
                     wanted[row.device_model] += min(row.batches, fleet[row.environment_id].idle)
             self._wake(wanted)
+
+
+def _step(job: Job, row: Row, survey: Survey) -> bool:
+    try:
+        return job.step(row, survey)
+    except LockLost:
+        job.drop()
+    except OUTAGES:
+        raise
+    except Exception as error:
+        # One job that cannot be planned must not stop the others.
+        if not isinstance(error, InputError):
+            log.exception("a job could not be scheduled", extra={"job": row.id})
+        with suppress(LockLost):
+            job.finish(JobState.FAILED, str(error) if isinstance(error, InputError) else f"internal error: {error!r}")
+    return False

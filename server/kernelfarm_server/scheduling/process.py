@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _STOP_SECONDS = 10
 _NEWS_SECONDS = 0.01
+_SWITCH_SECONDS = 0.0002
 
 
 class SchedulerProcess:
@@ -90,6 +92,9 @@ def _schedule(parent: Connection, farm: Farm, broker_url: str | None) -> None:
     os.nice(5)
     log_as_json()
     gc.freeze()
+    gc.set_threshold(50_000)
+    # While one job's step computes, the others wait this long for the interpreter after each word from the database.
+    sys.setswitchinterval(_SWITCH_SECONDS)
     farm = replace(farm, bell=_DistantBell(parent))
     with ExitStack() as threads, suppress(EOFError, OSError):
         waker = threads.enter_context(Waker(broker_url).running()) if broker_url else None

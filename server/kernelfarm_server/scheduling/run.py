@@ -95,6 +95,7 @@ class Run:
         self._qualifiers = Qualifiers(database, progress, sweeps if screens else {}, self._screening)
         self._undecided = [each for each in progress.targets if each.state is not TargetState.QUALIFIER]
         self._served_since: float | None = None
+        self._last_situation: Situation | None = None
         # Its searches have learnt from measurements that are void now, so it must be rebuilt.
         self.is_outdated = False
 
@@ -102,9 +103,25 @@ class Run:
     def started(self) -> bool:
         return self._progress.totals.started
 
+    def waits(self, situation: Situation) -> bool:
+        """Says whether it only waits for a device, just as it did at its last step."""
+        last = self._last_situation
+        return (
+            last is not None
+            and (bool(situation.batches) or not situation.ready_devices or situation.job_state is JobState.PAUSED)
+            and all(batch.state == "queued" for batch in situation.batches)
+            and situation.batches == last.batches
+            and (situation.ready_devices, situation.quarantines) == (last.ready_devices, last.quarantines)
+            and situation.idle_devices <= last.idle_devices
+        )
+
+    def rest(self, clock: float) -> None:
+        if self._served_since is not None:
+            self._served_since = clock
+
     def step(self, situation: Situation) -> bool:
         """Reads new reports, decides races and queues batches. Returns whether another step should follow at once."""
-        progress = self._progress
+        progress, self._last_situation = self._progress, situation
         stopping = situation.job_state is JobState.CANCELLED or progress.failure is not None
         working = situation.job_state in (JobState.QUEUED, JobState.RUNNING) and not stopping
         states = Counter(batch.state for batch in situation.batches)

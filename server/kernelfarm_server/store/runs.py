@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from kernelfarm_server.store.database import Row, insert_new
+from kernelfarm_server.store.database import Row, insert_many_new, insert_new
 from kernelfarm_server.store.schema import candidates, environments, problems, runs, solutions, sweeps, targets
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.protocol import Outcome
@@ -55,11 +55,17 @@ def stop_all(connection: sa.Connection, job_id: int, state: str) -> None:
     connection.execute(runs.update().where(runs.c.job_id == job_id, runs.c.state == "running").values(state=state))
 
 
-def lay_out(connection: sa.Connection, used: Mapping[str, Problem], new_sweeps: Rows, new_targets: Rows) -> None:
+def add_problems(connection: sa.Connection, used: Mapping[str, Problem]) -> None:
     # Sorted, so that two schedulers that insert the same keys cannot deadlock.
     insert_new(connection, problems, [{"id": key, **used[key].model_dump(mode="json")} for key in sorted(used)])
-    insert_new(connection, sweeps, new_sweeps)
-    insert_new(connection, targets, new_targets)
+
+
+def add_targets(connection: sa.Connection, rows: Rows) -> None:
+    insert_many_new(connection, targets, rows)
+
+
+def add_sweeps(connection: sa.Connection, rows: Rows) -> None:
+    insert_many_new(connection, sweeps, rows)
 
 
 def sweeps_of(connection: sa.Connection, run_id: int) -> Sequence[Row]:
