@@ -3,12 +3,11 @@
 from collections.abc import Collection
 
 from kernelfarm_server.access import Caller
-from kernelfarm_server.errors import Conflict, Forbidden
+from kernelfarm_server.errors import Conflict
 from kernelfarm_server.farm import Farm
 from kernelfarm_server.store import jobs
 from kernelfarm_server.store.jobs import ACTIVE_STATES
 from kernelfarm_shared.jobs import JobState
-from kernelfarm_shared.views import Role
 
 
 def pause(farm: Farm, caller: Caller, job_id: int) -> None:
@@ -32,9 +31,7 @@ def _move(
     already: Collection[JobState],
 ) -> None:
     with farm.database.write() as connection:
-        owner = jobs.get(connection, job_id).owner
-        if caller.role is not Role.ADMIN and owner != caller.name:
-            raise Forbidden(f"job {job_id} belongs to {owner}")
+        caller.require_owner_of(jobs.get(connection, job_id))
         moved = jobs.move(connection, job_id, origins, state)
         if not moved and (found := jobs.get(connection, job_id).state) not in already:
             raise Conflict(f"job {job_id} has already ended: it is {found}")

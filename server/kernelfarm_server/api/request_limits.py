@@ -15,7 +15,7 @@ from kernelfarm_server.access import Caller
 from kernelfarm_server.api.problems import outage, problem
 from kernelfarm_server.farm import Farm
 from kernelfarm_server.store.database import OUTAGES
-from kernelfarm_shared.jobs import MAX_CONFIG_BYTES
+from kernelfarm_shared.jobs import MAX_CONFIG_BYTES, MAX_DATA_BYTES
 from kernelfarm_shared.views import Role
 
 MAX_REPORT_BYTES = 64 << 20
@@ -24,6 +24,14 @@ MAX_REPORT_BYTES = 64 << 20
 _WORKER_TRUST_SECONDS = 5
 _PUBLIC_PATHS = ("/healthz", "/openapi.json")
 _REPORT_PATH = re.compile(r"/api/v1/batches/[^/]+/reports")
+
+
+def _most_bytes(caller: Caller, path: str) -> int:
+    if caller.role in (Role.WORKER, Role.ADMIN) and _REPORT_PATH.fullmatch(path):
+        return MAX_REPORT_BYTES
+    if path.startswith("/api/v1/workloads"):
+        return MAX_LOG_BYTES
+    return MAX_DATA_BYTES if path.startswith("/api/v1/data/") else MAX_CONFIG_BYTES
 
 
 class RequestLimits:
@@ -50,9 +58,7 @@ class RequestLimits:
         if isinstance(caller, Response):
             return await caller(scope, receive, send_timed)
         scope["caller"] = caller
-        reports = caller.role in (Role.WORKER, Role.ADMIN) and _REPORT_PATH.fullmatch(scope["path"])
-        is_log = scope["path"].startswith("/api/v1/workloads")
-        limit = MAX_REPORT_BYTES if reports else MAX_LOG_BYTES if is_log else MAX_CONFIG_BYTES
+        limit = _most_bytes(caller, scope["path"])
         too_large = f"the body is over the limit of {limit >> 20} MiB"
         if int(headers.get("content-length", 0)) > limit:
             return await problem(413, too_large)(scope, receive, send_timed)

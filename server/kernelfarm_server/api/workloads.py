@@ -83,4 +83,4 @@ def _submit(farm: Farm, caller: Caller, asked: WorkloadJobRequest, log: Path, id
     workload = asked.read(log)
     workload.notes += asked.note
     submission = workload_submission(asked.name or "workload", workload)
-    return submitting.submit(farm, caller.name, submission, asked.options, idempotency_key=idempotency_key)
+    return submitting.submit(farm, caller, submission, asked.options, idempotency_key=idempotency_key)

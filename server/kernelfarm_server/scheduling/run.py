@@ -87,7 +87,7 @@ class Run:
                 sweep.proposer.used_up = True
 
         self._pace = Pace(environment)
-        self._verdicts = Verdicts(progress, sweeps, screens=screens)
+        self._verdicts = Verdicts(progress, sweeps, screens=screens, expects_wrong_results=kind.expects_wrong_results)
         self._screening = Screening(database, kind, progress, sweeps, self._verdicts, self._pace, fresh=options.fresh)
         incumbents = Incumbents(database, environment.id, sweeps, confined=kind.confines_winners(submission))
         self._racing = Racing(database, kind, environment, options, progress, self._verdicts, self._pace, incumbents)

@@ -16,10 +16,13 @@ _CONVINCING_KERNELS = 1000
 class Verdicts:
     """Takes in each measurement of a run."""
 
-    def __init__(self, progress: RunProgress, sweeps: Mapping[int, Sweep], *, screens: bool) -> None:
+    def __init__(
+        self, progress: RunProgress, sweeps: Mapping[int, Sweep], *, screens: bool, expects_wrong_results: bool
+    ) -> None:
         self._progress = progress
         self._sweeps = sweeps
         self._screens = screens
+        self._expects_wrong_results = expects_wrong_results
         self._right: set[tuple[str, str]] = set()
         self._wrong: set[tuple[str, str]] = set()
         # Why the run should stop, if too many kernels are wrong.
@@ -53,7 +56,7 @@ class Verdicts:
             self._sweeps[sweep_id].proposer.tell(target, solution_id, score_ns)
 
     def _watch_for_a_bad_check(self, kernel: tuple[str, str], outcome: Outcome) -> None:
-        if len(self._right) >= _CONVINCING_KERNELS:
+        if self._expects_wrong_results or len(self._right) >= _CONVINCING_KERNELS:
             return
         if outcome is Outcome.OK:
             self._right.add(kernel)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from kernelfarm_server.store.database import Row
+from kernelfarm_server.store.jobs import DELETED
 from kernelfarm_server.store.schema import environments, jobs, measurements, problems, runs, solutions, targets, winners
 from kernelfarm_server.store.trust import TRUSTED, won_with
 from kernelfarm_shared.protocol import Outcome
@@ -28,7 +29,7 @@ def measurement_counts(connection: sa.Connection, start: float, step: float, ste
 def latest_measurements(connection: sa.Connection, wanted: MeasurementFilter) -> Sequence[Row]:
     """Lists measurements by job and outcome, with the keys that lead to each one's kernel."""
     columns = m.id, m.job_id, m.target_id, m.solution_id, m.problem_id, m.size, m.purpose, m.outcome, m.detail
-    query = sa.select(*columns, m.time_ns, m.device_id, m.created_at)
+    query = sa.select(*columns, m.time_ns, m.device_id, m.created_at).where(m.job_id.not_in(DELETED))
     if wanted.job is not None:
         query = query.where(m.job_id == wanted.job)
     if wanted.outcome is not None:

@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from kernelfarm_kinds.gemm_kind.kind import GemmKind
 from kernelfarm_server import control, dispatch, exports
 from kernelfarm_server.access import Caller
 from kernelfarm_server.errors import Conflict
@@ -163,3 +164,10 @@ def test_where_joined_jobs_overlap_the_faster_winner_stays(farm):
     jobs = [farm.finish(farm.submit(fresh=True), farm.card(lambda *_, each=each: each)).id for each in times]
     [logic] = (each for name, each in exports.export(farm.database, jobs, "logic").files.items() if "yaml" in name)
     assert b"524.288" in logic
+
+
+def test_a_kind_that_expects_wrong_results_goes_on_after_many(farm, monkeypatch):
+    monkeypatch.setattr(GemmKind, "expects_wrong_results", True)
+    card = farm.card(lambda task, solution: 1000 if solution["WorkGroupMapping"] == 16 else "wrong_result")
+    job = farm.finish(farm.submit(config(WorkGroupMapping=list(range(1, 17)))), card)
+    assert (job.state, counted(job)) == ("done", {"ok": 2, "wrong_result": 30})
