@@ -7,7 +7,21 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from kernelfarm.commands import clblast, hosts, jobs, lists, logic, plan, releases, server, tune, workload
+from kernelfarm.commands import (
+    clblast,
+    fleet,
+    hosts,
+    housekeeping,
+    jobs,
+    lists,
+    logic,
+    plan,
+    releases,
+    server,
+    tokens,
+    tune,
+    workload,
+)
 from kernelfarm.errors import FarmError
 from kernelfarm.terminal import say
 from kernelfarm_shared.errors import InputError
@@ -15,7 +29,6 @@ from kernelfarm_shared.errors import InputError
 app = typer.Typer(
     help="Find the fastest correct GPU kernel for each matrix product, on one machine or on a fleet.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -32,14 +45,15 @@ for command in (
         jobs.pause,
         jobs.resume,
     ),
-    *(jobs.cancel, *lists.COMMANDS, hosts.devices, hosts.worker, server.serve, server.migrate),
+    *(jobs.cancel, jobs.edit, housekeeping.delete, housekeeping.prune),
+    *(*lists.COMMANDS, hosts.devices, hosts.worker, server.serve, server.migrate),
 ):
     app.command()(command)
 app.add_typer(clblast.clblast, name="clblast")
 app.add_typer(logic.logic, name="logic")
 app.add_typer(releases.release, name="release")
-app.add_typer(hosts.fleet, name="fleet")
-app.add_typer(server.token, name="token")
+app.add_typer(fleet.fleet, name="fleet")
+app.add_typer(tokens.token, name="token")
 
 
 def _show_version(asked: bool) -> None:

@@ -17,6 +17,7 @@ from pydantic import RootModel, ValidationError
 from kernelfarm.connection import Connection
 from kernelfarm.errors import FarmError
 from kernelfarm.files import config_name, read_config, read_workload, workload_name
+from kernelfarm.remote_housekeeping import RemoteHousekeeping
 from kernelfarm.remote_releases import RemoteReleases
 from kernelfarm.remote_tokens import RemoteTokens
 from kernelfarm_kinds.workloads.submission import workload_submission
@@ -39,6 +40,7 @@ from kernelfarm_shared.views import (
     MeasurementView,
     Page,
     ProjectView,
+    ResultFilter,
     WinnerFilter,
     WinnerView,
 )
@@ -73,6 +75,7 @@ class Client:
         self.url = self._farm.url
         self.project = project or os.environ.get("KERNELFARM_PROJECT") or None
         self.releases = RemoteReleases(self._farm, self.project)
+        self.housekeeping = RemoteHousekeeping(self._farm)
         self.tokens = RemoteTokens(self._farm)
 
     def __enter__(self) -> Self:
@@ -181,8 +184,9 @@ class Client:
     def job(self, job: int) -> JobView:
         return self._farm.fetch(JobView, "GET", f"/jobs/{job}")
 
-    def progress(self, job: int) -> JobProgress:
-        return self._farm.fetch(JobProgress, "GET", f"/jobs/{job}/progress")
+    def progress(self, job: int, *, deadline: float | None = None) -> JobProgress:
+        """Returns the job without its winners. No outage is waited out past `deadline`, on `time.monotonic`."""
+        return self._farm.fetch(JobProgress, "GET", f"/jobs/{job}/progress", deadline=deadline)
 
     def follow(self, job: int) -> Iterator[JobProgress]:
         """Yields each change until the job ends, and carries on through a restart of the server."""
@@ -197,9 +201,17 @@ class Client:
                 time.sleep(_RECONNECT_SECONDS)
                 yield (progress := self.progress(job))
 
-    def wait(self, job: int) -> JobView:
-        for _ in self.follow(job):
-            pass
+    def wait(self, job: int, timeout_seconds: float | None = None) -> JobView:
+        """Returns the job once it has ended. Past the timeout it raises TimeoutError, and the job goes on."""
+        if timeout_seconds is None:
+            for _ in self.follow(job):
+                pass
+        else:
+            deadline = time.monotonic() + timeout_seconds
+            while not (state := self.progress(job, deadline=deadline).state).is_final:
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise TimeoutError(f"job {job} is still {state} after {timeout_seconds:g} s. It goes on")
+                time.sleep(min(left, _RECONNECT_SECONDS))
         return self.job(job)
 
     def pause(self, job: int) -> JobView:
@@ -257,7 +269,7 @@ class Client:
 
     def table(
         self,
-        wanted: JobFilter | DeviceFilter | MeasurementFilter | WinnerFilter,
+        wanted: JobFilter | DeviceFilter | ResultFilter,
         table_format: Literal["csv", "jsonl"] = "csv",
     ) -> Iterator[str]:
         """Yields every row that the filter matches, as pieces of text to write out one after another."""

@@ -1,6 +1,7 @@
 """HTTP to a farm: its address, patience through restarts, and every failure as FarmError or InputError."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -19,6 +20,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 _GATEWAY_STATUSES = (502, 503, 504)
 _LONGEST_TOKEN = 1000
+_LEAST_ANSWER_SECONDS = 5
 
 
 class Outage(FarmError):
@@ -78,11 +80,15 @@ class Connection:
         """Fetches with no retry, for a request that must not be repeated."""
         return self._parsed(model, self._read_once(method, path, request))
 
-    def request(self, method: str, path: str, **request: Any) -> httpx.Response:
+    def request(self, method: str, path: str, *, deadline: float | None = None, **request: Any) -> httpx.Response:
+        patience_seconds = self._patience_seconds
+        if deadline is not None:
+            patience_seconds = min(patience_seconds, deadline - time.monotonic())
+            request["timeout"] = max(patience_seconds, _LEAST_ANSWER_SECONDS)
         # A farm that has answered before is probably restarting. One that never has is probably the wrong address.
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Outage),
-            stop=tenacity.stop_after_delay(self._patience_seconds if self._has_answered else 0),
+            stop=tenacity.stop_after_delay(patience_seconds if self._has_answered else 0),
             wait=tenacity.wait_exponential(0.2, max=2),
             reraise=True,
         )

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from kernelfarm_server import exports, queries
+from kernelfarm_server import exports, projects, queries
+from kernelfarm_server.access import LOCAL_USER
+from kernelfarm_server.housekeeping import Housekeeping
 from kernelfarm_server.store.database import Database
 from kernelfarm_shared.distrust import Distrust
 from kernelfarm_shared.spaces import Export
 from kernelfarm_shared.views import (
     Filter,
+    JobChange,
     JobFilter,
     JobProgress,
     JobSummary,
@@ -19,12 +22,11 @@ from kernelfarm_shared.views import (
     MeasurementFilter,
     MeasurementView,
     Page,
+    ProjectView,
+    ResultFilter,
     WinnerFilter,
     WinnerView,
 )
-
-Item = TypeVar("Item")
-Wanted = TypeVar("Wanted", bound=Filter)
 
 _TABLES: dict[type[Filter], tuple[Callable[..., Page[Any]], type[BaseModel]]] = {
     JobFilter: (queries.job_page, JobSummary),
@@ -36,11 +38,20 @@ _TABLES: dict[type[Filter], tuple[Callable[..., Page[Any]], type[BaseModel]]] = 
 class LocalRecords:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.housekeeping = Housekeeping(database)
 
     def job(self, job: int) -> JobView:
         return queries.job(self._database, job)
 
-    def progress(self, job: int) -> JobProgress:
+    def change_job(self, job: int, asked: JobChange) -> JobView:
+        projects.change_job(self._database, LOCAL_USER, job, asked)
+        return self.job(job)
+
+    def projects(self) -> list[ProjectView]:
+        return projects.every(self._database)
+
+    def progress(self, job: int, *, deadline: float | None = None) -> JobProgress:
+        """Takes a `deadline` as the Client does. There is no outage here to wait out."""
         return queries.job_progress(self._database, job)
 
     def export(self, jobs: Sequence[int], export_format: str) -> Export:
@@ -50,25 +61,17 @@ class LocalRecords:
         return queries.untrusted_kernels(self._database, kind, environment)
 
     def jobs(self, wanted: JobFilter) -> Iterator[JobSummary]:
-        return self._items(queries.job_page, wanted)
+        return queries.every_job(self._database, wanted)
 
     def measurements(self, wanted: MeasurementFilter) -> Iterator[MeasurementView]:
-        return self._items(queries.measurement_page, wanted)
+        return queries.every_item(queries.measurement_page, self._database, wanted)
 
     def winners(self, wanted: WinnerFilter) -> Iterator[WinnerView]:
-        return self._items(queries.winner_page, wanted)
+        return queries.every_winner(self._database, wanted)
 
-    def table(self, wanted: JobFilter | WinnerFilter, table_format: Literal["csv", "jsonl"] = "csv") -> Iterator[str]:
+    def table(self, wanted: JobFilter | ResultFilter, table_format: Literal["csv", "jsonl"] = "csv") -> Iterator[str]:
         # This brings in FastAPI, which `tune` does without.
         from kernelfarm_server.api.tables import table_text
 
         fetch, model = _TABLES[type(wanted)]
         return table_text(partial(fetch, self._database), wanted, model, table_format)
-
-    def _items(self, fetch: Callable[[Database, Wanted], Page[Item]], wanted: Wanted) -> Iterator[Item]:
-        while True:
-            page = fetch(self._database, wanted)
-            yield from page.items
-            if page.next is None:
-                return
-            wanted = wanted.model_copy(update={"before": page.next})

@@ -3,7 +3,7 @@
 from pydantic import RootModel
 
 from kernelfarm.connection import Connection
-from kernelfarm_shared.views import NewToken, TokenChange, TokenRequest, TokenView
+from kernelfarm_shared.views import NewToken, RevokedTokens, TokenChange, TokenRequest, TokenView
 
 
 class RemoteTokens:
@@ -20,5 +20,7 @@ class RemoteTokens:
     def change(self, token_id: int, asked: TokenChange) -> TokenView:
         return self._farm.fetch(TokenView, "PATCH", f"/tokens/{token_id}", json=asked.model_dump(mode="json"))
 
-    def revoke(self, token_id: int) -> TokenView:
-        return self._farm.fetch(TokenView, "DELETE", f"/tokens/{token_id}")
+    def revoke(self, name: str, token_id: int | None = None) -> int:
+        """Revokes a name's tokens, or only one of them, and returns how many that were."""
+        params = {"name": name} if token_id is None else {"name": name, "id": token_id}
+        return self._farm.fetch_once(RevokedTokens, "DELETE", "/tokens", params=params).revoked

@@ -99,10 +99,8 @@ class Tokens:
             tokens.set_max_priority(connection, token_id, asked.max_priority)
             return tokens.get(connection, token_id)
 
-    def revoke(self, token_id: int) -> TokenView:
-        with self._database.write() as connection:
-            tokens.revoke(connection, tokens.get(connection, token_id).name, token_id)
-            return tokens.get(connection, token_id)
+    def revoke(self, name: str, token_id: int | None = None) -> int:
+        return revoke_tokens(self._database, name, token_id)
 
 
 def identify(database: Database, secret: str) -> Caller | None:
@@ -135,12 +133,8 @@ def end_session(database: Database, secret: str) -> None:
         sessions.remove(connection, _hash(secret))
 
 
-def list_tokens(database: Database) -> list[TokenView]:
-    with database.read() as connection:
-        return tokens.every(connection)
-
-
 def revoke_tokens(database: Database, name: str, token_id: int | None = None) -> int:
+    """Revokes a name's tokens, or only one of them, and returns how many that were."""
     with database.write() as connection:
         count = tokens.revoke(connection, name, token_id)
     if not count:

@@ -7,7 +7,7 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from kernelfarm_server import metrics, queries
-from kernelfarm_server.api import data, jobs, plans, projects, results, tokens, workers, workloads
+from kernelfarm_server.api import data, housekeeping, jobs, plans, projects, results, tokens, workers, workloads
 from kernelfarm_server.api.dependencies import READER, TheFarm
 from kernelfarm_server.api.problems import explain_errors
 from kernelfarm_server.api.request_limits import RequestLimits
@@ -38,7 +38,7 @@ def create_app(farm: Farm, scheduler_metrics: Callable[[], bytes] = bytes) -> Fa
     # Added last, so it comes before the request limits: pages take a cookie, and the API never does.
     app.add_middleware(Dashboard, farm=farm)
     explain_errors(app)
-    for routes in (workers, jobs, projects, plans, results, workloads, data, tokens):
+    for routes in (workers, jobs, projects, plans, results, workloads, data, tokens, housekeeping):
         app.include_router(routes.router, prefix="/api/v1")
     app.include_router(operations)
     return app

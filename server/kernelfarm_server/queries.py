@@ -1,8 +1,9 @@
 """What the API, the commands and the dashboard read."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from typing import TypeVar
 
 import sqlalchemy as sa
 
@@ -33,6 +34,9 @@ from kernelfarm_shared.views import (
     WinnerFilter,
     WinnerView,
 )
+
+Item = TypeVar("Item")
+Wanted = TypeVar("Wanted", bound=Filter)
 
 _LEADERS_SHOWN = 12
 
@@ -86,8 +90,16 @@ def winner_page(database: Database, wanted: WinnerFilter) -> Page[WinnerView]:
 
 
 def every_winner(database: Database, wanted: WinnerFilter) -> Iterator[WinnerView]:
+    return every_item(winner_page, database, wanted)
+
+
+def every_job(database: Database, wanted: JobFilter) -> Iterator[JobSummary]:
+    return every_item(job_page, database, wanted)
+
+
+def every_item(fetch: Callable[[Database, Wanted], Page[Item]], database: Database, wanted: Wanted) -> Iterator[Item]:
     while True:
-        page = winner_page(database, wanted)
+        page = fetch(database, wanted)
         yield from page.items
         if page.next is None:
             return

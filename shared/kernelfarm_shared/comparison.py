@@ -1,6 +1,5 @@
 """Compares two sets of winners, size by size."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from statistics import geometric_mean
@@ -8,13 +7,11 @@ from statistics import geometric_mean
 from kernelfarm_shared.canonical import Value
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.phrases import counted
+from kernelfarm_shared.sides import FindJobs, Side, read_side
 from kernelfarm_shared.spaces import SizeKey, is_noise
 from kernelfarm_shared.views import WinnerFilter, WinnerView
 
 FindWinners = Callable[[WinnerFilter], Iterable[WinnerView]]
-
-_ENVIRONMENT = "[a-z0-9-]{1,60}-[0-9a-f]{8}"
-_SIDE = re.compile(f"(?P<job>[0-9]{{1,15}})(?:@(?P<within>{_ENVIRONMENT}))?|(?P<environment>{_ENVIRONMENT})")
 
 
 class Ratio(Value):
@@ -55,11 +52,13 @@ class Comparison(Value):
     # Winners of shared sizes that are not trusted, and that no trusted one stands in for.
     untrusted: list[WinnerView]
     notes: list[str]
+    # Says so if B is a label whose latest job is not done, so that an earlier one stands in.
+    stale: str | None = None
 
     @property
     def gaps(self) -> list[str]:
         """Says on which shared sizes a regression would go unseen, and how to measure them."""
-        return _gaps(self.sizes, self.unlike, self.untrusted)
+        return [*filter(None, [self.stale]), *_gaps(self.sizes, self.unlike, self.untrusted)]
 
     @property
     def has_speeds(self) -> bool:
@@ -67,9 +66,12 @@ class Comparison(Value):
         return all(side.gflops is not None for each in self.sizes for side in (each.a, each.b))
 
 
-def compare(a: str, b: str, find: FindWinners) -> Comparison:
-    """Compares two sides, each `JOB`, `JOB@ENVIRONMENT` or `ENVIRONMENT`. `find` gives winners newest first."""
-    first, second = _winners(a, find), _winners(b, find)
+def compare(
+    a: str, b: str, find: FindWinners, find_jobs: FindJobs | None = None, project: str | None = None
+) -> Comparison:
+    """Compares two sides, as `read_side` takes them. `find` and `find_jobs` list the newest first."""
+    side_a, side_b = read_side(a, find_jobs, project), read_side(b, find_jobs, project)
+    first, second = _winners(side_a, find), _winners(side_b, find)
     environments = [{each.environment for each in side} for side in (first, second)]
     by_environment = max(map(len, environments)) > 1
     if by_environment and not environments[0] & environments[1]:
@@ -87,6 +89,9 @@ def compare(a: str, b: str, find: FindWinners) -> Comparison:
     if not sizes:
         raise InputError(f"{a} and {b} have no times that compare", *_gaps(sizes, unlike, untrusted))
     mean = {name: geometric_mean(getattr(each, name) for each in sizes) for name in Ratio.model_fields}
+    named = [f"{side.text} is job {side.winners.job}" for side in (side_a, side_b) if side.by_label]
+    late = side_b.passed_over
+    stale = f"The latest job of {b} is {late.id}, which is {late.state}, so it was not compared" if late else None
     return Comparison(
         a=a,
         b=b,
@@ -96,18 +101,15 @@ def compare(a: str, b: str, find: FindWinners) -> Comparison:
         only_in_b=[new[key][0] for key in new if key not in old],
         unlike=unlike,
         untrusted=untrusted,
-        notes=_gaps(sizes, unlike, untrusted) + _notes(sizes),
+        notes=[*named, *filter(None, [stale]), *_gaps(sizes, unlike, untrusted), *_notes(sizes)],
+        stale=stale,
     )
 
 
-def _winners(text: str, find: FindWinners) -> list[WinnerView]:
-    side = _SIDE.fullmatch(text.strip())
-    if not side:
-        raise InputError(f"{text[:80]!r} is not a job or an environment. Write JOB, JOB@ENVIRONMENT or ENVIRONMENT")
-    job = int(side["job"]) if side["job"] else None
-    found = list(find(WinnerFilter(job=job, environment=side["within"] or side["environment"], limit=1000)))
+def _winners(side: Side, find: FindWinners) -> list[WinnerView]:
+    found = list(find(side.winners))
     if not found:
-        raise InputError(f"{side[0]} has no winners. 'kernelfarm winners' lists those that there are")
+        raise InputError(f"{side.text} has no winners. 'kernelfarm winners' lists those that there are")
     return found
 
 

@@ -319,3 +319,12 @@ class TokenRequest(Value, extra="forbid"):
 class NewToken(TokenView):
     # The secret. Only its hash is stored, so it is shown this once.
     token: str
+
+
+class TokenChoice(Value, extra="forbid"):
+    name: Name
+    id: Id | None = None
+
+
+class RevokedTokens(Value):
+    revoked: int

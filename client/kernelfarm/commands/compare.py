@@ -19,7 +19,12 @@ _ROWS_SHOWN = 60
 
 
 def compare(
-    a: Annotated[str, typer.Argument(metavar="A", help="What was: JOB, JOB@ENVIRONMENT or ENVIRONMENT.")],
+    a: Annotated[
+        str,
+        typer.Argument(
+            metavar="A", help="What was: JOB, JOB@ENVIRONMENT or ENVIRONMENT. JOB may be label:NAME or label:NAME~1."
+        ),
+    ],
     b: Annotated[str, typer.Argument(metavar="B", help="What is new, written the same way.")],
     max_regression: Annotated[
         str | None,
@@ -28,17 +33,21 @@ def compare(
         ),
     ] = None,
     all_sizes: Annotated[bool, typer.Option("--all-sizes", help="Exit with 1 if B lacks a size of A.")] = False,
+    project: o.Project = None,
     local: o.Local = False,
     data: o.LocalData = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Compare the winners of two jobs or environments, the worst size first."""
+    """Compare the winners of two jobs or environments, the worst size first.
+
+    label:nightly is the last job with that label that is done, and label:nightly~1 the one before it.
+    """
     from kernelfarm.records import opened_records
     from kernelfarm_shared import comparison
 
     limit = None if max_regression is None else _share(max_regression)
     with opened_records(local, data) as records:
-        compared = comparison.compare(a, b, records.winners)
+        compared = comparison.compare(a, b, records.winners, records.jobs, o.checked_project(project))
     regressions = 0 if limit is None else sum(each.is_worse_by(limit) for each in compared.sizes)
     failures = []
     if limit is not None and regressions:

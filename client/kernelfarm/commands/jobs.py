@@ -1,6 +1,7 @@
 """Commands that submit, follow and export a farm's jobs."""
 
 import json
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -39,6 +40,11 @@ def submit(
     protocol: o.Protocol = None,
     cache: o.Cache = None,
     fresh: o.Fresh = False,
+    project: o.Project = None,
+    name: o.JobName = None,
+    labels: o.Labels = None,
+    idempotency_key: o.IdempotencyKey = None,
+    timeout: o.Timeout = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Send configs to the farm. They share one budget."""
@@ -47,35 +53,51 @@ def submit(
     from kernelfarm_kinds.gemm_kind.request import gemm_submission
 
     chosen = {"search": search, "seed": seed, "protocol": protocol, "cache": cache, "fresh": fresh}
-    options = o.job_options(budget, shared_by=len(configs or [""]), on=on or (), priority=priority, **chosen)
+    chosen |= {"project": project, "name": name}
+    timeout_seconds = o.seconds_of(timeout)
+    options = o.job_options(
+        budget, labels=labels or (), shared_by=len(configs or [""]), on=on or (), priority=priority, **chosen
+    )
     if logs:
         o.refuse_beside_workload(configs, sizes)
     contents = [(config_name(path), read_config(path)) for path in configs or ()]
     # A mistake in the last config must not leave the first ones running.
-    for name, content in contents:
-        gemm_submission(name, content, letters, transposes, sizes)
+    for file_name, content in contents:
+        gemm_submission(file_name, content, letters, transposes, sizes)
     if not (contents or logs):
         gemm_submission("", None, letters, transposes, sizes)
     if out:
         make_folder(out)
     with Client() as client:
         if logs:
-            submitted = [client.submit_workload(logs, options, letters=letters, transposes=transposes)]
+            submitted = [
+                client.submit_workload(
+                    logs, options, letters=letters, transposes=transposes, idempotency_key=idempotency_key
+                )
+            ]
         elif letters and sizes:
-            submitted = [client.submit_type(letters, transposes or "NN", sizes, options)]
+            submitted = [
+                client.submit_type(letters, transposes or "NN", sizes, options, idempotency_key=idempotency_key)
+            ]
         else:
-            submitted = _submit_all(client, contents, options, sizes)
-        show_jobs(client, submitted, wait=wait, out=out, as_json=as_json)
+            submitted = _submit_all(client, contents, options, sizes, idempotency_key)
+        show_jobs(client, submitted, wait=wait, out=out, as_json=as_json, timeout_seconds=timeout_seconds)
 
 
 def status(
-    job_ids: o.JobIds, wait: o.Wait = False, local: o.Local = False, data: o.LocalData = None, as_json: o.AsJson = False
+    job_ids: o.JobIds,
+    wait: o.Wait = False,
+    timeout: o.Timeout = None,
+    local: o.Local = False,
+    data: o.LocalData = None,
+    as_json: o.AsJson = False,
 ) -> None:
     """Show how far jobs have got, and their winners."""
     from kernelfarm.records import opened_records
 
     with opened_records(local, data) as records:
-        show_jobs(records, [records.job(each) for each in job_ids], wait=wait, out=None, as_json=as_json)
+        shown = [records.job(each) for each in job_ids]
+        show_jobs(records, shown, wait=wait, out=None, as_json=as_json, timeout_seconds=o.seconds_of(timeout))
 
 
 def retime(
@@ -85,14 +107,21 @@ def retime(
     local: o.Local = False,
     data: o.LocalData = None,
     device: o.DeviceText = None,
+    labels: o.Labels = None,
+    idempotency_key: o.IdempotencyKey = None,
+    timeout: o.Timeout = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Race a job's finalists again, as after a change of driver. Nothing new is searched for."""
+    new_labels, timeout_seconds = o.job_options(None, labels=labels or ()).labels, o.seconds_of(timeout)
     if not (local or data or device):
         from kernelfarm.client import Client
 
         with Client() as client:
-            return show_jobs(client, [client.retime(job_id)], wait=wait, out=out, as_json=as_json)
+            job = client.retime(job_id, labels=new_labels, idempotency_key=idempotency_key)
+            return show_jobs(client, [job], wait=wait, out=out, as_json=as_json, timeout_seconds=timeout_seconds)
+    if timeout or idempotency_key:
+        raise InputError("--timeout and --idempotency-key are for a job on a farm, not one on this machine")
     if out is None:
         raise InputError("a job that is timed again on this machine needs --out DIR")
 
@@ -102,7 +131,7 @@ def retime(
     from kernelfarm_server.submitting import retiming_of
 
     with opened_results(data) as database:
-        submission, options = retiming_of(Farm(database), job_id)
+        submission, options = retiming_of(Farm(database), job_id, new_labels)
     if not tune_here(submission, options, out, data, device, as_json=as_json):
         raise typer.Exit(1)
     return None
@@ -149,22 +178,56 @@ def cancel(job_ids: o.JobIds, as_json: o.AsJson = False) -> None:
     _steer(lambda client, job: client.cancel(job), job_ids, as_json)
 
 
+def edit(
+    job_ids: o.JobIds,
+    name: Annotated[str | None, typer.Option(metavar="TEXT", help="The new name.")] = None,
+    project: Annotated[str | None, typer.Option(metavar="NAME", help="The project to move to.")] = None,
+    add_labels: Annotated[list[str] | None, typer.Option("--add-label", metavar="LABEL", help="May repeat.")] = None,
+    remove_labels: Annotated[
+        list[str] | None, typer.Option("--remove-label", metavar="LABEL", help="commit also removes commit=3f2a9c1.")
+    ] = None,
+    local: o.Local = False,
+    data: o.LocalData = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Change the name, the labels or the project of jobs."""
+    from kernelfarm import display
+    from kernelfarm.records import opened_records
+    from kernelfarm_shared.views import JobChange
+
+    asked = o.checked(
+        JobChange, name=name, project=project, add_labels=add_labels or (), remove_labels=remove_labels or ()
+    )
+    if asked == JobChange():
+        raise InputError("say what to change: --name, --project, --add-label or --remove-label")
+    with opened_records(local, data) as records:
+        for job in (records.change_job(each, asked) for each in job_ids):
+            if as_json:
+                display.show_json(job)
+            else:
+                say(
+                    f"job {job.id} ({job.name}) is in {job.project}; labels: {' '.join(job.labels) or 'none'}",
+                    stderr=False,
+                )
+
+
 def _submit_all(
-    client: "Client", configs: Sequence[tuple[str, bytes]], options: "JobOptions", sizes: str | None
+    client: "Client", configs: Sequence[tuple[str, bytes]], options: "JobOptions", sizes: str | None, key: str | None
 ) -> "list[JobView]":
     submitted: list[JobView] = []
     try:
-        for name, content in configs:
-            submitted.append(client.submit_content(name, content, options, sizes=sizes))
-    except InputError:
+        for number, (name, content) in enumerate(configs, 1):
+            own_key = key if key is None or number == 1 else f"{key}#{number}"
+            submitted.append(client.submit_content(name, content, options, sizes=sizes, idempotency_key=own_key))
+    except (InputError, FarmError) as error:
         for job in submitted:
+            # With a key, the command takes these jobs up when it is run again.
+            if isinstance(error, FarmError) or key:
+                say(f"job {job.id} ({job.name}) was submitted, and goes on")
+                continue
             with suppress(FarmError):  # A short job may have ended already.
                 client.cancel(job.id)
                 say(f"job {job.id} ({job.name}) is cancelled, because a later config was refused")
-        raise
-    except FarmError:
-        for job in submitted:
-            say(f"job {job.id} ({job.name}) was submitted, and goes on")
         raise
     return submitted
 
@@ -192,28 +255,39 @@ def _steer(action: "Callable[[Client, int], JobView]", job_ids: Sequence[int], a
         raise FarmError("\n".join(dict.fromkeys(map(str, refusals))), refusals[0].status)
 
 
-def show_jobs(records: "Records", shown: "Sequence[JobView]", *, wait: bool, out: Path | None, as_json: bool) -> None:
+def show_jobs(
+    records: "Records",
+    shown: "Sequence[JobView]",
+    *,
+    wait: bool,
+    out: Path | None,
+    as_json: bool,
+    timeout_seconds: float | None = None,
+) -> None:
     from kernelfarm import display
     from kernelfarm.records import failure_examples, save_results
 
-    if (wait or out) and (unfinished := [job.id for job in shown if not job.state.is_final]):
+    waits = wait or out is not None or timeout_seconds is not None
+    if waits and (unfinished := [job.id for job in shown if not job.state.is_final]):
         say(f"Waiting for job {', '.join(map(str, unfinished))}. Ctrl-C stops only the waiting.")
-        _watch(records, unfinished)
+        _watch(records, unfinished, time.monotonic() + (timeout_seconds or math.inf))
         shown = [records.job(job.id) for job in shown]
     for job in shown:
         display.show_job(job, () if as_json else failure_examples(records, job), as_json=as_json)
-    if out and (with_winners := [job for job in shown if job.winners]):
+    if out and (with_winners := [job for job in shown if job.winners and job.state.is_final]):
         save_results(records, with_winners, out, as_json=as_json)
-    if (wait or out) and any(job.state != "done" for job in shown):
+    for job in (job for job in shown if waits and not job.state.is_final):
+        say(f"The timeout has passed, and job {job.id} goes on. 'kernelfarm status {job.id} --wait' waits again")
+    if waits and any(job.state != "done" for job in shown):
         raise typer.Exit(1)
 
 
-def _watch(records: "Records", job_ids: Sequence[int]) -> None:
+def _watch(records: "Records", job_ids: Sequence[int], deadline: float) -> None:
     from kernelfarm import display
 
     latest = [records.progress(each) for each in job_ids]
     with display.Watch() as watch:
-        while not all(job.state.is_final for job in latest):
+        while not all(job.state.is_final for job in latest) and time.monotonic() < deadline:
             watch.show(latest)
             time.sleep(0.25 + 0.05 * len(latest))
-            latest = [job if job.state.is_final else records.progress(job.id) for job in latest]
+            latest = [job if job.state.is_final else records.progress(job.id, deadline=deadline) for job in latest]

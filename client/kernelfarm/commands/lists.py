@@ -1,4 +1,4 @@
-"""Commands that list jobs, winners and measurements, newest first."""
+"""Commands that list jobs, winners, measurements and projects."""
 
 import re
 import sys
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from rich.table import Table
 
     from kernelfarm.records import Records
-    from kernelfarm_shared.views import JobFilter, WinnerFilter
+    from kernelfarm_shared.views import JobFilter, ResultFilter
 
 Item = TypeVar("Item", bound="BaseModel")
 
@@ -39,10 +39,19 @@ AsCsv = Annotated[bool, typer.Option("--csv", help="Write every row and field as
 
 
 def jobs(
-    state: Annotated[str | None, typer.Option(help="queued, running, paused, done, failed or cancelled.")] = None,
+    project: o.Project = None,
+    labels: Labels = None,
+    name: Annotated[str | None, typer.Option(metavar="TEXT", help="Part of the job's name.")] = None,
+    state: Annotated[str | None, o.one_of("queued running paused done failed cancelled")] = None,
     owner: Annotated[str | None, typer.Option(metavar="NAME", help="The name of the submitter's token.")] = None,
+    kind: Annotated[str | None, o.one_of("gemm clblast kernel")] = None,
+    problem_type: ProblemType = None,
+    size: Size = None,
+    device: DeviceId = None,
+    outcome: Outcome = None,
     since: Since = None,
     until: Until = None,
+    sort: Annotated[str | None, o.sort_by("created finished name owner project state priority")] = None,
     limit: Limit = 20,
     local: o.Local = False,
     data: o.LocalData = None,
@@ -53,19 +62,36 @@ def jobs(
     from kernelfarm import display
     from kernelfarm_shared.views import JobFilter
 
-    listing = _Listing(limit, local, data, as_csv, as_json)
-    wanted = o.checked(JobFilter, state=state, owner=owner, since=since, until=until, limit=listing.page_length)
+    listing = _Listing(project, labels, since, until, sort, limit, local, data, as_csv, as_json)
+    what = {"problem_type": problem_type, "size": _numbers(size), "device": device, "outcome": outcome}
+    wanted = listing.filter(JobFilter, name=name, state=state, owner=owner, kind=kind, **what)
     listing.show(wanted, lambda records: records.jobs(wanted), display.job_table)
+
+
+def projects(local: o.Local = False, data: o.LocalData = None, as_json: o.AsJson = False) -> None:
+    """List the projects. One begins with its first job."""
+    from kernelfarm import display
+    from kernelfarm.records import opened_records
+
+    with opened_records(local, data) as records:
+        found = records.projects()
+    if as_json:
+        return display.show_json(found)
+    rows = ((each.name, each.jobs, each.releases) for each in found)
+    return display.show(display.table(("project", "jobs", "releases"), rows, right=("jobs", "releases")))
 
 
 def winners(
     job: Job = None,
+    project: o.Project = None,
+    labels: Labels = None,
     problem_type: ProblemType = None,
     size: Size = None,
     environment: Environment = None,
     device: DeviceId = None,
     since: Since = None,
     until: Until = None,
+    sort: Annotated[str | None, o.sort_by("created time gflops speedup")] = None,
     limit: Limit = 50,
     local: o.Local = False,
     data: o.LocalData = None,
@@ -76,21 +102,24 @@ def winners(
     from kernelfarm import display
     from kernelfarm_shared.views import WinnerFilter
 
-    listing = _Listing(limit, local, data, as_csv, as_json)
+    listing = _Listing(project, labels, since, until, sort, limit, local, data, as_csv, as_json)
     where = {"job": job, "problem_type": problem_type, "environment": environment, "device": device}
-    wanted = o.checked(WinnerFilter, size=_numbers(size), since=since, until=until, limit=listing.page_length, **where)
+    wanted = listing.filter(WinnerFilter, size=_numbers(size), **where)
     listing.show(wanted, lambda records: records.winners(wanted), lambda found: display.kernel_table(found, "winner"))
 
 
 def measurements(
     job: Job = None,
-    outcome: Annotated[str | None, typer.Option(help="Such as ok, compile_error or wrong_result.")] = None,
+    project: o.Project = None,
+    labels: Labels = None,
+    outcome: Outcome = None,
     problem_type: ProblemType = None,
     size: Size = None,
     environment: Environment = None,
     device: DeviceId = None,
     since: Since = None,
     until: Until = None,
+    sort: Annotated[str | None, o.sort_by("created time gflops")] = None,
     limit: Limit = 50,
     local: o.Local = False,
     data: o.LocalData = None,
@@ -101,12 +130,9 @@ def measurements(
     from kernelfarm import display
     from kernelfarm_shared.views import MeasurementFilter
 
-    listing = _Listing(limit, local, data, as_csv, as_json)
+    listing = _Listing(project, labels, since, until, sort, limit, local, data, as_csv, as_json)
     where = {"job": job, "problem_type": problem_type, "environment": environment, "device": device}
-    when = {"since": since, "until": until}
-    wanted = o.checked(
-        MeasurementFilter, outcome=outcome, size=_numbers(size), limit=listing.page_length, **where, **when
-    )
+    wanted = listing.filter(MeasurementFilter, outcome=outcome, size=_numbers(size), **where)
     listing.show(wanted, lambda records: records.measurements(wanted), display.measurement_table)
 
 
@@ -126,20 +152,25 @@ def _numbers(size: str | None) -> str | None:
 
 @dataclass(frozen=True)
 class _Listing:
+    project: str | None
+    labels: list[str] | None
+    since: str | None
+    until: str | None
+    sort: str | None
     limit: int
     local: bool
     data: Path | None
     as_csv: bool
     as_json: bool
 
-    @property
-    def page_length(self) -> int:
+    def filter(self, model: Callable[..., Item], **others: object) -> Item:
+        shared = {"project": self.project, "label": self.labels or (), "since": self.since, "until": self.until}
         # One row past the limit tells whether there are more.
-        return min(self.limit + 1, _LONGEST_PAGE)
+        return o.checked(model, sort=self.sort, limit=min(self.limit + 1, _LONGEST_PAGE), **shared, **others)
 
     def show(
         self,
-        wanted: "JobFilter | WinnerFilter",
+        wanted: "JobFilter | ResultFilter",
         rows: "Callable[[Records], Iterator[Item]]",
         lay_out: "Callable[[Sequence[Item]], Table]",
     ) -> None:
@@ -160,7 +191,9 @@ class _Listing:
         else:
             display.show(lay_out(found[: self.limit]))
         if len(found) > self.limit:
-            say(f"These are the newest {self.limit:,}. Raise --limit, or get all with --csv.")
+            say(
+                f"These are the {'first' if self.sort else 'newest'} {self.limit:,}. Raise --limit, or get all with --csv."
+            )
 
 
-COMMANDS = jobs, winners, measurements, compare, rerun
+COMMANDS = jobs, winners, measurements, projects, compare, rerun

@@ -62,6 +62,33 @@ On = Annotated[
 ]
 MaxLoss = Annotated[str, typer.Option(metavar="PERCENT", help="Of any tuned size's speed, such as 3%.")]
 Priority = Annotated[int, typer.Option(help="A higher one goes first.")]
+Project = Annotated[
+    str | None, typer.Option(metavar="NAME", envvar="KERNELFARM_PROJECT", help="Each has its own releases.")
+]
+JobName = Annotated[str | None, typer.Option(metavar="TEXT", help="The job's name. By default, that of its file.")]
+Labels = Annotated[
+    list[str] | None, typer.Option("--label", metavar="LABEL", help="Such as nightly or commit=3f2a9c1. May repeat.")
+]
+IdempotencyKey = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="The same command with the same key gives the same job again.")
+]
+Timeout = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="Wait at most this long, such as 2h, then exit with 1. The job goes on."),
+]
+Yes = Annotated[bool, typer.Option("--yes", help="Do it. Without this, only say what would be done.")]
+
+
+def one_of(choices: str, help_text: str = "", *, descending_too: bool = False) -> Any:
+    """Returns an option whose values the help lists and the shell completes. The API's model checks them."""
+    names = choices.split()
+    values = [*names, *(f"-{name}" for name in names)] if descending_too else names
+    listed = f"{', '.join(names[:-1])} or {names[-1]}"
+    return typer.Option(metavar="NAME", help=f"{help_text} {listed}.".strip(), autocompletion=lambda: values)
+
+
+def sort_by(keys: str) -> Any:
+    return one_of(keys, "From the least, or with a minus from the greatest:", descending_too=True)
 
 
 def use_clblast_library(path: Path | None) -> None:
@@ -90,6 +117,16 @@ def job_options(budget: str | None, *, shared_by: int = 1, **values: Any) -> "Jo
     return checked(JobOptions, budget_seconds=seconds, **values)
 
 
+def seconds_of(duration: str | None) -> float | None:
+    from kernelfarm_shared.jobs import parse_duration
+
+    return None if duration is None else parse_duration(duration)
+
+
+def checked_project(project: str | None) -> str | None:
+    return job_options(None, project=project).project
+
+
 def checked(model: Callable[..., Model], /, **options: Any) -> Model:
     from pydantic import ValidationError
 
@@ -100,4 +137,5 @@ def checked(model: Callable[..., Model], /, **options: Any) -> Model:
 
 
 def _flag(field: object) -> str:
-    return f"--{str(field).removesuffix('_seconds').replace('_', '-')}"
+    name = str(field).removesuffix("_seconds").replace("labels", "label")
+    return f"--{name.replace('_', '-')}"

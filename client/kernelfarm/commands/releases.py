@@ -14,7 +14,7 @@ from kernelfarm_shared.phrases import counted, figure, mnk_text
 
 if TYPE_CHECKING:
     from kernelfarm.remote_releases import RemoteReleases
-    from kernelfarm_kinds.releases.views import Change, Comparison, ReleaseView
+    from kernelfarm_kinds.releases.views import Change, Comparison, ReleaseView, Revocation
     from kernelfarm_server.releasing import Releases
 
 release = typer.Typer(help="Make, list, compare and download releases.", no_args_is_help=True, rich_markup_mode=None)
@@ -41,19 +41,20 @@ def create(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show how it would differ from the last.")] = False,
     out: Annotated[Path | None, typer.Option(metavar="PATH", help=_OUT_HELP)] = None,
+    project: o.Project = None,
     local: o.Local = False,
     data: o.LocalData = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Make the next release. If it would be slower than the last on some size, say so and make nothing."""
     from kernelfarm import display
-    from kernelfarm_kinds.releases.views import ReleaseRequest
+    from kernelfarm_kinds.releases.views import ReleaseRequest, release_name
 
     loss = None if max_loss is None else o.loss_of(max_loss)
     asked = o.checked(
         ReleaseRequest, jobs=jobs or (), note=note, allow_slower=allow_slower, newest=newest, max_loss=loss
     )
-    with _opened(local, data) as releases:
+    with _opened(local, data, project) as releases:
         preview = releases.preview(asked)
         if dry_run:
             return _show_comparison(preview, as_json)
@@ -63,21 +64,22 @@ def create(
         if as_json:
             display.show_json(made)
         else:
-            say(
-                f"Release {made.number}: {counted(made.sizes, 'size')}, {counted(made.kernels, 'kernel')}", stderr=False
-            )
+            name = release_name(made.project, made.number).capitalize()
+            say(f"{name}: {counted(made.sizes, 'size')}, {counted(made.kernels, 'kernel')}", stderr=False)
         if out:
-            say(f"Wrote {_save(releases.archive(made.number), made.number, out)}", stderr=as_json)
+            say(f"Wrote {_save(releases.of(made.project).archive(made.number), made, out)}", stderr=as_json)
     return None
 
 
 @release.command("list")
-def list_releases(local: o.Local = False, data: o.LocalData = None, as_json: o.AsJson = False) -> None:
-    """Show every release, and which hold a kernel that has been revoked."""
+def list_releases(
+    project: o.Project = None, local: o.Local = False, data: o.LocalData = None, as_json: o.AsJson = False
+) -> None:
+    """Show a project's releases, and which hold a kernel that has been revoked."""
     from kernelfarm import display
     from kernelfarm_shared.views import Filter
 
-    with _opened(local, data) as releases:
+    with _opened(local, data, project) as releases:
         found = (page := releases.page(Filter())).items
         while page.next is not None:
             found += (page := releases.page(Filter(before=page.next))).items
@@ -89,10 +91,15 @@ def list_releases(local: o.Local = False, data: o.LocalData = None, as_json: o.A
 
 @release.command()
 def compare(
-    old: Number, new: Number, local: o.Local = False, data: o.LocalData = None, as_json: o.AsJson = False
+    old: Number,
+    new: Number,
+    project: o.Project = None,
+    local: o.Local = False,
+    data: o.LocalData = None,
+    as_json: o.AsJson = False,
 ) -> None:
     """Show the sizes whose kernel differs between two releases."""
-    with _opened(local, data) as releases:
+    with _opened(local, data, project) as releases:
         _show_comparison(releases.compare(old, new), as_json)
 
 
@@ -101,14 +108,15 @@ def download(
     number: Number,
     out: Annotated[Path, typer.Option(metavar="PATH", help=_OUT_HELP)],
     as_c: Annotated[bool, typer.Option("--c", help="Write it as C source into the folder, and no archive.")] = False,
+    project: o.Project = None,
     local: o.Local = False,
     data: o.LocalData = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Save a release. The same release always gives the same bytes."""
-    with _opened(local, data) as releases:
+    with _opened(local, data, project) as releases:
         view = releases.get(number)
-        path = (_save_as_c if as_c else _save)(releases.archive(number), number, out)
+        path = (_save_as_c if as_c else _save)(releases.archive(number), view, out)
     for flag in _flags(view):
         say(f"warning: {flag}")
     if as_json:
@@ -134,7 +142,7 @@ def revoke(
         revoked = releases.revoke(asked)
     if as_json:
         return display.show_json(revoked)
-    holders = ", ".join(map(str, revoked.releases)) or "none"
+    holders = _holders(revoked) or "none"
     return say(f"Kernel {revoked.kernel} is revoked. Releases that hold it: {holders}", stderr=False)
 
 
@@ -147,7 +155,7 @@ def revocations(local: o.Local = False, data: o.LocalData = None, as_json: o.AsJ
         found = releases.revocations()
     if as_json:
         return display.show_json(found)
-    rows = ((x.kernel, x.owner, ", ".join(map(str, x.releases)), x.reason) for x in found)
+    rows = ((x.kernel, x.owner, _holders(x), x.reason) for x in found)
     return display.show(display.table(("kernel", "by", "in releases", "reason"), rows))
 
 
@@ -166,39 +174,49 @@ def restore(kernel: KernelName, local: o.Local = False, data: o.LocalData = None
 
 
 @contextmanager
-def _opened(local: bool, data: Path | None) -> "Iterator[Releases | RemoteReleases]":
+def _opened(local: bool, data: Path | None, project: str | None = None) -> "Iterator[Releases | RemoteReleases]":
+    project = o.checked_project(project)
     if local or data:
         from kernelfarm.database import opened_results
         from kernelfarm_server.releasing import Releases
 
         with opened_results(data) as database:
-            yield Releases(database)
+            yield Releases(database, project=project)
     else:
         from kernelfarm.client import Client
 
-        with Client() as client:
+        with Client(project=project) as client:
             yield client.releases
 
 
-def _save(packed: bytes, number: int, out: Path) -> Path:
+def _save(packed: bytes, view: "ReleaseView", out: Path) -> Path:
     from kernelfarm.files import make_folder
     from kernelfarm.writing import write_file
 
-    path = out if out.suffix.lower() == ".zip" else out / f"release-{number}.zip"
+    path = out if out.suffix.lower() == ".zip" else out / view.file_name
     make_folder(path.parent)
     write_file(path, packed)
     return path
 
 
-def _save_as_c(packed: bytes, number: int, out: Path) -> Path:
+def _save_as_c(packed: bytes, view: "ReleaseView", out: Path) -> Path:
     from kernelfarm.export_folder import write_export
     from kernelfarm_kinds.c_export import export_c
     from kernelfarm_kinds.releases.archive import unpack
 
-    exported = export_c(unpack(f"release {number}", packed).tables)
+    exported = export_c(unpack(f"release {view.number}", packed).tables)
     for note in write_export(exported, out).notes:
         say(f"note: {note}")
     return out
+
+
+def _holders(revocation: "Revocation") -> str:
+    from kernelfarm_shared.jobs import DEFAULT_PROJECT
+
+    return "; ".join(
+        ", ".join(map(str, numbers)) + ("" if project == DEFAULT_PROJECT else f" of {project}")
+        for project, numbers in revocation.releases_by_project.items()
+    )
 
 
 def _flags(view: "ReleaseView") -> list[str]:

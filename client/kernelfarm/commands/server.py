@@ -9,9 +9,6 @@ import typer
 from kernelfarm.commands import options as o
 from kernelfarm.errors import FarmError
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.phrases import counted
-
-token = typer.Typer(help="Create, list and revoke tokens, on the server's host.", no_args_is_help=True)
 
 
 def serve(
@@ -56,72 +53,3 @@ def migrate(data: o.Data = None, as_json: o.AsJson = False) -> None:
     with opened_database(read_settings(data), upgrade=True) as database:
         revision = migration.migrate(database)
     typer.echo(json.dumps({"revision": revision}) if as_json else f"The database is at revision {revision}")
-
-
-@token.command()
-def create(
-    name: Annotated[str, typer.Argument(help="Who or what it is for. Jobs and devices belong to this name.")],
-    role: Annotated[str, typer.Option(help="viewer, submitter, worker or admin.")],
-    expires: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 12h or 90d. By default, never.")] = None,
-    data: o.Data = None,
-    as_json: o.AsJson = False,
-) -> None:
-    """Print a new token. Only its hash is stored, so it cannot be shown again."""
-    from kernelfarm.database import opened_database
-    from kernelfarm.settings import read_settings
-    from kernelfarm_server.access import create_token
-    from kernelfarm_shared.jobs import parse_duration
-    from kernelfarm_shared.views import Role
-
-    if role not in list(Role):
-        raise InputError(f"unknown role {role!r}. Choose from {', '.join(Role)}")
-    lifetime = None if expires is None else parse_duration(expires)
-    with opened_database(read_settings(data)) as database:
-        secret = create_token(database, name, Role(role), lifetime)
-    typer.echo(json.dumps({"name": name, "role": role, "token": secret}) if as_json else secret)
-
-
-@token.command("list")
-def list_all(data: o.Data = None, as_json: o.AsJson = False) -> None:
-    """List the tokens, without their secrets."""
-    from kernelfarm import display
-    from kernelfarm.database import opened_database
-    from kernelfarm.settings import read_settings
-    from kernelfarm_server.access import list_tokens
-
-    with opened_database(read_settings(data)) as database:
-        found = list_tokens(database)
-    if as_json:
-        display.show_json(found)
-        return
-    rows = (
-        (
-            each.id,
-            each.name,
-            each.role,
-            *(f"{at:%Y-%m-%d %H:%M}" if at else "" for at in (each.created_at, each.expires_at, each.revoked_at)),
-        )
-        for each in found
-    )
-    display.show(display.table(("id", "name", "role", "created (UTC)", "expires", "revoked"), rows))
-
-
-@token.command()
-def revoke(
-    name: Annotated[str, typer.Argument(help="As 'kernelfarm token list' shows it.")],
-    token_id: Annotated[
-        int | None, typer.Option("--id", min=0, max=o.LARGEST_ID, help="Only this one of them.")
-    ] = None,
-    data: o.Data = None,
-    as_json: o.AsJson = False,
-) -> None:
-    """Revoke the tokens of a name: at once, or within 5 s for a worker."""
-    from kernelfarm.database import opened_database
-    from kernelfarm.settings import read_settings
-    from kernelfarm_server.access import revoke_tokens
-
-    if not name.isprintable():
-        raise InputError(f"no token can have the name {name!r}")
-    with opened_database(read_settings(data)) as database:
-        count = revoke_tokens(database, name, token_id)
-    typer.echo(json.dumps({"revoked": count}) if as_json else f"Revoked {counted(count, 'token')}")

@@ -15,6 +15,11 @@ def upgrade() -> None:
     op.add_column("devices", sa.Column("retired_at", sa.Double()))
     op.add_column("jobs", _project())
     op.add_column("jobs", sa.Column("deleted_at", sa.Double()))
+    op.add_column("jobs", sa.Column("samples_pruned", sa.Boolean(), nullable=False, server_default=sa.false()))
+    reused = sa.text("reused_from IS NOT NULL")
+    op.create_index(
+        "ix_measurements_reused", "measurements", ["reused_from"], sqlite_where=reused, postgresql_where=reused
+    )
     op.create_index("ix_jobs_project_id", "jobs", ["project", "id"])
     op.create_table(
         "job_labels",

@@ -28,6 +28,7 @@ async def _farm(request: Request) -> Farm:
 READER = _with_role(Role.VIEWER, Role.SUBMITTER)
 ANY_ROLE = _with_role(*Role)
 ADMIN = _with_role()
+Admin = Annotated[Caller, ADMIN]
 Reader = Annotated[Caller, READER]
 Submitter = Annotated[Caller, _with_role(Role.SUBMITTER)]
 Worker = Annotated[Caller, _with_role(Role.WORKER)]

@@ -14,7 +14,7 @@ from kernelfarm_kinds.gemm_kind.request import gemm_submission
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server import access, control, exports, queries, submitting
 from kernelfarm_server.access import Caller
-from kernelfarm_server.api import releases
+from kernelfarm_server.api import beside, releases
 from kernelfarm_server.api.dependencies import READER, Reader, Submitter, TheFarm
 from kernelfarm_server.farm import Farm
 from kernelfarm_shared.canonical import Value
@@ -78,7 +78,8 @@ async def raw_body(request: Request) -> bytes:
 
 
 @jobs.post("", status_code=201, openapi_extra=CONFIG_BODY)
-def submit_job(
+async def submit_job(
+    request: Request,
     farm: TheFarm,
     caller: Submitter,
     asked: Annotated[JobRequest, Query()],
@@ -87,13 +88,18 @@ def submit_job(
     idempotency_key: IdempotencyKey = None,
 ) -> JobView:
     """The body is a Tensile config as it stands in its file, or with `kind`, that kind's own file."""
-    job_id = submitting.submit(farm, caller, asked.submission(config), asked.options, idempotency_key=idempotency_key)
+    job_id = await beside.work(request, caller, _submit, farm, caller, asked, config, idempotency_key)
     response.headers["Location"] = f"/api/v1/jobs/{job_id}"
-    return queries.job(farm.database, job_id)
+    return await run_in_threadpool(queries.job, farm.database, job_id)
+
+
+def _submit(farm: Farm, caller: Caller, asked: JobRequest, config: bytes, idempotency_key: str | None) -> int:
+    return submitting.submit(farm, caller, asked.submission(config), asked.options, idempotency_key=idempotency_key)
 
 
 @jobs.post("/{job_id}/retime", status_code=201)
-def retime_job(
+async def retime_job(
+    request: Request,
     farm: TheFarm,
     caller: Submitter,
     job_id: Id,
@@ -101,10 +107,13 @@ def retime_job(
     idempotency_key: IdempotencyKey = None,
 ) -> JobView:
     """Makes a job that races this one's finalists again, and searches for nothing new."""
-    submission, options = submitting.retiming_of(farm, job_id, label)
-    return queries.job(
-        farm.database, submitting.submit(farm, caller, submission, options, idempotency_key=idempotency_key)
-    )
+    new_id = await beside.work(request, caller, _retime, farm, caller, job_id, label, idempotency_key)
+    return await run_in_threadpool(queries.job, farm.database, new_id)
+
+
+def _retime(farm: Farm, caller: Caller, job_id: int, labels: Labels, idempotency_key: str | None) -> int:
+    submission, options = submitting.retiming_of(farm, job_id, labels)
+    return submitting.submit(farm, caller, submission, options, idempotency_key=idempotency_key)
 
 
 @jobs.get("", dependencies=[READER])
@@ -164,17 +173,23 @@ def cancel_job(farm: TheFarm, caller: Submitter, job_id: Id) -> JobView:
     return queries.job(farm.database, job_id)
 
 
-@jobs.get("/{job_id}/exports/{export_format}", dependencies=[READER], response_class=Response)
-def export_job(
+@jobs.get("/{job_id}/exports/{export_format}", response_class=Response)
+async def export_job(
+    request: Request,
     farm: TheFarm,
+    caller: Reader,
     job_id: Id,
     export_format: str,
     others: Annotated[list[Id] | None, Query(alias="with", max_length=1000, description="Jobs to join")] = None,
 ) -> Response:
     """A zip of the winners, or of the best so far."""
-    packed = exports.as_zip(exports.export(farm.database, [job_id, *(others or ())], export_format))
+    packed = await beside.work(request, caller, _packed_export, farm, [job_id, *(others or ())], export_format)
     headers = {"Content-Disposition": f'attachment; filename="job-{job_id}-{export_format}.zip"'}
     return Response(packed, media_type="application/zip", headers=headers)
+
+
+def _packed_export(farm: Farm, job_ids: list[int], export_format: str) -> bytes:
+    return exports.as_zip(exports.export(farm.database, job_ids, export_format))
 
 
 router = APIRouter()

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from kernelfarm_kinds.releases.views import (
     Comparison,
@@ -13,7 +13,8 @@ from kernelfarm_kinds.releases.views import (
     RevocationRequest,
 )
 from kernelfarm_server import queries
-from kernelfarm_server.api.dependencies import READER, Submitter, TheFarm
+from kernelfarm_server.api import beside
+from kernelfarm_server.api.dependencies import READER, Reader, Submitter, TheFarm
 from kernelfarm_server.releasing import Releases
 from kernelfarm_shared.distrust import Distrust
 from kernelfarm_shared.jobs import ProjectName
@@ -29,15 +30,19 @@ class ReleaseFilter(Filter):
 
 
 @router.post("/releases", status_code=201)
-def create_release(farm: TheFarm, caller: Submitter, asked: ReleaseRequest, project: Project = None) -> ReleaseView:
+async def create_release(
+    request: Request, farm: TheFarm, caller: Submitter, asked: ReleaseRequest, project: Project = None
+) -> ReleaseView:
     """Answers 409 if it is slower than the last release on some size, or lacks one, unless that is allowed."""
-    return Releases(farm.database, caller, project).create(asked)
+    return await beside.work(request, caller, Releases(farm.database, caller, project).create, asked)
 
 
-@router.post("/release-previews", dependencies=[READER])
-def preview_release(farm: TheFarm, asked: ReleaseRequest, project: Project = None) -> Comparison:
+@router.post("/release-previews")
+async def preview_release(
+    request: Request, farm: TheFarm, caller: Reader, asked: ReleaseRequest, project: Project = None
+) -> Comparison:
     """How the release would differ from the last. Nothing is made."""
-    return Releases(farm.database, project=project).preview(asked)
+    return await beside.work(request, caller, Releases(farm.database, project=project).preview, asked)
 
 
 @router.get("/releases", dependencies=[READER])
@@ -57,9 +62,11 @@ def download_release(farm: TheFarm, number: Id, project: Project = None) -> Resp
     return Response(line.archive(number), media_type="application/zip", headers=headers)
 
 
-@router.get("/releases/{number}/changes-since/{old}", dependencies=[READER])
-def compare_releases(farm: TheFarm, number: Id, old: Id, project: Project = None) -> Comparison:
-    return Releases(farm.database, project=project).compare(old, number)
+@router.get("/releases/{number}/changes-since/{old}")
+async def compare_releases(
+    request: Request, farm: TheFarm, caller: Reader, number: Id, old: Id, project: Project = None
+) -> Comparison:
+    return await beside.work(request, caller, Releases(farm.database, project=project).compare, old, number)
 
 
 @router.post("/revocations")

@@ -1,10 +1,12 @@
 """Routes by which an admin manages tokens."""
 
-from fastapi import APIRouter, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
 
 from kernelfarm_server.access import Tokens
 from kernelfarm_server.api.dependencies import ADMIN, TheFarm
-from kernelfarm_shared.views import Id, NewToken, TokenChange, TokenRequest, TokenView
+from kernelfarm_shared.views import Id, NewToken, RevokedTokens, TokenChange, TokenChoice, TokenRequest, TokenView
 
 router = APIRouter(prefix="/tokens", tags=["tokens"], dependencies=[ADMIN])
 
@@ -27,7 +29,7 @@ def change_token(farm: TheFarm, token_id: Id, asked: TokenChange) -> TokenView:
     return Tokens(farm.database).change(token_id, asked)
 
 
-@router.delete("/{token_id}")
-def revoke_token(farm: TheFarm, token_id: Id) -> TokenView:
-    """Ends the token at once, or a worker's within 5 s. It stays in the list."""
-    return Tokens(farm.database).revoke(token_id)
+@router.delete("")
+def revoke_tokens(farm: TheFarm, asked: Annotated[TokenChoice, Query()]) -> RevokedTokens:
+    """Ends a name's tokens, or with `id` one of them: at once, or a worker's within 5 s. They stay in the list."""
+    return RevokedTokens(revoked=Tokens(farm.database).revoke(asked.name, asked.id))

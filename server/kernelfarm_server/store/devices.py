@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from kernelfarm_server.errors import NotFound
 from kernelfarm_server.store.database import Now, Row, insert_new
 from kernelfarm_server.store.paging import page_of, page_query
-from kernelfarm_server.store.schema import batches, calibrations, device_environments, devices, environments
+from kernelfarm_server.store.schema import batches, calibrations, device_environments, devices, environments, runs
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.protocol import Calibration, Enrolment
 from kernelfarm_shared.views import CalibrationView, DeviceFilter, DeviceView, Filter, Page
@@ -25,10 +25,11 @@ _WORKING = devices.c.id.in_(
     sa.select(batches.c.device_id).where(batches.c.state == "leased", batches.c.lease_until > Now())
 )
 _RETIRED = sa.func.coalesce(devices.c.retired_at, -1) >= devices.c.seen_at
+_SILENT = sa.and_(devices.c.seen_at < Now() - SILENCE_SECONDS, ~_WORKING)
 _STATE = sa.case(
     (_RETIRED, "retired"),
     (devices.c.quarantine.is_not(None), "quarantined"),
-    (sa.and_(devices.c.seen_at < Now() - SILENCE_SECONDS, ~_WORKING), "offline"),
+    (_SILENT, "offline"),
     else_=devices.c.state,
 )
 _DEVICES = sa.select(
@@ -119,6 +120,20 @@ def get(connection: sa.Connection, device_id: int) -> Row:
     if row is None:
         raise NotFound(f"there is no device {device_id}")
     return row
+
+
+def is_present(connection: sa.Connection, device_id: int) -> bool:
+    """Says whether the device's worker still runs, even if the device is in quarantine."""
+    get(connection, device_id)
+    return not connection.scalar(sa.select(_SILENT).where(devices.c.id == device_id))
+
+
+def jobs_that_only_it_serves(connection: sa.Connection, device_id: int) -> list[int]:
+    """Lists the jobs that are running in one of the device's environments, and in which no other device works."""
+    own = sa.select(device_environments.c.environment_id).filter_by(device_id=device_id)
+    others = sa.select(device_environments.c.environment_id).join(devices).where(devices.c.id != device_id, ~_RETIRED)
+    query = sa.select(runs.c.job_id).where(runs.c.state == "running", runs.c.environment_id.in_(own.except_(others)))
+    return sorted(set(connection.scalars(query)))
 
 
 def update(connection: sa.Connection, device_id: int, **values: Any) -> None:

@@ -18,9 +18,8 @@ _KEYS = "environment_id", "problem_id", "kernel_hash", "solution_id", "size"
 _wrong = measurements.alias("wrong")
 _EVER_WRONG = sa.select(_wrong.c.kernel_hash).where(_wrong.c.outcome == sa.literal_column("'wrong_result'"))
 # An unfinished job exports its best screen, which its race may then find wrong.
-_RESULTS = sa.select(*(m[name] for name in _KEYS), m.purpose, DOUBT.label("doubt")).where(
-    m.outcome == Outcome.OK, (m.purpose == "race") | m.kernel_hash.in_(_EVER_WRONG)
-)
+MAY_BE_EXPORTED = (m.outcome == Outcome.OK) & ((m.purpose == "race") | m.kernel_hash.in_(_EVER_WRONG))
+_RESULTS = sa.select(*(m[name] for name in _KEYS), m.purpose, DOUBT.label("doubt")).where(MAY_BE_EXPORTED)
 
 
 def of_kind(connection: sa.Connection, kind: str, environment_name: str | None) -> Distrust:

@@ -73,6 +73,11 @@ def interrupted(connection: sa.Connection, request_digest: str, environment_id: 
     return job_id
 
 
+def unfinished_retimings(connection: sa.Connection, job_id: int) -> Sequence[int]:
+    unfinished = connection.execute(sa.select(jobs.c.id, jobs.c.options).where(jobs.c.finished_at.is_(None)))
+    return [row.id for row in unfinished if row.options.get("retime_of") == job_id]
+
+
 def filed_as(job_id: sa.ColumnElement[Any], wanted: ProjectFilter) -> list[sa.ColumnElement[bool]]:
     """Returns the clauses that keep a column of jobs' ids to the filter's project and labels."""
     clauses = [job_id.in_(labels.jobs_with(each)) for each in wanted.label]

@@ -170,6 +170,7 @@ jobs = sa.Table(
     _project(),
     # A deleted job keeps an emptied row, so that its number is never given again.
     sa.Column("deleted_at", sa.Double),
+    _required("samples_pruned", sa.Boolean, server_default=sa.false()),
     sa.UniqueConstraint("owner", "idempotency_key"),
     sa.Index(None, "project", "id"),
 )
@@ -326,6 +327,7 @@ batches = sa.Table(
 )
 
 _WRONG = sa.text("outcome = 'wrong_result'")
+_REUSED = sa.text("reused_from IS NOT NULL")
 
 # The busiest table by far. It repeats what queries filter on, and spares itself foreign keys.
 measurements = sa.Table(
@@ -365,6 +367,7 @@ measurements = sa.Table(
     sa.UniqueConstraint("batch_id", "task", "position"),
     sa.Index(None, "target_id", "solution_id"),
     sa.Index("ix_measurements_wrong", "kernel_hash", "size", sqlite_where=_WRONG, postgresql_where=_WRONG),
+    sa.Index("ix_measurements_reused", "reused_from", sqlite_where=_REUSED, postgresql_where=_REUSED),
     *(
         sa.Index(None, name, "id")
         for name in ("job_id", "environment_id", "problem_id", "size", "device_id", "outcome", "created_at")

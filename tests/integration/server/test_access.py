@@ -31,8 +31,11 @@ ALLOWED = {
     # No token here has the right to its own kernels.
     ("put", "/api/v1/data/{sha256}"): set(),
     **{(method, "/api/v1/data/{sha256}"): READERS | WORKERS for method in ("get", "head")},
-    **{(method, "/api/v1/tokens"): {"admin"} for method in ("get", "post")},
-    **{(method, "/api/v1/tokens/{token_id}"): {"admin"} for method in ("patch", "delete")},
+    **{(method, "/api/v1/tokens"): {"admin"} for method in ("get", "post", "delete")},
+    ("patch", "/api/v1/tokens/{token_id}"): {"admin"},
+    ("delete", "/api/v1/jobs/{job_id}"): SUBMITTERS,
+    ("post", "/api/v1/devices/{device_id}/retire"): {"admin"},
+    ("post", "/api/v1/prunings"): {"admin"},
     **{("get", f"/api/v1{path}"): READERS for path in READ.split()},
     **{("post", f"/api/v1{path}"): SUBMITTERS for path in SUBMIT.split()},
     **{("post", f"/api/v1{path}"): WORKERS for path in WORK.split()},
