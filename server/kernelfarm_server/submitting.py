@@ -45,7 +45,7 @@ def submit(
     `kernelfarm tune` that runs it, on the user's own machine, so it needs none.
     """
     caller = Caller(submitter, Role.SUBMITTER) if isinstance(submitter, str) else submitter
-    if getattr(kind_named(submission.kind), "runs_users_code", False) and not local:
+    if kind_named(submission.kind).runs_users_code and not local:
         caller.require_own_kernels()
     if caller.max_priority is not None and (options.retime_of is not None or not options.priority):
         # Nobody chose this priority, so a lower ceiling replaces it.
@@ -73,9 +73,7 @@ def submit(
                 local_environment_id=local and local.id,
             )
             labels.add(connection, job_id, options.labels)
-            if getattr(submission, "data", ()) and (
-                missing := data_pieces.keep_for_job(connection, job_id, submission.data)
-            ):
+            if missing := data_pieces.keep_for_job(connection, job_id, submission.data):
                 raise InputError(
                     f"the farm lacks data that this job needs: {', '.join(missing)}. "
                     "Upload each with Client.upload_data or PUT /api/v1/data/SHA256, and submit it again"

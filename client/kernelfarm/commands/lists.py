@@ -32,6 +32,10 @@ ProblemType = Annotated[str | None, typer.Option(metavar="NAME", help="Such as C
 Size = Annotated[str | None, typer.Option(metavar="MxNxK", help="As the tables show it.")]
 Environment = Annotated[str | None, typer.Option(metavar="NAME", help="As 'kernelfarm fleet list' shows it.")]
 DeviceId = Annotated[int | None, typer.Option(metavar="ID", help="As 'kernelfarm fleet list' shows it.")]
+Labels = Annotated[
+    list[str] | None, typer.Option("--label", metavar="LABEL", help="commit also finds commit=3f2a9c1. May repeat.")
+]
+Outcome = Annotated[str | None, o.one_of("ok rejected skipped compile_error launch_error wrong_result timeout crash")]
 Since = Annotated[str | None, typer.Option(metavar="DATE", help="Such as 2026-03-01, or 2026-03-01T14:00 in UTC.")]
 Until = Annotated[str | None, typer.Option(metavar="DATE", help="Like --since.")]
 Limit = Annotated[int, typer.Option(min=1, max=1 << 30, metavar="N", help="The most rows to list.")]
@@ -191,9 +195,8 @@ class _Listing:
         else:
             display.show(lay_out(found[: self.limit]))
         if len(found) > self.limit:
-            say(
-                f"These are the {'first' if self.sort else 'newest'} {self.limit:,}. Raise --limit, or get all with --csv."
-            )
+            which = "first" if self.sort else "newest"
+            say(f"These are the {which} {self.limit:,}. Raise --limit, or get all with --csv.")
 
 
 COMMANDS = jobs, winners, measurements, projects, compare, rerun

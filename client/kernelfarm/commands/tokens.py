@@ -146,9 +146,8 @@ def _opened(farm: bool, data: Path | None, *, may_set_up: bool = False) -> "Iter
         if not may_set_up or (_names_another_host() and not settings.names_data):
             raise InputError(f"{absence}. {_ELSEWHERE}")
         # The first token is often made before `serve` has started.
-        say(
-            f"warning: {absence}. A new one is set up, so this token works only with a 'kernelfarm serve' on it. {_ELSEWHERE}"
-        )
+        outcome = "A new one is set up, so this token works only with a 'kernelfarm serve' that uses it"
+        say(f"warning: {absence}. {outcome}. {_ELSEWHERE}")
     elif not settings.database_url and _names_another_host():
         say(f"warning: this uses the database in {folder}, whatever KERNELFARM_URL says. {_ELSEWHERE}")
     with opened_database(settings) as database:
