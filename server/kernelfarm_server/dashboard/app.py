@@ -1,16 +1,17 @@
 """The dashboard as an application of its own, in front of the API."""
 
 from http import HTTPStatus
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import RedirectResponse
+from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kernelfarm_server.api.problems import describe, explain_errors
-from kernelfarm_server.dashboard import routes
-from kernelfarm_server.dashboard.sessions import SignInNeeded
+from kernelfarm_server.dashboard import routes, wording
+from kernelfarm_server.dashboard.routing import page, see
+from kernelfarm_server.dashboard.sessions import SignInNeeded, SignInNeededToDownload
 from kernelfarm_server.farm import Farm
 
 _API_SECTIONS = {"api", "healthz", "metrics", "openapi.json"}
@@ -30,7 +31,7 @@ class Dashboard:
         self._api = app
         self._pages = FastAPI(openapi_url=None)
         self._pages.state.farm = farm
-        for router in (routes.public, routes.pages, routes.actions):
+        for router in (routes.PUBLIC, *routes.GUARDED):
             self._pages.include_router(router)
         explain_errors(self._pages, _error_page)
         self._pages.add_exception_handler(SignInNeeded, _to_sign_in)
@@ -46,16 +47,23 @@ class Dashboard:
                     headers.setdefault(name, value)
             await send(message)
 
-        return await self._pages(scope, receive, send_guarded)
+        # The application that we stand in front of describes the API.
+        return await self._pages({**scope, "api": scope["app"]}, receive, send_guarded)
 
 
 async def _error_page(request: Request, error: Exception) -> Response:
     status, detail = describe(error)
-    return routes.page(request, "error.html", status, title=HTTPStatus(status).phrase, detail=detail)
+    if isinstance(error, RequestValidationError):
+        detail = "\n".join(wording.complaints(error.errors()[:10]))
+    return page(request, "error.html", status, title=HTTPStatus(status).phrase, detail=detail)
 
 
-async def _to_sign_in(request: Request, _: Exception) -> Response:
+async def _to_sign_in(request: Request, need: Exception) -> Response:
     if "hx-request" in request.headers:
         return Response(headers={"HX-Refresh": "true"})
-    wanted = request.url.path + f"?{request.url.query}" * bool(request.url.query)
-    return RedirectResponse(f"/sign-in?{urlencode({'next': wanted if request.method == 'GET' else '/'})}", 303)
+    # A form cannot be sent again, so its sender returns to the page that held it.
+    origin = urlsplit(str(request.url) if request.method == "GET" else request.headers.get("referer", "/"))
+    wanted = f"{origin.path}?{origin.query}" if origin.query else origin.path
+    if isinstance(need, SignInNeededToDownload):
+        wanted = f"/download?{urlencode({'file': wanted})}"
+    return see(f"/sign-in?{urlencode({'next': wanted})}")

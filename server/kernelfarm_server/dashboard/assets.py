@@ -14,7 +14,9 @@ from kernelfarm_server.errors import NotFound
 _STATIC = Path(__file__).with_name("static")
 _FILES = {
     "dashboard.css": "dashboard.css",
-    "dashboard.js": "dashboard.js",
+    "charts.js": "charts.js",
+    "live.js": "live.js",
+    "drafts.js": "drafts.js",
     # The file of the npm package htmx.org, unchanged. Its makers publish none for Python.
     "htmx.js": "htmx/htmx.min.js",
 }

@@ -18,6 +18,11 @@ def figure(traces: Sequence[Json], x: Json, y: Json, **layout: object) -> Json:
     return {"data": list(traces), "layout": {"xaxis": x, "yaxis": y, "showlegend": len(traces) > 1, **layout}}
 
 
+def colour(name: str) -> str:
+    """Names a colour of the page's theme, such as `good`."""
+    return f"theme:{name}"
+
+
 def axis(title: str, **settings: object) -> Json:
     return {"title": {"text": label(title)}, **settings}
 
@@ -29,6 +34,11 @@ def unit(targets: Sequence[Row]) -> str:
 
 def in_unit(unit: str, target: Row, time_ns: float) -> float:
     return float(target.operations) / time_ns if unit == "GFLOPS" else time_ns / 1000
+
+
+def speed_in_unit(unit: str, speed: float) -> float:
+    """Returns a speed as it is drawn. For µs it is given in launches per nanosecond."""
+    return 1e-3 / speed if unit == "µs" else speed
 
 
 def throughput(start: float, step: float, counts: Sequence[int]) -> Json:

@@ -1,24 +1,24 @@
 """The Compare page: did the new driver, card or job make things worse?"""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
 from kernelfarm_server import queries
 from kernelfarm_server.dashboard import charts
-from kernelfarm_server.store import activity, speeds
+from kernelfarm_server.dashboard.command_lines import command_line
+from kernelfarm_server.dashboard.paging import paged
+from kernelfarm_server.store import activity, jobs, speeds
 from kernelfarm_server.store.database import Database, Row
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.comparison import SizeRatio, compare
 from kernelfarm_shared.errors import InputError
 
 _RUNS_OFFERED = 200
-_SIZES_ON_PAGE = 100
 _SIZES_DRAWN = 25
 
 
-def comparison(database: Database, a: str, b: str, page: int) -> Json:
+def comparison(database: Database, a: str, b: str, page: int, farm_url: str) -> Json:
     with database.read() as connection:
         offered = _sides(activity.runs_with_winners(connection, _RUNS_OFFERED))
     form = {"a": a, "b": b, "offered": offered, "compared": None, "refusal": None}
@@ -28,19 +28,18 @@ def comparison(database: Database, a: str, b: str, page: int) -> Json:
         compared = compare(a, b, partial(queries.every_winner, database))
     except InputError as error:
         return form | {"refusal": str(error)}
-    pages = math.ceil(len(compared.sizes) / _SIZES_ON_PAGE)
-    page = min(page, pages)
-    shown = compared.sizes[(page - 1) * _SIZES_ON_PAGE : page * _SIZES_ON_PAGE]
+    part = paged(compared.sizes, page)
+    shown = part["shown"]
     with database.read() as connection:
         kernels = speeds.winning_kernels(connection, [side.id for each in shown for side in (each.a, each.b)])
+        sides = [jobs.get(connection, side.job) for side in (shown[0].a, shown[0].b)]
     chart = _chart(shown[:_SIZES_DRAWN])
     return form | {
         "compared": compared,
-        "shown": shown,
+        **part,
         "kernels": kernels,
         "chart": chart,
-        "page": page,
-        "pages": pages,
+        "command": command_line(database, farm_url, sides, "compare", a.strip(), b.strip(), "--max-regression", "5"),
     }
 
 

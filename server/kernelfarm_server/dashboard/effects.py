@@ -12,6 +12,7 @@ from kernelfarm_shared import phrases
 from kernelfarm_shared.canonical import Json
 
 _MOST_VALUES_DRAWN = 16
+_MOST_LEVEL_LABELS = 6
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,17 @@ class Effect:
 
     def chart(self, unit: str) -> Json:
         values = in_order(sorted(self.speeds, key=lambda value: -max(self.speeds[value]))[:_MOST_VALUES_DRAWN])
-        quartiles = np.array([np.percentile(self.speeds[value], [0, 25, 50, 75, 100]) for value in values]).T.tolist()
+        figures = ([charts.speed_in_unit(unit, each) for each in self.speeds[value]] for value in values)
+        quartiles = np.array([np.percentile(each, [0, 25, 50, 75, 100]) for each in figures]).T.tolist()
         boxes = dict(zip(("lowerfence", "q1", "median", "q3", "upperfence"), quartiles, strict=True))
         trace = {"type": "box", "name": "", "x": list(map(charts.label, values)), "line": {"width": 1.5}} | boxes
         # Long labels are turned upright, and take their room from the boxes.
         height = 230 + 7 * max(min(max(map(len, values)), 30) - 8, 0)
-        return charts.figure([trace], {"type": "category"}, charts.axis(unit, rangemode="tozero"), height=height)
+        # Left to itself, Plotly drops labels where they are many.
+        x: Json = {"type": "category", "dtick": 1}
+        if len(values) > _MOST_LEVEL_LABELS:
+            x |= {"tickangle": -90, "tickfont": {"size": 11}}
+        return charts.figure([trace], x, charts.axis(unit, rangemode="tozero"), height=height)
 
 
 def in_order(values: Sequence[str]) -> list[str]:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from pydantic import Field
 
 from kernelfarm_kinds.registry import size_text
-from kernelfarm_server.dashboard import effects
+from kernelfarm_server.dashboard import charts, effects, wording
 from kernelfarm_server.dashboard.heat_map import heat_map
 from kernelfarm_server.store import activity, jobs, runs, speeds
 from kernelfarm_server.store.database import Database, Row
@@ -26,7 +26,7 @@ _MOST_SEARCHED, _SEARCHED_AT_ONCE = 8000, 500
 _MOST_SIZES_READ = 200
 
 
-class Selection(Value, extra="forbid"):
+class Selection(Value):
     """The filters, as the URL holds them. An empty one lets everything through, or picks the first."""
 
     job: Id | None = None
@@ -93,13 +93,19 @@ def _found(connection: sa.Connection, job_id: int, wanted: Selection) -> Json | 
     if not (targets := measured(connection, job_id)):
         return None
     group, chosen = choose(targets, wanted)
+    is_one = len(chosen) == 1
     by_solution, target_of, sizes_read = _speeds(connection, chosen)
     # An id is a hash, so the lowest ids are a fair sample.
     sample = sorted(by_solution)[:_MOST_KERNELS]
     fastest = _fastest(connection, by_solution, conditions)
     solutions = runs.solution_definitions(connection, {*sample, *fastest, *(each.best_solution_id for each in group)})
-    every = [Ranked(key, solutions[key], by_solution[key], target_of[key]) for key in dict.fromkeys(fastest + sample)]
+    leader = [chosen[0].best_solution_id] if is_one and chosen[0].best_solution_id in by_solution else []
+    keys = dict.fromkeys(fastest + leader + sample)
+    every = [Ranked(key, solutions[key], by_solution[key], target_of[key]) for key in keys]
     kept = sorted((each for each in every if meets(each.solution, conditions)), key=lambda each: -each.speed)
+    winning = {each.best_solution_id for each in chosen if each.state == "won"}
+    # A race may crown a kernel whose screen was not among the fastest.
+    listed = [each for at, each in enumerate(kept) if at < _FASTEST_SHOWN or (is_one and each.solution_id in winning)]
     choices = {name: set(column) for name, column in effects.varying([each.solution for each in every]).items()}
     for name, value in conditions.items():
         choices.setdefault(name, set()).add(value)
@@ -108,18 +114,22 @@ def _found(connection: sa.Connection, job_id: int, wanted: Selection) -> Json | 
         "environments": list(dict.fromkeys(each.environment for each in targets)),
         "problem_type": group[0].problem_type,
         "problem_types": list(dict.fromkeys(each.problem_type for each in targets if each.run_id == group[0].run_id)),
-        "size": size_text(chosen[0].kind, chosen[0].size) if len(chosen) == 1 else "",
+        "size": size_text(chosen[0].kind, chosen[0].size) if is_one else "",
         "sizes": [size_text(each.kind, each.size) for each in group],
         "sizes_read": sizes_read,
-        "unit": "GFLOPS" if _in_gflops(chosen) else "% of the size's best",
+        "unit": charts.unit(chosen) if is_one else "% of the size's best",
+        "from_screens": bool(speeds.screen_times(connection, chosen[0].id, 1)),
+        "races": speeds.race_standings(connection, chosen[0].id) if is_one else {},
+        "winning": winning,
         "choices": {name: effects.in_order(list(values)) for name, values in choices.items()},
         "conditions": conditions,
         "kernel_count": len(by_solution),
         "sampled": len(every) if len(every) < len(by_solution) else None,
         "kept": len(kept),
-        "fastest": kept[:_FASTEST_SHOWN],
+        "fastest": listed,
+        "fastest_names": wording.distinct_names([each.solution for each in listed]),
         "effects": effects.effects([each.solution for each in kept], [each.speed for each in kept]),
-        "heat_map": heat_map(group, solutions),
+        "heat_map": heat_map(group, solutions) if len(group) > 1 else None,
     }
 
 
@@ -134,13 +144,11 @@ def _fastest(connection: sa.Connection, by_solution: dict[str, float], condition
     return found[:_FASTEST_SHOWN]
 
 
-def _in_gflops(targets: Sequence[Row]) -> bool:
-    """Says whether speeds are in GFLOPS. If not, each is a share of the best on its size."""
-    return len(targets) == 1 and targets[0].operations is not None
-
-
 def _speeds(connection: sa.Connection, targets: Sequence[Row]) -> tuple[dict[str, float], dict[str, int], int]:
-    """Returns each correct kernel's mean speed in its screens, a size that it ran on, and the count of sizes read."""
+    """Returns each correct kernel's mean speed in its screens, a size that it ran on, and the count of sizes read.
+
+    On one size, a speed is operations per nanosecond, or launches if the kind counts no operations.
+    """
     found, target_of = defaultdict(list), {}
     rows_read = sizes_read = 0
     # Steps of the golden ratio, so that however few sizes are read, they lie all over the list.
@@ -149,7 +157,7 @@ def _speeds(connection: sa.Connection, targets: Sequence[Row]) -> tuple[dict[str
         rows = speeds.scores(connection, target.id)
         failed = {key for key, score in rows if score is None}
         scores = {key: score for key, score in rows if key not in failed}
-        scale = target.operations if _in_gflops(targets) else 100 * min(scores.values(), default=0)
+        scale = 100 * min(scores.values(), default=0) if len(targets) > 1 else target.operations or 1
         for key, score in scores.items():
             found[key].append(scale / score)
             target_of[key] = target.id

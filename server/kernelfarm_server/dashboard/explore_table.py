@@ -13,7 +13,11 @@ from kernelfarm_shared import phrases
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.spaces import gflops
 
-_COLUMNS = ("job", "environment", "problem_type", "size", "device", "purpose", "outcome", "time_ns", "gflops", "detail")
+_COLUMNS = (
+    *("job", "environment", "problem_type", "size", "device", "purpose", "outcome", "time_ns", "gflops", "detail"),
+    # A screen as the page's charts have it: scaled by the yardstick that was timed beside it.
+    *("scaled_time_ns", "scaled_gflops"),
+)
 
 
 def table(database: Database, wanted: Selection) -> Iterator[str]:
@@ -45,6 +49,7 @@ def table(database: Database, wanted: Selection) -> Iterator[str]:
             (
                 *(*place, row.device_id, row.purpose, row.outcome, row.time_ns),
                 *(gflops(target.operations, row.time_ns), row.detail),
+                *(row.score_ns, gflops(target.operations, row.score_ns)),
                 *(
                     phrases.spelled(value) if isinstance(value, list) else value
                     for value in map(row.definition.get, names)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kernelfarm_kinds.registry import kind_named, size_text
-from kernelfarm_server.dashboard import charts
+from kernelfarm_server.dashboard import charts, wording
 from kernelfarm_server.store.database import Row
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.kernel_records import record_name
@@ -14,14 +14,15 @@ _MOST_ALONG_A_SIDE = 64
 _MOST_LABELLED_COLUMNS = 16
 _LEAST_FILLED = 0.125
 _MOST_SCATTERED = 2000
+_MOST_LISTED = 12
 
 
 @dataclass(frozen=True)
 class HeatMap:
     chart: Json
     left_out: int
-    # Each kernel, a size that it leads on, and on how many it does. Cells hold a kernel's position in this list.
-    kernels: list[tuple[Json, Row, int]]
+    # Each kernel's name, a size that it leads on, and on how many it does. Cells hold a kernel's position in this list.
+    kernels: list[tuple[str, Row, int]]
 
 
 def heat_map(targets: Sequence[Row], solutions: Mapping[str, Json]) -> HeatMap:
@@ -64,7 +65,10 @@ def heat_map(targets: Sequence[Row], solutions: Mapping[str, Json]) -> HeatMap:
         y = charts.axis(", ".join(names[at] for at in down), type="category", showgrid=False)
         chart = charts.figure([trace | _colours(unit)], x, y, height=min(170 + 30 * len(rows), 800))
     examples = {each.best_solution_id: each for each in targets}
-    return HeatMap(chart, len(targets) - drawn, [(solutions[key], examples[key], count) for key, count in wins])
+    listed = wins[:_MOST_LISTED]
+    texts = wording.distinct_names([solutions[key] for key, _ in listed])
+    kernels = [(text, examples[key], count) for text, (key, count) in zip(texts, listed, strict=True)]
+    return HeatMap(chart, len(targets) - drawn, kernels)
 
 
 def _scattered(targets: Sequence[Row], axes: Mapping[str, list[int]], numbers: Mapping[str, int], unit: str) -> Json:

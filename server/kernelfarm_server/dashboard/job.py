@@ -8,10 +8,13 @@ import sqlalchemy as sa
 
 from kernelfarm_kinds.registry import kind_named, size_text
 from kernelfarm_server import queries
-from kernelfarm_server.dashboard import charts
+from kernelfarm_server.dashboard import charts, plans
+from kernelfarm_server.dashboard.paging import paged
+from kernelfarm_server.dashboard.races import shared_rounds
 from kernelfarm_server.errors import NotFound
 from kernelfarm_server.store import activity, jobs, measurements, runs, speeds
 from kernelfarm_server.store.database import Database, Row
+from kernelfarm_shared.architectures import GENERIC
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.kernel_records import record_name
 from kernelfarm_shared.protocol import Outcome
@@ -33,6 +36,8 @@ class Place:
     winner: WinnerView | None
     runner_up: Row | None
     runner_up_solution: Json | None
+    # By what share the runner-up was slower, in the rounds that it ran.
+    gap: float | None
 
 
 def findings(database: Database, job_id: int, page: int = 1, page_length: int = SIZES_ON_PAGE) -> Json:
@@ -40,9 +45,8 @@ def findings(database: Database, job_id: int, page: int = 1, page_length: int = 
     failures = [outcome for outcome, count in job.outcomes.items() if count and outcome is not Outcome.OK]
     with database.read() as connection:
         targets = speeds.targets_of_job(connection, job_id)
-        pages = max(math.ceil(len(targets) / page_length), 1)
-        page = min(page, pages)
-        shown = targets[(page - 1) * page_length : page * page_length]
+        part = paged(targets, page, page_length)
+        shown = part["shown"]
         filters = (MeasurementFilter(job=job_id, outcome=outcome, limit=1) for outcome in failures)
         return {
             "job": job,
@@ -51,15 +55,23 @@ def findings(database: Database, job_id: int, page: int = 1, page_length: int = 
             "has_kernels": any(each.best_solution_id for each in targets),
             "has_speeds": all(each.operations is not None for each in targets),
             "size_count": len(targets),
+            "raced_sizes": {(each.environment, each.problem_type, each.size) for each in job.winners},
             "places": _places(connection, job, shown),
-            "page": page,
-            "pages": pages,
+            **part,
             "progress_chart": _best_over_time(connection, job, shown),
             "kernel_counts": speeds.kernel_counts(connection, job_id),
             "examples": {
                 row.outcome: row for wanted in filters for row in activity.latest_measurements(connection, wanted)
             },
         }
+
+
+def planned(database: Database, job_id: int) -> Json:
+    """Gives the job's plan in each environment. One that has reached none yet is planned for a generic device."""
+    found = plans.of_job(database, job_id)
+    with database.read() as connection:
+        submission = jobs.submission(connection, job_id)
+    return {"kind": submission.kind, "plans": found or {"before it has a device": plans.plan(submission, GENERIC)}}
 
 
 def measurement_list(database: Database, job_id: int, outcome: Outcome | None, before: int | None) -> Json:
@@ -89,17 +101,28 @@ def _places(connection: sa.Connection, job: JobView, targets: Sequence[Row]) -> 
     places = []
     for target in targets:
         winner = winners.get((target.environment, target.problem_type, target.size))
-        second = _runner_up(connection, target) if winner else None
+        first, second = _first_two(connection, target) if winner else (None, None)
+        gap = _gap(connection, target, first, second) if first and second else None
         ids = target.best_solution_id or "", second.solution_id if second else ""
         solution, second_solution = map(runs.solution_definitions(connection, ids).get, ids)
-        places.append(Place(target, solution, winner, second, second_solution))
+        places.append(Place(target, solution, winner, second, second_solution, gap))
     return places
 
 
-def _runner_up(connection: sa.Connection, target: Row) -> Row | None:
-    rivals = measurements.of_solutions(connection, target.id, set(target.entrants) - {target.best_solution_id})
-    finished = [row for row in rivals if (row.purpose, row.outcome) == ("race", Outcome.OK) and not row.doubt]
-    return min(finished, key=lambda row: (row.standing["place"] if row.standing else 0, row.time_ns), default=None)
+def _first_two(connection: sa.Connection, target: Row) -> tuple[Row | None, Row | None]:
+    """Returns the race measurements of the winner and of the best trusted kernel besides it."""
+    rows = measurements.of_solutions(connection, target.id, {*target.entrants, target.best_solution_id})
+    finished = [row for row in rows if (row.purpose, row.outcome) == ("race", Outcome.OK)]
+    rivals = (row for row in finished if row.solution_id != target.best_solution_id and not row.doubt)
+    return (
+        next((row for row in finished if row.solution_id == target.best_solution_id), None),
+        min(rivals, key=lambda row: (row.standing["place"] if row.standing else 0, row.time_ns), default=None),
+    )
+
+
+def _gap(connection: sa.Connection, target: Row, first: Row, second: Row) -> float:
+    shared = shared_rounds(connection, target, first.solution_id, second.solution_id)
+    return float(second.time_ns / (shared.winner_ns if shared else first.time_ns) - 1)
 
 
 def _best_over_time(connection: sa.Connection, job: JobView, targets: Sequence[Row]) -> Json | None:
@@ -133,4 +156,6 @@ def _best_over_time(connection: sa.Connection, job: JobView, targets: Sequence[R
         return None
     tops = [each["y"][-1] for each in curves]
     scale: Json = {"type": "log"} if max(tops) > 20 * min(tops) else {"rangemode": "tozero"}
-    return charts.figure(curves, charts.axis("seconds since submission"), charts.axis(unit, **scale), showlegend=True)
+    return charts.figure(
+        curves, charts.axis("seconds since submission"), charts.axis(f"{unit} in a screen", **scale), showlegend=True
+    )

@@ -1,8 +1,6 @@
 """The Kernel page: why is a kernel fast, or why did it fail?"""
 
 import re
-import shlex
-from pathlib import Path
 
 import sqlalchemy as sa
 from markupsafe import Markup
@@ -13,9 +11,11 @@ from pygments.lexers import get_lexer_by_name
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server import queries
 from kernelfarm_server.dashboard import charts
+from kernelfarm_server.dashboard.command_lines import command_line
+from kernelfarm_server.dashboard.races import shared_rounds
 from kernelfarm_server.dashboard.roofline import roofline
 from kernelfarm_server.errors import NotFound
-from kernelfarm_server.store import activity, jobs, measurements, runs, winners
+from kernelfarm_server.store import activity, jobs, measurements, runs, speeds, winners
 from kernelfarm_server.store.database import Database
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.kernel import Kernel
@@ -44,6 +44,9 @@ def details(database: Database, name: str, farm_url: str) -> Json:
         doubts = [
             Doubt(row.doubt) for row in measurements.of_solutions(connection, target_id, [solution_id]) if row.doubt
         ]
+        is_rival = target.state == "won" and target.best_solution_id != solution_id
+        early = shared_rounds(connection, target, target.best_solution_id, solution_id) if is_rival else None
+        scaled_ns = next((row.score_ns for row in speeds.of_kernel(connection, target_id, solution_id)), None)
         others = activity.latest_winners(connection, record.environment.id, _WINNERS_FOR_ROOF)
     build_log = next((each.build_log for each in record.measurements if each.build_log), "")
     samples = {each.purpose: each.samples_ns[:_MOST_SAMPLES_SHOWN] for each in record.measurements if each.samples_ns}
@@ -60,6 +63,8 @@ def details(database: Database, name: str, farm_url: str) -> Json:
         "target": target,
         "is_best": target.best_solution_id == solution_id,
         "best": best,
+        "early": early,
+        "scaled_ns": scaled_ns,
         "kernel": kernel,
         "source": _highlighted(kernel.source) if kernel and kernel.source else None,
         "build_log": build_log,
@@ -67,7 +72,7 @@ def details(database: Database, name: str, farm_url: str) -> Json:
         "samples": samples,
         "samples_chart": charts.samples({str(purpose): times for purpose, times in samples.items()}),
         "roofline": roofline(record, others),
-        "command": _rerun_command(database, name, farm_url, is_local=job.local_environment_id is not None),
+        "command": command_line(database, farm_url, [job], "rerun", name),
     }
 
 
@@ -98,10 +103,3 @@ def _highlighted(text: str) -> Markup:
 def _reported(build_log: str) -> dict[str, int]:
     found = {name: pattern.findall(build_log) for name, pattern in _IN_BUILD_LOG.items()}
     return {name: max(map(int, numbers)) for name, numbers in found.items() if numbers}
-
-
-def _rerun_command(database: Database, name: str, farm_url: str, *, is_local: bool) -> str:
-    file = Path(database.engine.url.database or "")
-    if is_local and database.engine.dialect.name == "sqlite":
-        return shlex.join(["kernelfarm", "rerun", name, "--data", str(file.resolve().parent)])
-    return f"KERNELFARM_URL={shlex.quote(farm_url.rstrip('/'))} kernelfarm rerun {name}"

@@ -1,7 +1,7 @@
 """The Overview page: is the farm healthy, and when is my turn?"""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -15,12 +15,13 @@ from kernelfarm_server.store import activity, devices
 from kernelfarm_server.store.database import Database, now
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.jobs import JobState
-from kernelfarm_shared.views import CalibrationView, DeviceFilter, DeviceView, Filter, JobFilter
+from kernelfarm_shared.views import CalibrationView, DeviceFilter, DeviceView, Filter, JobFilter, JobSummary
 
 _CALIBRATIONS = Filter(limit=24)
 _MINUTES = 60
 _RECENT = 8
 _MOST_DEVICES_SHOWN = 200
+_MOST_JOBS_SHOWN = 200
 _TROUBLE_FIRST = ("quarantined", "busy", "ready", "offline")
 
 
@@ -49,9 +50,10 @@ def overview(database: Database) -> Json:
     fleet = queries.device_page(database, DeviceFilter(limit=1000)).items
     fleet.sort(key=lambda each: (_TROUBLE_FIRST.index(each.state), each.host, each.slot))
     waiting = (JobState.RUNNING, JobState.QUEUED, JobState.PAUSED)
-    queue = [job for state in waiting for job in queries.job_page(database, JobFilter(state=state)).items]
+    queue = [job for state in waiting for job in _every_job(database, state)]
     queue.sort(key=lambda job: (waiting.index(job.state), -job.options.priority, job.id))
-    latest = queries.job_page(database, JobFilter(limit=len(queue) + _RECENT)).items
+    final = (JobFilter(state=state, limit=_RECENT) for state in JobState if state.is_final)
+    ended = [job for wanted in final for job in queries.job_page(database, wanted).items]
     with database.read() as connection:
         return {
             "devices": [
@@ -59,12 +61,22 @@ def overview(database: Database) -> Json:
                 for each in fleet[:_MOST_DEVICES_SHOWN]
             ],
             "device_states": Counter(each.state for each in fleet),
-            "queue": queue,
+            "queue": queue[:_MOST_JOBS_SHOWN],
+            "queue_length": len(queue),
             "turns": turns(queue),
-            "ended": [job for job in latest if job.state.is_final][:_RECENT],
+            "ended": sorted(ended, key=lambda job: -job.id)[:_RECENT],
             "failures": activity.latest_failures(connection, _RECENT),
             "throughput": _throughput(connection),
         }
+
+
+def _every_job(database: Database, state: JobState) -> Iterator[JobSummary]:
+    before = None
+    while True:
+        page = queries.job_page(database, JobFilter(state=state, before=before, limit=250))
+        yield from page.items
+        if (before := page.next) is None:
+            return
 
 
 def _throughput(connection: sa.Connection) -> Json | None:

@@ -1,15 +1,26 @@
 """Fills templates. Every value is escaped."""
 
+import re
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 from pydantic_core import to_json
 
 from kernelfarm_kinds.registry import size_text
+from kernelfarm_kinds.releases.views import release_name
 from kernelfarm_server.dashboard import assets, wording
+from kernelfarm_server.dashboard.charts import speed_in_unit
+from kernelfarm_server.dashboard.races import verdict_on
 from kernelfarm_shared import phrases
 from kernelfarm_shared.kernel_records import record_name
-from kernelfarm_shared.spaces import BUILT_IN, beats_baseline, is_noise
+from kernelfarm_shared.spaces import BUILT_IN, is_noise
+
+
+def _prose(text: str) -> Markup:
+    """Escapes a docstring, and shows what stands between backticks as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
 
 _templates = Environment(
     loader=PackageLoader("kernelfarm_server.dashboard"),
@@ -27,8 +38,11 @@ _templates.filters |= {
     "spelled": phrases.spelled,
     "kernel": phrases.solution_text,
     "differences": wording.differences,
+    "for_the_form": wording.for_the_form,
+    "prose": _prose,
     "number": "{:,}".format,
     "percent": "{:.1%}".format,
+    "speedup": "{:.2f}\u00d7".format,
     "ratio": "{:.3f}".format,
     "json": lambda value: to_json(value).decode(),
 }
@@ -37,7 +51,9 @@ _templates.globals |= {
     "size_text": size_text,
     "record_name": record_name,
     "BUILT_IN": BUILT_IN,
-    "beats_baseline": beats_baseline,
+    "release_name": release_name,
+    "verdict_on": verdict_on,
+    "speed_in_unit": speed_in_unit,
     "is_noise": is_noise,
 }
 

@@ -49,7 +49,7 @@ class Roofline:
         ridge = self.peak_gflops / self.bandwidth
         intensities = [ridge, self.kernel.intensity, *(each.intensity for each in self.winners)]
         left, right = min(intensities) / 3, max(intensities) * 3
-        roof = {
+        roof: Json = {
             "name": "data sheet" if self.from_data_sheet else "best measured",
             "mode": "lines",
             "x": [left, ridge, right],
@@ -60,13 +60,8 @@ class Roofline:
             _dots("this kernel", [self.kernel], {"size": 14, "symbol": "diamond"}),
             _dots("winners of this input type", self.winners, {"size": 6}),
         ]
-        return charts.figure(
-            traces,
-            *(
-                charts.axis(name, type="log", dtick=1 if self.from_data_sheet else "D2")
-                for name in ("operations per byte", "GFLOPS")
-            ),
-        )
+        speeds = [*roof["y"], self.kernel.gflops, *(each.gflops for each in self.winners)]
+        return charts.figure(traces, _axis("operations per byte", [left, right]), _axis("GFLOPS", speeds))
 
 
 def roofline(record: KernelRecord, winners: Sequence[Row]) -> Roofline | None:
@@ -96,6 +91,11 @@ def dot(problem: Problem, size: SizeKey, speed: float | None, data: Json) -> Dot
     if not speed or not (intensity := kind.intensity(problem, size, data)):
         return None
     return Dot(kind.size_text(size), intensity.input_type, speed, intensity.operations_per_byte)
+
+
+def _axis(name: str, values: Sequence[float]) -> Json:
+    """Marks each power of ten, and on a short axis also 2 and 5 times it."""
+    return charts.axis(name, type="log", dtick=1 if max(values) > 100 * min(values) else "D2")
 
 
 def _dots(name: str, dots: Sequence[Dot], marker: Json) -> Json:

@@ -31,6 +31,10 @@ _MAX_SIGN_IN_BYTES = 4096
 
 
 class SignInNeeded(Exception):
+    """The request has no session, or one that has ended."""
+
+
+class SignInNeededToDownload(SignInNeeded):
     pass
 
 
@@ -51,6 +55,13 @@ def signed_in(request: Request, farm: TheFarm) -> Caller:
     return caller
 
 
+def signed_in_to_download(request: Request, farm: TheFarm) -> None:
+    try:
+        signed_in(request, farm)
+    except SignInNeeded:
+        raise SignInNeededToDownload from None
+
+
 Reader = Annotated[Caller, Depends(signed_in)]
 
 
@@ -59,7 +70,7 @@ async def _checked_form(request: Request, cookie: str, limit: int, longest_field
         raise HTTPException(411, "a form must state its length")
     if int(request.headers.get("content-length", 0)) > limit:
         raise HTTPException(413, f"the form is over the limit of {limit:,} bytes")
-    form = await request.form(max_files=2, max_fields=50, max_part_size=longest_field)
+    form = await request.form(max_files=2, max_fields=200, max_part_size=longest_field)
     secret, given = request.cookies.get(cookie), str(form.get("csrf", ""))
     if not secret or not hmac.compare_digest(given.encode(errors="replace"), csrf_token(secret).encode()):
         await form.close()

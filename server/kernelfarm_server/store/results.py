@@ -126,11 +126,15 @@ def _with_settings(rows: sa.FromClause) -> Query:
     return query.add_columns(DOUBT.label("doubt"), original.label("measurement")).join(measurements, won_with(rows))
 
 
-def _winner_view(row: Row) -> WinnerView:
+def speedup_of(row: Row) -> float | None:
+    """Returns the baseline's time over a winner's, if the race gives a verdict."""
     # A winner of 0.1.0 keeps the speedup that it showed.
     noisy = row.timing_method > 1 and is_noise(row.low_ns, row.high_ns)
-    speedup = row.baseline_ns / row.time_ns if row.baseline_ns and row.tuned and not noisy else None
+    return row.baseline_ns / row.time_ns if row.baseline_ns and row.tuned and not noisy else None
+
+
+def _winner_view(row: Row) -> WinnerView:
     keep_baseline = bool(row.baseline_ns) and not beats_baseline(row.time_ns, row.high_ns, row.baseline_ns)
     columns = _for_people(row._asdict())
     columns |= {"timing": timing_in(row.settings), "conditions": conditions_of(row)}
-    return WinnerView(**columns, speedup=speedup, keep_baseline=keep_baseline)
+    return WinnerView(**columns, speedup=speedup_of(row), keep_baseline=keep_baseline)

@@ -23,7 +23,7 @@ m, t = measurements.c, targets.c
 
 def targets_of_job(connection: sa.Connection, job_id: int) -> Sequence[Row]:
     """Lists a job's targets, without the sizes that only qualifiers use, which get no winner."""
-    query = sa.select(t.id, t.run_id, t.problem_id, t.size, t.operations, t.state, t.entrants)
+    query = sa.select(t.id, t.run_id, t.problem_id, t.size, t.operations, t.state, t.entrants, t.experiment)
     query = query.add_columns(t.best_solution_id, t.best_time_ns, problems.c.kind)
     query = query.add_columns(problems.c.name.label("problem_type"), environments.c.name.label("environment"))
     query = query.select_from(targets.join(runs).join(environments).join(problems))
@@ -37,11 +37,11 @@ def kernel_counts(connection: sa.Connection, job_id: int) -> dict[str, int]:
     return {row.name: row.kernels for row in connection.execute(query.group_by(environments.c.name))}
 
 
-def screen_times(connection: sa.Connection, target_id: int) -> Sequence[Row]:
+def screen_times(connection: sa.Connection, target_id: int, most: int | None = None) -> Sequence[Row]:
     """Lists a target's successful screens in the order in which they arrived."""
     query = sa.select(m.created_at, m.time_ns, m.solution_id)
     query = query.where(m.target_id == target_id, m.outcome == Outcome.OK, m.purpose == "screen", ~m.void)
-    return connection.execute(query.order_by(m.created_at)).all()
+    return connection.execute(query.order_by(m.created_at).limit(most)).all()
 
 
 def scores(connection: sa.Connection, target_id: int) -> Sequence[Row]:
@@ -58,6 +58,13 @@ def scores(connection: sa.Connection, target_id: int) -> Sequence[Row]:
     return connection.execute(sa.select(m.solution_id, m.time_ns).where(m.target_id == target_id, ~m.void)).all()
 
 
+def race_standings(connection: sa.Connection, target_id: int) -> dict[str, Row]:
+    """Returns the standing of each kernel that finished the target's race."""
+    query = sa.select(m.solution_id, m.standing)
+    query = query.where(m.target_id == target_id, m.outcome == Outcome.OK, m.purpose == "race", ~m.void)
+    return {row.solution_id: row for row in connection.execute(query)}
+
+
 def of_kernel(connection: sa.Connection, target_id: int, solution_id: str) -> Sequence[Row]:
     query = sa.select(measurements).where(m.target_id == target_id, m.solution_id == solution_id)
     return connection.execute(query.order_by(m.purpose.desc(), m.id)).all()
@@ -72,8 +79,10 @@ def original_of(connection: sa.Connection, reused: Row, experiment: str) -> Row 
 
 
 def table_rows(connection: sa.Connection, target_id: int) -> Sequence[Row]:
-    query = sa.select(m.solution_id, m.purpose, m.outcome, m.detail, m.time_ns, m.device_id, solutions.c.definition)
-    query = query.join_from(measurements, solutions, solutions.c.id == m.solution_id)
+    query = sa.select(m.solution_id, m.purpose, m.outcome, m.detail, m.time_ns, m.score_ns, m.device_id)
+    query = query.add_columns(solutions.c.definition).join_from(
+        measurements, solutions, solutions.c.id == m.solution_id
+    )
     return connection.execute(query.where(m.target_id == target_id, ~m.void).order_by(m.id)).all()
 
 

@@ -129,7 +129,7 @@ def test_an_empty_farm_says_what_to_do(visitor):
 def test_every_page_needs_a_sign_in_and_every_form_its_own_secret(farm, visitor):
     job_id, stranger, admin = farm.submit(), visitor(None), visitor("admin")
     others = re.search(r'name="csrf" value="(\w+)"', visitor("admin", "other").get("/").text)[1]
-    for route in (*routes.pages.routes, *routes.actions.routes):
+    for route in (each for router in routes.GUARDED for each in router.routes):
         [method], path = route.methods, re.sub("{.*?}", str(job_id), route.path.replace("{action}", "cancel"))
         assert stranger.request(method, path, follow_redirects=False).headers["location"].startswith("/sign-in")
         if method == "POST":
@@ -210,10 +210,9 @@ def test_explore_ranks_parameters_and_holds_its_filters_in_the_url(farm, visitor
     ]
     page = client.page("/explore?job=1&size=64x64x64&where=DepthU%3D16")
     assert "2 correct kernels" in page.text
-    [link] = (each for each in page.values("href") if ".csv" in each)
-    rows = csv.DictReader(io.StringIO(client.get(link).text))
+    rows = csv.DictReader(io.StringIO(client.get("/explore/measurements.csv?job=1&size=64x64x64&where=DepthU=16").text))
     assert {(row["size"], row["DepthU"]) for row in rows} == {("64x64x64", "16")}
-    assert "0 correct kernels" in client.page("/explore?where=DepthU%3D3").text
+    assert "No correct kernel passes" in client.page("/explore?where=DepthU%3D3").text
     assert client.get("/explore/measurements.csv?job=1&size=3x3x3").status_code == 404
 
 
@@ -323,4 +322,4 @@ def test_pages_say_what_is_not_trusted_and_what_the_baseline_was(farm, visitor):
     text = person.page(next(each for each in page.values("href") if each.startswith("/kernels/"))).text
     assert "This result is not trusted: its device was quarantined afterwards" in text
     assert "timing method 2, a cold cache, protocol race" in text
-    assert re.search("0.90. the speed of cuBLAS 12.1: keep cuBLAS 2.00. the speed of its first choice", text)
+    assert re.search("0.90. the speed of cuBLAS 12.1, which took 0.900 µs: keep cuBLAS 2.00. the speed of its", text)
