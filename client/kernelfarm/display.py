@@ -17,6 +17,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from kernelfarm.terminal import printable, say
+from kernelfarm_shared.jobs import DEFAULT_PROJECT
 from kernelfarm_shared.phrases import counted, figure, solution_text
 from kernelfarm_shared.spaces import BUILT_IN
 from kernelfarm_shared.views import JobProgress, JobSummary, JobView, Leader, MeasurementView, WinnerView
@@ -143,11 +144,17 @@ def kernel_table(leaders: Sequence[Leader], title: str) -> Table:
 
 
 def job_table(jobs: Sequence[JobSummary]) -> Table:
-    rows = (
-        (job.id, job.name, job.owner, job.state, f"{job.progress:.0%}", outcomes_text(job), job.waiting_for or "")
-        for job in jobs
-    )
-    return table(("job", "name", "owner", "state", "progress", "outcomes", "waiting for"), rows)
+    """Lays jobs out as a table. Projects and labels get a column where they are in use."""
+    columns: dict[str, Sequence[object]] = {"job": [job.id for job in jobs], "name": [job.name for job in jobs]}
+    if any(job.project != DEFAULT_PROJECT for job in jobs):
+        columns["project"] = [job.project for job in jobs]
+    if any(job.labels for job in jobs):
+        columns["labels"] = [" ".join(job.labels) for job in jobs]
+    columns |= {"owner": [job.owner for job in jobs], "state": [job.state for job in jobs]}
+    columns["progress"] = [f"{job.progress:.0%}" for job in jobs]
+    columns["outcomes"] = list(map(outcomes_text, jobs))
+    columns["waiting for"] = [job.waiting_for or "" for job in jobs]
+    return table(list(columns), zip(*columns.values(), strict=True))
 
 
 def measurement_table(measurements: Sequence[MeasurementView]) -> Table:

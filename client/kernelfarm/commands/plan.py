@@ -1,6 +1,7 @@
 """`kernelfarm plan` and `explain`: what would run, without a device or a server."""
 
 import json
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -12,8 +13,11 @@ _SIZES_SHOWN = 4
 
 
 def plan(
-    configs: Annotated[list[str], typer.Argument(metavar="CONFIG...", help="Tensile benchmark configs.")],
+    configs: Annotated[
+        list[str], typer.Argument(metavar="CONFIG...", help="Tensile configs, or kernels' YAML or T1 files.")
+    ],
     arch: Annotated[str, typer.Option(help="The architecture whose rules apply, such as sm_90.")] = "generic",
+    sizes: Annotated[str | None, typer.Option(metavar="SIZE,...", help="Replaces those of a kernel's file.")] = None,
     no_rules: Annotated[bool, typer.Option("--no-rules", help="Only count permutations and sizes.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Write one line of JSON for each file.")] = False,
 ) -> None:
@@ -23,14 +27,21 @@ def plan(
     from kernelfarm_kinds.tensile.document import config_text
     from kernelfarm_kinds.tensile.plan import plan_config
     from kernelfarm_shared.architectures import architecture_named
-    from kernelfarm_shared.errors import InputError
+    from kernelfarm_shared.errors import InputError, Mistake
 
     architecture = architecture_named(arch)
     refused = False
     for file in configs:
         try:
-            config = read_config(file, config_text(file, files.read_config(file)))
-            planned = plan_config(config, architecture, rules=not no_rules)
+            if kernel := files.read_kernel(file, content := files.read_config(file), sizes):
+                # This brings in NumPy.
+                from kernelfarm_kinds.user_kernels.planning import plan_kernel
+
+                planned = plan_kernel(kernel.submission, architecture, rules=not no_rules)
+            elif sizes is not None:
+                raise InputError(Mistake("plan takes --sizes only with a kernel's file. Leave it out", file))
+            else:
+                planned = plan_config(read_config(file, config_text(file, content)), architecture, rules=not no_rules)
         except InputError as error:
             refused = True
             say(str(error))
@@ -65,7 +76,11 @@ def explain(
 def _readable(planned: dict[str, Any]) -> str:
     lines = [f"{planned['file']} on {planned['architecture']}"]
     for group in planned["groups"]:
-        lines += [f"  line {group['line']}: {group['problem_type']}", *(f"    {line}" for line in _group_lines(group))]
+        if names := planned.get("size_names"):
+            title, body = f"{group['problem_type']} ({planned['language']})", _kernel_lines(group, names)
+        else:
+            title, body = f"line {group['line']}: {group['problem_type']}", _group_lines(group)
+        lines += [f"  {title}", *(f"    {line}" for line in body)]
     return "\n".join([*lines, *(f"note: {note}" for note in planned["notes"])])
 
 
@@ -74,18 +89,31 @@ def _group_lines(group: dict[str, Any]) -> list[str]:
     if "kernels" in group:
         counts += f" = {counted(group['kernels'], 'kernel')} + {counted(group['duplicates'], 'duplicate')}"
         counts += f" + {sum(group['rejected'].values()):,} rejected"
-    sizes = group["sizes"]
-    shown = [mnk_text(size) for size in sizes[:_SIZES_SHOWN]]
     return [
-        f"{counted(len(sizes), 'size')}: {', '.join(shown + ['...'] * (len(sizes) > _SIZES_SHOWN)) or 'none'}",
+        _sizes_line(group["sizes"], mnk_text),
         counts,
         *(f"  {count:,} on the {path} path" for path, count in group.get("paths", {}).items()),
-        *(
-            f"  {count:,} fail {rule} ({group['rejection_examples'][rule]})"
-            for rule, count in group.get("rejected", {}).items()
-        ),
+        *_rejection_lines(group),
         *(f"stage {step['section']}: {', '.join(step['parameters'])}" for step in group.get("stages", ())),
     ]
+
+
+def _kernel_lines(group: dict[str, Any], size_names: Sequence[str]) -> list[str]:
+    counts = counted(group["permutations"], "configuration")
+    if "kernels" in group:
+        counts += f" = {counted(group['kernels'], 'kernel')} + {sum(group['rejected'].values()):,} rejected"
+    sizes = _sizes_line(group["sizes"], lambda size: "x".join(map(str, size)))
+    return [f"{sizes} ({' x '.join(size_names)})", counts, *_rejection_lines(group)]
+
+
+def _sizes_line(sizes: Sequence[Sequence[int]], spell: Callable[[Sequence[int]], str]) -> str:
+    shown = [spell(size) for size in sizes[:_SIZES_SHOWN]]
+    return f"{counted(len(sizes), 'size')}: {', '.join(shown + ['...'] * (len(sizes) > _SIZES_SHOWN)) or 'none'}"
+
+
+def _rejection_lines(group: dict[str, Any]) -> list[str]:
+    rejected = group.get("rejected", {})
+    return [f"  {count:,} fail {rule} ({group['rejection_examples'][rule]})" for rule, count in rejected.items()]
 
 
 COMMANDS = plan, explain

@@ -6,11 +6,14 @@ from typing import Annotated
 import typer
 
 from kernelfarm.commands import options as o
+from kernelfarm_shared.errors import InputError
 
 
 def tune(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the library logic is written.")],
-    config: Annotated[str | None, typer.Argument(metavar="[CONFIG]", help="A Tensile benchmark config.")] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the exports and the report are written.")],
+    config: Annotated[
+        str | None, typer.Argument(metavar="[CONFIG]", help="A Tensile config, or a kernel's YAML or T1 file.")
+    ] = None,
     logs: o.Logs = None,
     letters: o.Letters = None,
     transposes: o.Transposes = None,
@@ -23,22 +26,38 @@ def tune(
     protocol: o.Protocol = None,
     cache: o.Cache = None,
     fresh: o.Fresh = False,
+    project: o.Project = None,
+    name: o.JobName = None,
+    labels: o.Labels = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Tune on this machine, with no server. If it is interrupted, the same command goes on where it stopped."""
-    from kernelfarm.files import config_name, read_config, read_workload, workload_name
+    from kernelfarm.files import config_name, read_config, read_kernel, read_workload, workload_name
     from kernelfarm_kinds.gemm_kind.request import gemm_submission
     from kernelfarm_kinds.workloads.submission import workload_submission
 
-    options = o.job_options(budget, search=search, seed=seed, protocol=protocol, cache=cache, fresh=fresh)
+    chosen = {"search": search, "seed": seed, "protocol": protocol, "cache": cache, "fresh": fresh}
+    options = o.job_options(budget, labels=labels or (), **chosen | {"project": project, "name": name})
+    files: list[bytes] = []
     if logs:
         o.refuse_beside_workload(config, sizes)
         submission = workload_submission(workload_name(logs), read_workload(logs, letters, transposes))
+    elif config is None:
+        submission = gemm_submission("", None, letters, transposes, sizes)
+    elif kernel := read_kernel(config, content := read_config(config), sizes):
+        refuse_beside_kernel(letters, transposes)
+        submission, files, options = kernel.submission, list(kernel.files.values()), kernel.job_options(options)
+        # Here, the device that a T1 file names stands for --device.
+        device, options = device or next(iter(options.on), None), options.model_copy(update={"on": ()})
     else:
-        content = None if config is None else read_config(config)
-        submission = gemm_submission(config_name(config or ""), content, letters, transposes, sizes)
+        submission = gemm_submission(config_name(config), content, letters, transposes, sizes)
 
     from kernelfarm.tuning import tune_here
 
-    if not tune_here(submission, options, out, data, device, as_json=as_json):
+    if not tune_here(submission, options, out, data, device, as_json=as_json, **({"files": files} if files else {})):
         raise typer.Exit(1)
+
+
+def refuse_beside_kernel(letters: str | None, transposes: str | None) -> None:
+    if letters or transposes:
+        raise InputError("--type and --trans are for matrix products. Leave them out with a kernel's file")
