@@ -1,8 +1,10 @@
 """Hands a worker one race with one entrant, with no server behind it."""
 
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import IO
 
 from kernelfarm.errors import FarmError
 from kernelfarm.terminal import say
@@ -25,11 +27,15 @@ from kernelfarm_worker.host.serving import DeviceLost, run_worker
 # Nobody else can claim the batch, so the lease only sets how often the worker reports.
 _LEASE_SECONDS = 3600
 
+# Writes the data file of a SHA-256 to a stream.
+FetchData = Callable[[str, IO[bytes]], None]
+
 
 class _OneTask:
     """A coordinator that has one task to give."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, fetch_data: FetchData) -> None:
+        self._fetch_data = fetch_data
         self._batches = [Batch(id=1, fencing_token=1, lease_seconds=_LEASE_SECONDS, tasks=(task,))]
         self.measurements: list[Measurement] = []
         self.trouble = ""
@@ -56,8 +62,11 @@ class _OneTask:
             self.over.set()
         return Receipt()
 
+    def fetch_data(self, sha256: str, into: IO[bytes]) -> None:
+        self._fetch_data(sha256, into)
 
-def run_alone(record: KernelRecord, device_text: str | None) -> tuple[Environment, Measurement]:
+
+def run_alone(record: KernelRecord, fetch_data: FetchData, device_text: str | None) -> tuple[Environment, Measurement]:
     try:
         device, *others = devices_of_one_model(device_text or record.environment.device_model, record.problem.kind)
     except FarmError as error:
@@ -66,7 +75,7 @@ def run_alone(record: KernelRecord, device_text: str | None) -> tuple[Environmen
         ) from None
     for other in others:
         other.close()
-    coordinator = _OneTask(record.race_alone)
+    coordinator = _OneTask(record.race_alone, fetch_data)
     # An empty cache, so that the kernel is really built again.
     with TemporaryDirectory(prefix="kernelfarm-rerun-") as folder:
         try:

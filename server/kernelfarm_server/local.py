@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from filelock import FileLock, Timeout
 
-from kernelfarm_server import dispatch, submitting
+from kernelfarm_server import data_files, dispatch, submitting
+from kernelfarm_server.errors import NotFound
 from kernelfarm_server.farm import Farm
 from kernelfarm_server.scheduling.job import Presence
 from kernelfarm_server.scheduling.loop import Scheduler
@@ -16,7 +18,16 @@ from kernelfarm_server.store import batches, devices, jobs
 from kernelfarm_server.store.database import Database
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.jobs import JobOptions
-from kernelfarm_shared.protocol import Batch, Claim, DeviceStatus, Enrolment, Heartbeat, Receipt, Report
+from kernelfarm_shared.protocol import (
+    Batch,
+    Claim,
+    DataUnavailable,
+    DeviceStatus,
+    Enrolment,
+    Heartbeat,
+    Receipt,
+    Report,
+)
 from kernelfarm_shared.spaces import Submission
 
 OWNER = "local"
@@ -52,6 +63,12 @@ class DirectCoordinator:
 
     def report(self, batch_id: int, report: Report) -> Receipt:
         return dispatch.report(self._farm, self._owner, batch_id, report)
+
+    def fetch_data(self, sha256: str, into: IO[bytes]) -> None:
+        try:
+            into.writelines(data_files.pieces(self._farm.database, sha256))
+        except NotFound as error:
+            raise DataUnavailable(str(error)) from None
 
     def quarantine_of_all(self) -> str | None:
         """Returns the reason for a quarantine if every device is in one, and else None."""

@@ -1,7 +1,7 @@
 """What a worker and the server say to each other. Each model names its route under /api/v1."""
 
 from enum import StrEnum
-from typing import Annotated, Literal, Protocol
+from typing import IO, Annotated, Literal, Protocol
 from uuid import UUID, uuid4
 
 from pydantic import Field
@@ -120,6 +120,8 @@ class Batch(Value):
     gather_seconds: float = 0.3
     # No other device works on this run, so it is worth asking what comes next.
     sole_device: bool = False
+    # A worker keeps the code of different users' jobs in different processes.
+    job: int | None = None
 
     def full_tasks(self) -> list[Task]:
         tasks: list[Task] = []
@@ -203,6 +205,10 @@ class Refused(Exception):
     """The server will never take this: a bad token (401, 403), an unknown device (404), other versions (426)."""
 
 
+class DataUnavailable(Exception):
+    """A worker cannot get a data file that a task needs."""
+
+
 class Coordinator(Protocol):
     """The server as a worker sees it: over HTTP in a farm, and called directly by `kernelfarm tune`."""
 
@@ -213,3 +219,6 @@ class Coordinator(Protocol):
     def claim(self, device_id: int, claim: Claim) -> Batch | None: ...
 
     def report(self, batch_id: int, report: Report) -> Receipt: ...
+
+    def fetch_data(self, sha256: str, into: IO[bytes]) -> None:
+        """GET /data/{sha256}. Writes the content to an empty file. Raises DataUnavailable."""

@@ -2,20 +2,24 @@
 
 import contextlib
 import fcntl
+import json
 import os
+import pickle
 import resource
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import IO, Annotated, Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from pydantic import Field, TypeAdapter
+
+from kernelfarm_worker.channel import MOST_BYTES, Channel, Label, packed_result, unpacked_result
 
 Resident = TypeVar("Resident")
 Result = TypeVar("Result")
@@ -35,10 +39,14 @@ _LAST_WORDS_BYTES = 2000
 # Waiting this long for a call costs less than starting a new process.
 _SHORT_CALL_SECONDS = 2
 
+_ANNOUNCEMENT = TypeAdapter(tuple[int | None, Annotated[float, Field(ge=0)]])
+_QUESTION = TypeAdapter(tuple[str, int])
+
 # Set in a child only.
-_parent: Connection | None = None
-_spares: list[tuple[Mapping[str, str], "_Spawned"]] = []
+_parent: Channel | None = None
+_spares: list[tuple[Mapping[str, str], "_Process"]] = []
 _spares_lock = threading.Lock()
+_answerers: dict[str, Callable[[Sequence[bytes]], str]] = {}
 
 
 class ChildLost(Exception):
@@ -54,38 +62,87 @@ class CalledOff(Exception):
     """The child was ended in the middle of a long call, because nobody wants its answer any more."""
 
 
-class _Spawned(NamedTuple):
-    process: subprocess.Popen[bytes]
-    connection: Connection
-    output: IO[bytes]
+class Declined(Exception):
+    """A child's method raises this to fail one call. The caller gets it, and the child lives on."""
 
 
-def _spawn(variables: Mapping[str, str], imports: str = __name__) -> _Spawned:
-    ours, theirs = socket.socketpair()
-    output = tempfile.TemporaryFile()  # noqa: SIM115 - Child.stop closes it
-    with theirs:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"import {imports}; from {__name__} import serve; serve({theirs.fileno()})"],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            pass_fds=[theirs.fileno()],
-            env={**os.environ, **variables},
-            # Ctrl-C is for the parent, which drains.
-            start_new_session=True,
-        )
-    return _Spawned(process, Connection(ours.detach()), output)
+class NobodyAnswers(Exception):
+    """The parent has no function of the name that the child asked for."""
 
 
-def start_spares() -> None:
+class _Process:
+    """A child, with its channel and the end of its output."""
+
+    def __init__(self, variables: Mapping[str, str], imports: str = __name__) -> None:
+        ours, theirs = socket.socketpair()
+        program = f"import {imports}; from {__name__} import serve; serve({theirs.fileno()})"
+        with theirs:
+            self._popen = subprocess.Popen(
+                [sys.executable, "-P", "-c", program],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                env={**os.environ, **variables},
+                # Ctrl-C is for the parent, which drains.
+                start_new_session=True,
+            )
+        self.channel = Channel(ours)
+        self._last_words = b""
+        self._listener = threading.Thread(target=self._listen, args=[self._popen.stdout], name="output", daemon=True)
+        self._listener.start()
+
+    @property
+    def has_ended(self) -> bool:
+        return self._popen.poll() is not None
+
+    def kill(self) -> None:
+        self._popen.kill()
+
+    def stop(self) -> None:
+        self.kill()
+        # A process stuck in a driver may never end, and must not take the worker with it.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._popen.wait(10)
+        self.channel.close()
+        if self._popen.stdin:
+            self._popen.stdin.close()
+
+    def cause_of_death(self) -> str:
+        status = None
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            status = self._popen.wait(5)
+        cause = signal.strsignal(-status) if status and status < 0 else f"exit status {status}"
+        self._listener.join(1)
+        return f"the process died ({cause}) {self._last_words.decode(errors='replace')}".strip()
+
+    def _listen(self, output: IO[bytes]) -> None:
+        """A kernel may print without end, so only the last of it is kept."""
+        with output:
+            while words := output.read(1 << 16):
+                self._last_words = (self._last_words + words)[-_LAST_WORDS_BYTES:]
+
+
+@contextlib.contextmanager
+def spares() -> Iterator[None]:
     """Starts the children that a probe of the devices will ask for, so that they load while this process does."""
     # One lists the devices, and one is the sandbox. A GPU's three paths are proved at once, a compiler for each.
-    wanted = [DRIVER_VARIABLES] * 2 + [COMPILER_VARIABLES] * 3
-    for variables in wanted[: max(2, usable_cores() - 1)]:
-        _spares.append((variables, _spawn(variables, "kernelfarm_worker.preload")))
+    wanted = ([DRIVER_VARIABLES] * 2 + [COMPILER_VARIABLES] * 3)[: max(2, usable_cores() - 1)]
+    started = [(variables, _Process(variables, "kernelfarm_worker.preload")) for variables in wanted]
+    with _spares_lock:
+        _spares.extend(started)
+    try:
+        yield
+    finally:
+        with _spares_lock:
+            unused = [each for each in started if each in _spares]
+            _spares[:] = [each for each in _spares if each not in unused]
+        for _, process in unused:
+            process.stop()
 
 
-def _take_spare(variables: Mapping[str, str]) -> _Spawned | None:
+def _take_spare(variables: Mapping[str, str]) -> _Process | None:
     with _spares_lock:
         place = next((at for at, (its_own, _) in enumerate(_spares) if its_own == variables), None)
         return None if place is None else _spares.pop(place)[1]
@@ -97,7 +154,7 @@ class Child(Generic[Resident]):
     def __init__(self, make: Callable[[], Resident], variables: Mapping[str, str]) -> None:
         self._make = make
         self._variables = variables
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: _Process | None = None
         self._starting = False
         self.is_wanted: Callable[[], bool] = lambda: True
 
@@ -107,21 +164,15 @@ class Child(Generic[Resident]):
 
     def start(self) -> None:
         """Returns at once; the child gets ready in the background."""
-        if self._process:
-            return
-        self._process, self._connection, self._output = _take_spare(self._variables) or _spawn(self._variables)
-        # A spare may have died already. The first answer that is awaited then says why.
-        with contextlib.suppress(OSError):
-            self._connection.send(self._make)
-        self._starting = True
+        self._started()
 
     def wait_until_ready(self) -> None:
-        if self._process and self._process.poll() is not None and not self._starting:
+        if self._process and self._process.has_ended and not self._starting:
             self.stop()  # It died between calls, which is no fault of the next one.
-        self.start()
+        process = self._started()
         if self._starting:
             self._starting = False
-            self._exchange(None, _START_SECONDS)
+            self._exchange(process, None, _START_SECONDS, lambda content: None)
 
     def call(
         self,
@@ -131,9 +182,13 @@ class Child(Generic[Resident]):
         *arguments: Arguments.args,
         **keywords: Arguments.kwargs,
     ) -> Result:
-        """Raises ChildLost if the child dies, lets an exception escape, or stays silent for `seconds`."""
+        """Raises ChildLost if the child dies, lets an exception escape, or stays silent for `seconds`.
+
+        The result travels as JSON, and is checked against the method's return annotation.
+        """
         self.wait_until_ready()
-        result: Result = self._exchange((method, arguments, keywords), seconds)
+        request = pickle.dumps((method, arguments, keywords))
+        result: Result = self._exchange(self._started(), request, seconds, lambda each: unpacked_result(method, each))
         return result
 
     def kill(self) -> None:
@@ -143,64 +198,98 @@ class Child(Generic[Resident]):
 
     def stop(self) -> None:
         process, self._process = self._process, None
-        if process is None:
-            return
-        process.kill()
-        # A process stuck in a driver may never end, and must not take the worker with it.
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(10)
-        for stream in (process.stdin, self._connection, self._output):
-            if stream:
-                stream.close()
+        if process:
+            process.stop()
 
-    def _exchange(self, request: object, seconds: float) -> Any:
-        subject = None
-        timed_out = False
+    def _started(self) -> _Process:
+        if not self._process:
+            self._process = _take_spare(self._variables) or _Process(self._variables)
+            # A spare may have died already. The first answer that is awaited then says why.
+            with contextlib.suppress(OSError):
+                self._process.channel.send(Label.REQUEST, pickle.dumps(self._make))
+            self._starting = True
+        return self._process
+
+    def _exchange(
+        self, process: _Process, request: bytes | None, seconds: float, unpack: Callable[[bytes], Any]
+    ) -> Any:
+        channel, subject, timed_out = process.channel, None, False
         started = time.monotonic()
         try:
             if request:
-                self._connection.send(request)
-            while self._answers_within(seconds, started):
-                label, content = self._connection.recv()
-                if label == "result":
-                    return content
-                if label == "error":
-                    message = content
+                channel.send(Label.REQUEST, request, started + seconds)
+            while True:
+                label, content = self._next_message(channel, time.monotonic() + seconds, started)
+                if label is Label.RESULT:
+                    return unpack(content)
+                if label is Label.WORKING:
+                    subject, seconds = _ANNOUNCEMENT.validate_json(content)
+                elif label is Label.QUESTION:
+                    self._answer(channel, *_QUESTION.validate_json(content))
+                elif label is Label.DECLINED:
+                    raise Declined(content.decode(errors="replace"))
+                else:
+                    message = content.decode(errors="replace")
                     break
-                subject, seconds = content
-            else:
-                message, timed_out = f"no answer within the deadline of {seconds:.3g} s; the process was killed", True
+        except TimeoutError:
+            message, timed_out = f"no answer within the deadline of {seconds:.3g} s; the process was killed", True
         except (EOFError, OSError):
-            message = self._cause_of_death()
+            message = process.cause_of_death()
+        except ValueError as error:
+            message = f"the process sent an answer that makes no sense, and was killed: {error!s:.300}"
         self.stop()
         raise ChildLost(message, subject, timed_out=timed_out)
 
-    def _answers_within(self, seconds: float, call_started: float) -> bool:
-        deadline = time.monotonic() + seconds
+    def _next_message(self, channel: Channel, deadline: float, call_started: float) -> tuple[Label, bytes]:
         while True:
             if time.monotonic() - call_started > _SHORT_CALL_SECONDS and not self.is_wanted():
                 self.stop()
                 raise CalledOff
             left = deadline - time.monotonic()
-            if self._connection.poll(max(0, min(left, _SHORT_CALL_SECONDS))):
-                return True
+            if channel.has_news_within(max(0, min(left, _SHORT_CALL_SECONDS))):
+                return channel.receive(max(deadline, time.monotonic() + _SHORT_CALL_SECONDS), MOST_BYTES)
             if left <= _SHORT_CALL_SECONDS:
-                return False
+                raise TimeoutError
 
-    def _cause_of_death(self) -> str:
-        status = None
-        if self._process:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                status = self._process.wait(5)
-        cause = signal.strsignal(-status) if status and status < 0 else f"exit status {status}"
-        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES))
-        return f"the process died ({cause}) {self._output.read().decode(errors='replace')}".strip()
+    def _answer(self, channel: Channel, name: str, part_count: int) -> None:
+        answerer = _answerers.get(name)
+        channel.send(Label.REQUEST, pickle.dumps(answerer is not None), time.monotonic() + _SHORT_CALL_SECONDS)
+        if answerer:
+            parts = [channel.receive(time.monotonic() + _START_SECONDS)[1] for _ in range(part_count)]
+            try:
+                answer = answerer(parts)
+            except Exception as error:
+                # It is the caller's fault, and must not pass for the death of the child.
+                self.stop()
+                raise RuntimeError(f"the function {name!r} failed: {error!r}") from error
+            channel.send(Label.REQUEST, pickle.dumps(answer), time.monotonic() + _START_SECONDS)
+
+
+@contextlib.contextmanager
+def answering(name: str, function: Callable[[Sequence[bytes]], str]) -> Iterator[None]:
+    """Lets this process's children `ask` the function. Each device's thread calls it, so calls may overlap."""
+    _answerers[name] = function
+    try:
+        yield
+    finally:
+        _answerers.pop(name, None)
+
+
+def ask(name: str, parts: Sequence[bytes]) -> str:
+    """From a child: calls a function that the parent is `answering` with. The deadline starts anew after it."""
+    if _parent:
+        _parent.send(Label.QUESTION, json.dumps([name, len(parts)]).encode())
+        if _from_parent(_parent):
+            for part in parts:
+                _parent.send(Label.PART, part)
+            return str(_from_parent(_parent))
+    raise NobodyAnswers(f"the function {name!r} exists only in the process that started this job")
 
 
 def announce(subject: int | None, seconds: float) -> None:
     """From a child: names what is to blame if it dies now, and sets a new deadline."""
     if _parent:
-        _parent.send(("working", (subject, seconds)))
+        _parent.send(Label.WORKING, _ANNOUNCEMENT.dump_json((subject, seconds)))
 
 
 def serve(descriptor: int) -> None:
@@ -210,17 +299,26 @@ def serve(descriptor: int) -> None:
     # A service manager signals every process of the unit. The parent needs its children in order to drain.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    _parent = Connection(descriptor)
+    # A default timeout in the parent's process has made both ends non-blocking.
+    os.set_blocking(descriptor, True)
+    _parent = Channel(socket.socket(fileno=descriptor))
     try:
-        resident = _parent.recv()()
-        _parent.send(("result", None))
+        resident = _from_parent(_parent)()
+        _parent.send(Label.RESULT, b"")
         while True:
-            method, arguments, keywords = _parent.recv()
-            _parent.send(("result", method(resident, *arguments, **keywords)))
+            method, arguments, keywords = _from_parent(_parent)
+            try:
+                _parent.send(Label.RESULT, packed_result(method, method(resident, *arguments, **keywords)))
+            except Declined as refusal:
+                _parent.send(Label.DECLINED, str(refusal).encode(errors="replace"))
     except Exception as error:
         with contextlib.suppress(OSError):
-            _parent.send(("error", "".join(traceback.format_exception_only(error)).strip()))
+            _parent.send(Label.ERROR, "".join(traceback.format_exception_only(error)).strip().encode(errors="replace"))
     os._exit(1)
+
+
+def _from_parent(parent: Channel) -> Any:
+    return pickle.loads(parent.receive()[1])
 
 
 def _exit_with_parent() -> None:

@@ -1,14 +1,11 @@
 """Commands about devices: this host's, and the fleet's."""
 
 import json
-from typing import Annotated
 
 import typer
 
 from kernelfarm.commands import options as o
 from kernelfarm.errors import FarmError
-
-fleet = typer.Typer(help="List the farm's devices, and release one from quarantine.", no_args_is_help=True)
 
 
 def devices(device: o.DeviceText = None, as_json: o.AsJson = False) -> None:
@@ -64,40 +61,3 @@ def worker(
         serve_farm(url, token, broker_url, settings.data, device)
     except (NoDeviceError, Refused, DeviceLost) as error:
         raise FarmError(str(error)) from None
-
-
-@fleet.command("list")
-def list_fleet(
-    state: Annotated[str | None, typer.Option(help="ready, busy, quarantined or offline.")] = None,
-    model: Annotated[str | None, typer.Option(help="Part of a device's name.")] = None,
-    as_json: o.AsJson = False,
-) -> None:
-    """List the farm's devices."""
-    from kernelfarm import display
-    from kernelfarm.client import Client
-    from kernelfarm_shared.views import DeviceFilter
-
-    wanted = o.checked(DeviceFilter, state=state, model=model)
-    with Client() as client:
-        found = list(client.devices(wanted))
-    if as_json:
-        display.show_json(found)
-        return
-    rows = ((each.id, each.host, each.slot, each.environment, each.state, each.reason) for each in found)
-    display.show(display.table(("device", "host", "slot", "environment", "state", "reason"), rows))
-
-
-@fleet.command()
-def release(
-    device_id: Annotated[int, typer.Argument(metavar="DEVICE", min=0, max=o.LARGEST_ID)], as_json: o.AsJson = False
-) -> None:
-    """End a device's quarantine. Needs an admin's token."""
-    from kernelfarm import display
-    from kernelfarm.client import Client
-
-    with Client() as client:
-        device = client.release(device_id)
-    if as_json:
-        display.show_json(device)
-    else:
-        typer.echo(f"device {device.id} is {device.state}")

@@ -1,9 +1,10 @@
 """`kernelfarm rerun`: one kernel of a job, alone, on this machine."""
 
 import json
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +13,7 @@ from kernelfarm.terminal import say
 from kernelfarm_shared.phrases import counted, figure
 
 if TYPE_CHECKING:
+    from kernelfarm.rerunning import FetchData
     from kernelfarm_shared.kernel_records import KernelRecord
 
 Device = Annotated[
@@ -32,8 +34,8 @@ def rerun(
     from kernelfarm_kinds.registry import kind_named
     from kernelfarm_shared.spaces import gflops
 
-    record = _record(kernel, local, data)
-    environment, measured = run_alone(record, device)
+    with _opened_record(kernel, local, data) as (record, fetch_data):
+        environment, measured = run_alone(record, fetch_data, device)
     before = record.verdict
     operations = kind_named(record.problem.kind).operations(record.problem, record.size)
     speed_now = gflops(operations, measured.time_ns)
@@ -64,17 +66,28 @@ def rerun(
         raise typer.Exit(1)
 
 
-def _record(name: str, local: bool, data: Path | None) -> "KernelRecord":
+@contextmanager
+def _opened_record(name: str, local: bool, data: Path | None) -> Iterator[tuple["KernelRecord", "FetchData"]]:
     from kernelfarm_shared.kernel_records import KernelRecord, parse_record_name
 
     parse_record_name(name)
     if local or data:
         from kernelfarm.database import opened_results
+        from kernelfarm_server import data_files
         from kernelfarm_server.queries import kernel_record
 
         with opened_results(data) as database:
-            return kernel_record(database, name)
+            yield (
+                kernel_record(database, name),
+                lambda sha256, into: into.writelines(data_files.pieces(database, sha256)),
+            )
+        return
     from kernelfarm.connection import Connection
 
     with closing(Connection(None, None, patience_seconds=0)) as farm:
-        return farm.fetch(KernelRecord, "GET", f"/kernels/{name}")
+
+        def download(sha256: str, into: IO[bytes]) -> None:
+            with farm.stream("GET", f"/data/{sha256}") as response:
+                into.writelines(response.iter_bytes())
+
+        yield farm.fetch(KernelRecord, "GET", f"/kernels/{name}"), download

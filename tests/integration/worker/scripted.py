@@ -10,6 +10,7 @@ from kernelfarm_runtime.binary_cache import BinaryCache
 from kernelfarm_shared.protocol import Batch, DeviceStatus, Receipt, Task
 from kernelfarm_shared.spaces import Timing
 from kernelfarm_worker.host.batches import BatchRun
+from kernelfarm_worker.host.data_cache import DataCache
 
 
 class ScriptedCoordinator:
@@ -62,7 +63,9 @@ def solution(device, letters, transposes, **parameters):
 def measure(device, folder, *tasks, coordinator=None, **options):
     coordinator = coordinator or ScriptedCoordinator()
     cache = BinaryCache(folder, device.environment.id)
-    BatchRun(batch_of(*tasks, **options), device, coordinator, cache, threading.Event()).run()
+    BatchRun(
+        batch_of(*tasks, **options), device, coordinator, cache, DataCache(folder, coordinator), threading.Event()
+    ).run()
     return sorted(coordinator.measurements, key=lambda each: (each.task, each.solution))
 
 

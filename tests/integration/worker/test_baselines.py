@@ -7,6 +7,7 @@ from kernelfarm_shared.spaces import Timing
 from kernelfarm_worker.processes import announce
 from kernelfarm_worker.sandbox.runner import Runner
 from kernelfarm_worker.timing.baseline_turns import FIRST_CHOICE
+from kernelfarm_worker.verdict import Verdict
 from tests.integration.worker.scripted import measure, solution, task
 
 PLAIN = {"WorkGroup": [4, 2, 1], "ThreadTile": [2, 2], "DepthU": 4}
@@ -35,7 +36,7 @@ def test_clblast_joins_the_races_of_the_types_that_it_has(device, binaries):
     assert all(each.first_choice_ns == each.baseline_ns > 0 for each in standings[:3])
 
 
-def race_beside_a_dying_library(runner, trial, entrants, *, with_baseline, **options):
+def race_beside_a_dying_library(runner, trial, entrants, *, with_baseline, **options) -> dict[int, Verdict]:
     if with_baseline and trial.setup.size[0] == 13:
         announce(FIRST_CHOICE, 10)
         os.kill(os.getpid(), signal.SIGKILL)
@@ -43,7 +44,7 @@ def race_beside_a_dying_library(runner, trial, entrants, *, with_baseline, **opt
 
 
 def test_a_library_that_crashes_costs_only_that_races_baseline(device, binaries, monkeypatch, request):
-    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
+    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath), prepend=os.pathsep)
     device.sandbox.close()
     monkeypatch.setattr(Runner, "race", race_beside_a_dying_library)
     tasks = [race(device, "S", (m, 9, 1, 21)) for m in (13, 14)]

@@ -21,9 +21,8 @@ def run(_resident, source):
 
 @pytest.fixture
 def children(tmp_path):
-    made = [
-        Child(dict, {"TMPDIR": str(each), "PYTHONPATH": str(Path(__file__).parents[3])}) for each in (tmp_path, "/tmp")
-    ]
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")]))
+    made = [Child(dict, {"TMPDIR": str(each), "PYTHONPATH": path}) for each in (tmp_path, "/tmp")]
     yield made
     for child in made:
         child.stop()

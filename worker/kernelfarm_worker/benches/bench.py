@@ -51,6 +51,10 @@ class WrongResult(Exception):
     """Its text names the check that failed, the value seen and the one expected."""
 
 
+class Strayed(WrongResult):
+    """The kernel wrote outside of its buffers. On a CPU it may have damaged the process, which is then replaced."""
+
+
 class Bench(Protocol):
     """The buffers, inputs and references of one setup. Making one may raise Unfit."""
 

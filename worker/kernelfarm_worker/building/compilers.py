@@ -16,7 +16,7 @@ from kernelfarm_shared.kernel import Kernel
 from kernelfarm_shared.spaces import SizeKey
 from kernelfarm_worker.benches.clblast.bench import compile_ahead
 from kernelfarm_worker.benches.clblast.library import clblast_on
-from kernelfarm_worker.processes import COMPILER_VARIABLES, Child, ChildLost, usable_cores, yield_to_timing
+from kernelfarm_worker.processes import COMPILER_VARIABLES, Child, ChildLost, Declined, usable_cores, yield_to_timing
 
 DEADLINE_SECONDS = 120.0
 # One core feeds the device. The worker itself needs little, and compilers give way to it.
@@ -43,8 +43,8 @@ class Compiler:
         self._backends.opencl.finish()
         self._backends.preferred.finish()
 
-    def compile(self, kernel: Kernel, size: SizeKey) -> Binary | BuildError:
-        """The exception is returned, because one that escapes would end this process."""
+    def compile(self, kernel: Kernel, size: SizeKey) -> Binary:
+        """Raises Declined with the compiler's log."""
         if kernel.call:
             compile_ahead(clblast_on(self._backends), kernel.call, size)
             return Binary(b"", "")
@@ -54,7 +54,7 @@ class Compiler:
         try:
             return self._backends.for_kernel(kernel).compile(kernel)
         except BuildError as error:
-            return BuildError(str(error))
+            raise Declined(str(error)) from None
 
 
 def pool_size(listing: Listing) -> int:
@@ -148,9 +148,8 @@ def _serve(
 def _compile(child: Child[Compiler], kernel: Kernel, size: SizeKey) -> Binary:
     child.wait_until_ready()
     try:
-        result = child.call(DEADLINE_SECONDS, Compiler.compile, kernel, size)
+        return child.call(DEADLINE_SECONDS, Compiler.compile, kernel, size)
     except ChildLost as loss:
         raise (CompileTimeout if loss.timed_out else BuildError)(f"compiling: {loss}") from None
-    if isinstance(result, BuildError):
-        raise result
-    return result
+    except Declined as refusal:
+        raise BuildError(str(refusal)) from None

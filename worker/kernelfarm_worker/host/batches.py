@@ -10,10 +10,20 @@ from contextlib import contextmanager
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_runtime.binary_cache import BinaryCache
 from kernelfarm_shared.canonical import Json
-from kernelfarm_shared.protocol import MAX_TEXT, Batch, Coordinator, Measurement, Outcome, Task, TimeSpent
+from kernelfarm_shared.protocol import (
+    MAX_TEXT,
+    Batch,
+    Coordinator,
+    DataUnavailable,
+    Measurement,
+    Outcome,
+    Task,
+    TimeSpent,
+)
 from kernelfarm_worker.benches.bench import Candidate, Setup
 from kernelfarm_worker.building.builds import Build, Builds
 from kernelfarm_worker.host.calibration import calibrate
+from kernelfarm_worker.host.data_cache import DataCache
 from kernelfarm_worker.host.devices import Device
 from kernelfarm_worker.host.reporter import Reporter
 from kernelfarm_worker.sandbox.runner import Trial
@@ -25,13 +35,22 @@ _TASKS_AHEAD = 4
 
 class BatchRun:
     def __init__(
-        self, batch: Batch, device: Device, coordinator: Coordinator, cache: BinaryCache, stop: threading.Event
+        self,
+        batch: Batch,
+        device: Device,
+        coordinator: Coordinator,
+        cache: BinaryCache,
+        data: DataCache,
+        stop: threading.Event,
     ) -> None:
         self._batch = batch
         self._tasks = batch.full_tasks()
         self._device = device
+        self._data = data
+        self._kind = kind_named(self._tasks[0].problem.kind)
         self._stop = stop
         self._device_checked = self.device_failed = False
+        self._tasks_done = 0
         self._started = time.monotonic()
         self._seconds = {"compiling": 0.0, "validating": 0.0, "timing": 0.0}
         self._architecture = device.environment_for(self._tasks[0].problem.kind).architecture
@@ -48,14 +67,22 @@ class BatchRun:
                     self._builds.start_all(self._tasks, head_start)
             with self._device.sandbox.only_while(lambda: self._wanted):
                 for number, task in enumerate(self._tasks):
+                    self._tasks_done = number
                     self._prepare(self._tasks[number + _TASKS_AHEAD if number else 0 : number + _TASKS_AHEAD + 1])
                     if task.purpose == "screen":
                         self._screen(number, task)
                     else:
                         self._race(number, task)
+        except DataUnavailable as error:
+            self._fail_the_rest(Verdict(Outcome.LAUNCH_ERROR, f"the worker lacks this job's data: {error}"))
         finally:
             self._builds.cancel()
             self._reporter.finish(TimeSpent(**self._seconds, idle=idle_seconds))
+
+    def _fail_the_rest(self, verdict: Verdict) -> None:
+        """Left unmeasured, these tasks would come back without end."""
+        for number, task in list(enumerate(self._tasks))[self._tasks_done :]:
+            self._reporter.add([_measurement(number, at, verdict, verdict) for at in range(len(task.solutions))])
 
     def _prepare(self, tasks: Iterable[Task]) -> None:
         """Has the host make references while the device works. On a CPU that would disturb the timing."""
@@ -126,6 +153,8 @@ class BatchRun:
 
     def _device_is_at_fault(self, verdicts: Iterable[Verdict]) -> bool:
         """Before a batch blames its first kernel for a wrong result, a known good one must still be right."""
+        if self._kind.expects_wrong_results:
+            return False
         if not self._device_checked and any(each.outcome is Outcome.WRONG_RESULT for each in verdicts):
             self._device_checked = True
             with self._spending("validating"):
@@ -153,8 +182,9 @@ class BatchRun:
         return candidate if isinstance(candidate, Candidate) else None
 
     def _trial(self, task: Task) -> Trial:
-        operations = kind_named(task.problem.kind).operations(task.problem, task.size)
-        setup = Setup(task.problem, task.size, task.data, self._architecture, operations)
+        operations = self._kind.operations(task.problem, task.size)
+        files = self._data.paths(self._kind.data_digests(task.data))
+        setup = Setup(task.problem, task.size, task.data, self._architecture, operations, files)
         return Trial(setup, task.timing, self._device.sandbox.deadline_seconds(operations))
 
     @property

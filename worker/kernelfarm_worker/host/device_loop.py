@@ -13,6 +13,7 @@ from kernelfarm_shared.protocol import PROTOCOL_VERSION, Claim, Coordinator, Enr
 from kernelfarm_worker.building.builds import Builds
 from kernelfarm_worker.host.batches import BatchRun
 from kernelfarm_worker.host.calibration import calibrate
+from kernelfarm_worker.host.data_cache import DataCache
 from kernelfarm_worker.host.devices import Device
 from kernelfarm_worker.host.doorbell import Doorbell
 from kernelfarm_worker.host.occupancy import Occupancy
@@ -36,12 +37,14 @@ class DeviceLoop:
         device: Device,
         coordinator: Coordinator,
         data_folder: Path,
+        data: DataCache,
         stop: threading.Event,
         doorbell: Doorbell | None,
         poll_seconds: float,
     ) -> None:
         self._device = device
         self._coordinator = coordinator
+        self._data = data
         self._stop = stop
         self._doorbell = doorbell
         self._poll_seconds = poll_seconds
@@ -125,7 +128,7 @@ class DeviceLoop:
             return False
         # A long rest was a lack of jobs, which is not this job's time.
         rest = time.monotonic() - self._last_work
-        run = BatchRun(batch, self._device, self._coordinator, self._cache, self._stop)
+        run = BatchRun(batch, self._device, self._coordinator, self._cache, self._data, self._stop)
         run.run(idle_seconds=rest if rest < HEARTBEAT_SECONDS else 0, head_start=self._head_start)
         self._head_start = run.builds_for_next
         if run.device_failed:

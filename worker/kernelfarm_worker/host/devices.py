@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_runtime.listing import Listing
-from kernelfarm_runtime.opencl import devices as opencl
 from kernelfarm_shared.environment import Environment, slug
 from kernelfarm_worker.benches.clblast.library import ClblastMissing
 from kernelfarm_worker.building.compilers import CompilePool, pool_size
 from kernelfarm_worker.host.proofs import ProofFailed, ProofKernel, prove
+from kernelfarm_worker.lister import Lister
 from kernelfarm_worker.processes import DRIVER_VARIABLES, Child, ChildLost
 from kernelfarm_worker.sandbox.sandbox import Sandbox
 
@@ -45,16 +45,32 @@ class Device:
     # The same device with CLBlast. Without that library, `why_no_clblast` says what to do.
     clblast: Environment | None = field(default=None, repr=False, compare=False)
     why_no_clblast: str = field(default="", repr=False, compare=False)
+    # The same device for users' own kernels, if it takes them.
+    own_kernels: Environment | None = field(default=None, repr=False, compare=False)
 
     @property
     def environments(self) -> tuple[Environment, ...]:
-        return (self.environment, self.clblast) if self.clblast else (self.environment,)
+        return tuple(filter(None, (self.environment, self.clblast, self.own_kernels)))
 
     def environment_for(self, kind: str) -> Environment:
         for each in self.environments:
             if kind_named(kind).runs_in(each):
                 return each
-        raise NoDeviceError(self.why_no_clblast)
+        if not kind_named(kind).runs_users_code:
+            raise NoDeviceError(self.why_no_clblast)
+        if not self.listing.compute_capability:
+            raise NoDeviceError(
+                f"a kernel in CUDA C++ needs an NVIDIA card, and the device is {self.environment.device_model}. "
+                "Run it on a host or a farm that has one, or write it in OpenCL C"
+            )
+        raise NoDeviceError(
+            "a kernel in CUDA C++ needs NVRTC, which this host lacks. Install the CUDA toolkit, "
+            "or run 'pip install kernelfarm[cuda]' or 'uv sync --extra cuda'"
+        )
+
+    def taking_own_kernels(self) -> "Device":
+        """Returns the device with an environment for users' kernels, which it runs like any others."""
+        return replace(self, own_kernels=self.listing.environment(self.sandbox.user_kernel_architecture()))
 
     def close(self) -> None:
         self.sandbox.close()
@@ -84,10 +100,9 @@ def devices_to_tune_on(text: str | None = None) -> list[Device]:
 
 
 def _listings() -> list[Listing]:
-    # A driver is only ever loaded in a child process, which makes the list as it starts.
-    child = Child(opencl.listings, DRIVER_VARIABLES)
+    child = Child(Lister, DRIVER_VARIABLES)
     try:
-        listings = child.call(_LISTING_SECONDS, list.copy)
+        listings = child.call(_LISTING_SECONDS, Lister.listings)
     except ChildLost as loss:
         raise NoDeviceError(f"OpenCL cannot list its devices: {loss}. {_WHAT_TO_INSTALL}") from None
     finally:

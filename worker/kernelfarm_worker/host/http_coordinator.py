@@ -3,6 +3,9 @@
 import logging
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
 
 import httpx
 import tenacity
@@ -11,6 +14,7 @@ from pydantic import BaseModel
 from kernelfarm_shared.protocol import (
     Batch,
     Claim,
+    DataUnavailable,
     DeviceStatus,
     Enrolment,
     Heartbeat,
@@ -55,7 +59,17 @@ class HttpCoordinator:
         response = self._post(f"/batches/{batch_id}/reports", report, grace_seconds=_LAST_REPORT_SECONDS)
         return Receipt.model_validate_json(response.content)
 
+    def fetch_data(self, sha256: str, into: IO[bytes]) -> None:
+        try:
+            self._retrying()(self._fetch_once, f"/data/{sha256}", into)
+        except Refused as refusal:
+            raise DataUnavailable(str(refusal)) from None
+
     def _post(self, path: str, body: BaseModel, wait_seconds: float = 0, grace_seconds: float = 0) -> httpx.Response:
+        retrying = self._retrying(grace_seconds)
+        return retrying(self._post_once, path, body.model_dump_json(), _TIMEOUT_SECONDS + wait_seconds)
+
+    def _retrying(self, grace_seconds: float = 0) -> tenacity.Retrying:
         last_running = time.monotonic()
 
         def should_give_up(_attempt: tenacity.RetryCallState) -> bool:
@@ -65,32 +79,49 @@ class HttpCoordinator:
                 return False
             return time.monotonic() - last_running >= grace_seconds
 
-        retrying = tenacity.Retrying(
+        return tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Unreachable),
             wait=tenacity.wait_random_exponential(0.1, _LONGEST_PAUSE_SECONDS),
             stop=should_give_up,
             before_sleep=_warn_now_and_then,
             reraise=True,
         )
-        return retrying(self._post_once, path, body.model_dump_json(), _TIMEOUT_SECONDS + wait_seconds)
 
     def _post_once(self, path: str, content: str, timeout: float) -> httpx.Response:
-        try:
+        with self._reaching():
             response = self._client.post(
                 path, content=content, headers={"Content-Type": "application/json"}, timeout=timeout
             )
+        _raise_unless_success(path, response)
+        return response
+
+    def _fetch_once(self, path: str, into: IO[bytes]) -> None:
+        with self._reaching(), self._client.stream("GET", path, timeout=_TIMEOUT_SECONDS) as response:
+            _raise_unless_success(path, response)
+            into.seek(0)
+            into.truncate()
+            into.writelines(response.iter_bytes())
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
         except httpx.UnsupportedProtocol:
             raise Refused("the server's address must start with http:// or https://") from None
         except httpx.TransportError as error:
             raise Unreachable(f"{self._client.base_url} does not answer ({error!r})") from error
-        if response.is_success:
-            return response
-        message = f"POST {response.url} answered {response.status_code}: {_detail(response)}"
-        if response.is_server_error or response.status_code in _PASSING_STATUSES:
-            raise Unreachable(message)
-        # After a restore from a backup, the batch may be unknown, or another worker's.
-        lost = path.startswith("/batches/") and response.status_code in (403, 404, 409)
-        raise LeaseLost(message) if lost else Refused(message)
+
+
+def _raise_unless_success(path: str, response: httpx.Response) -> None:
+    if response.is_success:
+        return
+    response.read()
+    message = f"{response.request.method} {response.url} answered {response.status_code}: {_detail(response)}"
+    if response.is_server_error or response.status_code in _PASSING_STATUSES:
+        raise Unreachable(message)
+    # After a restore from a backup, the batch may be unknown, or another worker's.
+    lost = path.startswith("/batches/") and response.status_code in (403, 404, 409)
+    raise LeaseLost(message) if lost else Refused(message)
 
 
 def _detail(response: httpx.Response) -> str:

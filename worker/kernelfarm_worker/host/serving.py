@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from kernelfarm_shared.protocol import Coordinator, wake_queue
+from kernelfarm_worker.host.data_cache import DataCache
 from kernelfarm_worker.host.device_loop import DeviceLoop
 from kernelfarm_worker.host.devices import Device, usable_devices
 from kernelfarm_worker.host.doorbell import Doorbell
@@ -60,10 +61,11 @@ def run_worker(
     """
     queues = [wake_queue(device.environment.device_model) for device in devices]
     doorbells = {name: Doorbell(stop) for name in queues} if broker_url else {}
+    data = DataCache(data_folder, coordinator)
 
     def serve(device: Device, queue: str) -> DeviceLost | None:
         try:
-            DeviceLoop(device, coordinator, data_folder, stop, doorbells.get(queue), poll_seconds).run()
+            DeviceLoop(device, coordinator, data_folder, data, stop, doorbells.get(queue), poll_seconds).run()
         except ChildLost as loss:
             lost = DeviceLost(f"{device.environment.device_model} at {device.slot} cannot be opened: {loss}")
             log.error("%s. It gets no more work; check its driver and restart the worker", lost)

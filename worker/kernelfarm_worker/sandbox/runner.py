@@ -28,7 +28,7 @@ from kernelfarm_worker.benches.clblast.identity import architecture_with
 from kernelfarm_worker.benches.clblast.library import ClblastMissing, clblast_on
 from kernelfarm_worker.benches.gemm.baselines.choice import vendor_version
 from kernelfarm_worker.benches.registry import BenchesMaker
-from kernelfarm_worker.processes import announce, device_lock
+from kernelfarm_worker.processes import Declined, announce, device_lock
 from kernelfarm_worker.sandbox.racing import configured_race, interleaved_race, timed_verdict
 from kernelfarm_worker.timing import sampling
 from kernelfarm_worker.timing.baseline_turns import FIRST_CHOICE
@@ -83,12 +83,14 @@ class Runner:
     def baseline_version(self) -> str | None:
         return vendor_version(self._backends)
 
-    def clblast_architecture(self) -> Architecture | ClblastMissing:
-        """The exception is returned, because one that escapes would end this process."""
+    def clblast_architecture(self) -> Architecture:
         try:
             return architecture_with(clblast_on(self._backends))
         except ClblastMissing as error:
-            return error
+            raise Declined(str(error)) from None
+
+    def user_kernel_architecture(self) -> Architecture:
+        return self._backends.user_kernel_architecture()
 
     def prepare(self, setup: Setup, *, finalists: bool) -> None:
         self._benches(setup.problem.kind).prepare(setup, finalists=finalists)

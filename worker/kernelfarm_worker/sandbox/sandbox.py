@@ -15,7 +15,7 @@ from kernelfarm_worker.benches.bench import Candidate, Setup
 from kernelfarm_worker.benches.clblast.library import ClblastMissing
 from kernelfarm_worker.benches.gemm.baselines.choice import baselines_are_wanted
 from kernelfarm_worker.benches.registry import BENCHES
-from kernelfarm_worker.processes import DRIVER_VARIABLES, CalledOff, Child, ChildLost
+from kernelfarm_worker.processes import DRIVER_VARIABLES, CalledOff, Child, ChildLost, Declined
 from kernelfarm_worker.sandbox.runner import YARDSTICK, Runner, Trial
 from kernelfarm_worker.timing.baseline_turns import is_baseline
 from kernelfarm_worker.verdict import Verdict
@@ -75,12 +75,14 @@ class Sandbox:
     def clblast_architecture(self) -> Architecture:
         """Returns the device as CLBlast sees it. Raises ClblastMissing, with the reason, if it cannot be used."""
         try:
-            found = self._child.call(_BASE_SECONDS["cpu"], Runner.clblast_architecture)
+            return self._child.call(_BASE_SECONDS["cpu"], Runner.clblast_architecture)
         except ChildLost as loss:
             raise ClblastMissing(f"CLBlast cannot be used: {loss}") from None
-        if isinstance(found, ClblastMissing):
-            raise found
-        return found
+        except Declined as refusal:
+            raise ClblastMissing(str(refusal)) from None
+
+    def user_kernel_architecture(self) -> Architecture:
+        return self._child.call(_BASE_SECONDS["cpu"], Runner.user_kernel_architecture)
 
     def prepare(self, setup: Setup, *, finalists: bool) -> None:
         """Starts making test data and references in the background. A failure comes up again when they are used."""
