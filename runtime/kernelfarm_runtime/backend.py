@@ -77,10 +77,12 @@ class Backend(Protocol):
     def train(self, queue_product: Callable[[int], Commands], products: int) -> Train:
         """`queue_product` is given each product's place in the train. It may be called now, or in every lap."""
 
-    def queue_lap(self, trains: Sequence[Train], before_each: Callable[[], object] | None) -> Callable[[], list[int]]:
+    def queue_lap(
+        self, trains: Sequence[Train], before_each: Callable[[int], object] | None
+    ) -> Callable[[], list[int]]:
         """Queues the trains in order, and returns a function that waits for them and gives the nanoseconds of each.
 
-        A train's time holds no wait for the host, and none of the work that `before_each` queues.
+        A train's time holds no wait for the host, and none of the work that `before_each` queues for its place.
         """
 
 

@@ -39,7 +39,8 @@ class CudaBackend:
             return nvrtc.compile_for(kernel, kernel.build, self.listing.compute_capability)
         # The code stays as OpenCL loads it. Assembling it here fills the driver's cache, so that loading is quick.
         code = self._ptx(kernel)
-        return Binary(code, self._assembled(ptx_for_cuda(code, kernel.plan))[1])
+        module, log = self._assembled(ptx_for_cuda(code, kernel.plan))
+        return Binary(code, log or self._register_counts(module, kernel.plan))
 
     def load(self, kernel: Kernel, code: bytes) -> Module:
         if kernel.build:
@@ -93,7 +94,7 @@ class CudaBackend:
         return self._timer.capture(queue_product, products)
 
     def queue_lap(
-        self, trains: Sequence[GraphTrain], before_each: Callable[[], object] | None
+        self, trains: Sequence[GraphTrain], before_each: Callable[[int], object] | None
     ) -> Callable[[], list[int]]:
         return self._timer.queue_lap(trains, before_each)
 
@@ -112,6 +113,16 @@ class CudaBackend:
         except cuda.CudaError as error:
             raise BuildError(_text(errors) or str(error)) from None
         return Module(self.card, module, {}), _text(notes)
+
+    def _register_counts(self, module: Module, plan: LaunchPlan) -> str:
+        """Stands in for the assembler's log after a hit in the driver's cache."""
+        registers = cuda.bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_NUM_REGS
+        with cuda.context_on(self.card):
+            counts = {
+                each.function: cuda.call("cuFuncGetAttribute", registers, module.function(each.function))
+                for each in plan.launches
+            }
+        return "\n".join(f"{name}: Used {count} registers" for name, count in counts.items())
 
     def _call(self, name: str, *arguments: Any) -> Any:
         with cuda.context_on(self.card):

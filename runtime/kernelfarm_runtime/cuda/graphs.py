@@ -51,17 +51,19 @@ class GraphTimer:
         return GraphTrain(graph, queue_product, is_short=products > 1)
 
     def queue_lap(
-        self, trains: Sequence[GraphTrain], before_each: Callable[[], object] | None
+        self, trains: Sequence[GraphTrain], before_each: Callable[[int], object] | None
     ) -> Callable[[], list[int]]:
         with cuda.context_on(self._card):
             self._events += [cuda.call("cuEventCreate", 0) for _ in range(2 * len(trains) - len(self._events))]
             spans = [self._events[2 * place : 2 * place + 2] for place in range(len(trains))]
             if trains[0].is_short:
                 # An untimed run keeps the card busy while the host gets ahead of it.
-                cuda.call("cuGraphLaunch", trains[0].graph.handle, self._stream)
-            for train, (start, end) in zip(trains, spans, strict=True):
                 if before_each:
-                    before_each()
+                    before_each(0)
+                cuda.call("cuGraphLaunch", trains[0].graph.handle, self._stream)
+            for position, (train, (start, end)) in enumerate(zip(trains, spans, strict=True)):
+                if before_each:
+                    before_each(position)
                 cuda.call("cuEventRecord", start, self._stream)
                 cuda.call("cuGraphLaunch", train.graph.handle, self._stream)
                 cuda.call("cuEventRecord", end, self._stream)

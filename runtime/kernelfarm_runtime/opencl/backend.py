@@ -86,7 +86,7 @@ class OpenClBackend:
         return HeldTrain(queue_product, products)
 
     def queue_lap(
-        self, trains: Sequence[HeldTrain], before_each: Callable[[], object] | None
+        self, trains: Sequence[HeldTrain], before_each: Callable[[int], object] | None
     ) -> Callable[[], list[int]]:
         return queue_lap(self.queue, trains, before_each)
 

@@ -22,12 +22,12 @@ class HeldTrain:
 
 
 def queue_lap(
-    queue: cl.CommandQueue, trains: Sequence[HeldTrain], before_each: Callable[[], object] | None
+    queue: cl.CommandQueue, trains: Sequence[HeldTrain], before_each: Callable[[int], object] | None
 ) -> Callable[[], list[int]]:
     spans = []
-    for train in trains:
+    for position, train in enumerate(trains):
         if before_each:
-            before_each()
+            before_each(position)
         with _held(queue, train) if train.is_held else nullcontext():
             events = [event for place in range(train.products) for event in train.queue_product(place)]
         train.is_held &= len(events) > 1

@@ -5,7 +5,7 @@ import pytest
 
 from kernelfarm_runtime.backend import upload
 from kernelfarm_runtime.backends import Backends
-from kernelfarm_worker.benches.gemm import rotation
+from kernelfarm_worker.timing import rotation
 from kernelfarm_worker.timing.stopwatch import LONGEST_TRAIN
 
 
@@ -45,7 +45,8 @@ def test_a_routine_that_waits_for_the_queue_ends_and_is_not_held_again(backend):
 def test_cold_operands_rotate_through_more_than_the_cache(backend, monkeypatch, cache_bytes, copies):
     monkeypatch.setattr(rotation, "evicting_bytes", lambda listing: cache_bytes)
     values = np.arange(1250, dtype=np.float32)
-    rotating = rotation.Rotation(backend, {"a": upload(backend, values)}, values.nbytes)
+    wanted = rotation.copies_to_stay_cold(backend.listing, values.nbytes)
+    rotating = rotation.Rotation(backend, {"a": upload(backend, values)}, wanted)
     rotating.refresh("a")
     assert (len(rotating.copies), rotating.longest_train) == (copies, LONGEST_TRAIN)
     assert len({backend.address(each["a"]) for each in rotating.copies}) == copies
@@ -56,5 +57,5 @@ def test_cold_operands_rotate_through_more_than_the_cache(backend, monkeypatch, 
 
 def test_a_cold_train_ends_with_its_last_copy_where_memory_allows_too_few(backend, monkeypatch):
     monkeypatch.setattr(rotation, "_MEMORY_SHARE", 3.5 * 4096 / backend.listing.memory_bytes)
-    rotating = rotation.Rotation(backend, {"a": backend.allocate(4096)}, 4096)
+    rotating = rotation.Rotation(backend, {"a": backend.allocate(4096)}, 100)
     assert len(rotating.copies) == rotating.longest_train == 4

@@ -32,6 +32,8 @@ class Runnable:
     # It is given the product's place in its train, by which cold operands rotate.
     queue_product: Callable[[int], Commands]
     longest_train: int = LONGEST_TRAIN
+    # Queues untimed work that restores what the last train has overwritten.
+    before_train: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class Stopwatch:
         expected_seconds = sum(self._last_ns.get(number, 0) for number in order) / 1e9
         announce(order[0] if len(set(order)) == 1 else None, self._deadline_seconds + _LAP_ALLOWANCE * expected_seconds)
         started = self._clock_ns()
-        wait = self._backend.queue_lap([self._trains[number] for number in order], self._evict)
+        wait = self._backend.queue_lap([self._trains[number] for number in order], self._before_each(order))
         # The sensors are asked now, while the device still works.
         throttled = self._is_throttled()
         trains_ns = wait()
@@ -127,6 +129,18 @@ class Stopwatch:
             if is_possible:
                 self._last_ns[number] = train_ns
         return Lap(times, throttled)
+
+    def _before_each(self, order: Sequence[int]) -> Callable[[int], None] | None:
+        """Returns what prepares the train at a place in the order, if any needs that."""
+        if not self._evict and not any(self._runs[number].before_train for number in order):
+            return None
+
+        def prepare(place: int) -> None:
+            # The caches are emptied last, as restoring fills them.
+            for step in filter(None, (self._runs[order[place]].before_train, self._evict)):
+                step()
+
+        return prepare
 
     def _is_throttled(self) -> bool:
         clock = self.sensors.clock_mhz()

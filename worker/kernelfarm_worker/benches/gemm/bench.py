@@ -23,8 +23,8 @@ from kernelfarm_worker.benches.gemm.checks import Check, HostData
 from kernelfarm_worker.benches.gemm.matrices import Matrices, check_fit
 from kernelfarm_worker.benches.gemm.product import Product
 from kernelfarm_worker.benches.gemm.reference import compare
-from kernelfarm_worker.benches.gemm.rotation import Rotation
 from kernelfarm_worker.timing.baseline_turns import Baseline
+from kernelfarm_worker.timing.rotation import Rotation, copies_to_stay_cold
 from kernelfarm_worker.timing.stopwatch import LONGEST_TRAIN, Runnable
 
 _LOADED_PROGRAMS = 256
@@ -130,7 +130,8 @@ class GemmBench:
         case, matrices = self._timed, self._matrices
         reads_c = case.beta and not case.in_place
         used = {name: each for name, each in matrices.operands.items() if name != "c" or reads_c}
-        self._rotation = Rotation(self._backend, used, sum(map(matrices.touched_bytes, used)))
+        copies = copies_to_stay_cold(self._backend.listing, sum(map(matrices.touched_bytes, used)))
+        self._rotation = Rotation(self._backend, used, copies)
         matrices.load(case)
         for name in used:
             self._rotation.refresh(name)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 from kernelfarm_runtime.backend import Backend, Buffer
+from kernelfarm_runtime.listing import Listing
 from kernelfarm_worker.timing.cache_eviction import evicting_bytes
 from kernelfarm_worker.timing.stopwatch import LONGEST_TRAIN
 
@@ -11,13 +12,17 @@ _PAGE_BYTES = 4096
 _MEMORY_SHARE = 0.1
 
 
-class Rotation:
+def copies_to_stay_cold(listing: Listing, touched_bytes: int) -> int:
     """`touched_bytes` is how much of the operands one product reads or writes."""
+    return math.ceil(evicting_bytes(listing) / touched_bytes)
 
-    def __init__(self, backend: Backend, operands: Mapping[str, Buffer], touched_bytes: int) -> None:
+
+class Rotation:
+    """Holds the `wanted` count of copies, or as many as there is room for."""
+
+    def __init__(self, backend: Backend, operands: Mapping[str, Buffer], wanted: int) -> None:
         self._backend, self._operands, listing = backend, operands, backend.listing
         self._steps = {name: -(-each.size // _PAGE_BYTES) * _PAGE_BYTES for name, each in operands.items()}
-        wanted = math.ceil(evicting_bytes(listing) / touched_bytes)
         room = min(int(_MEMORY_SHARE * listing.memory_bytes), listing.largest_buffer_bytes)
         spare = min(wanted - 1, LONGEST_TRAIN - 1, room // sum(self._steps.values()))
         # The caches are emptied before each train. With too few copies to do that again, it must end with the last.

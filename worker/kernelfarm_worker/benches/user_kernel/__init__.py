@@ -1,0 +1,1 @@
+"""The bench for kernels that users wrote."""

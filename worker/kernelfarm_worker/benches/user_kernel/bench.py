@@ -1,0 +1,225 @@
+"""Checks and runs the configurations of a user's kernel on one size."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, lru_cache
+
+from kernelfarm_kinds.user_kernels.definition import KernelCode, KernelData, KernelProblem
+from kernelfarm_kinds.user_kernels.formulas import FormulaError
+from kernelfarm_kinds.user_kernels.launching import kernel_of, reference_problem, size_variables
+from kernelfarm_runtime.backend import Backend, Buffer, Program, upload
+from kernelfarm_runtime.backends import DEVICE_ERRORS, Backends
+from kernelfarm_runtime.errors import BuildError
+from kernelfarm_shared.canonical import canonical_json
+from kernelfarm_worker.benches.bench import Candidate, LaunchFailed, Setup, Unfit, WrongResult
+from kernelfarm_worker.benches.user_kernel.arguments import Arguments, BoundKernel
+from kernelfarm_worker.benches.user_kernel.contents import content_of
+from kernelfarm_worker.benches.user_kernel.guarded import GuardedArray
+from kernelfarm_worker.benches.user_kernel.inspector import Inspector
+from kernelfarm_worker.processes import NobodyAnswers, announce, ask
+from kernelfarm_worker.timing.rotation import Rotation, copies_to_stay_cold
+from kernelfarm_worker.timing.stopwatch import LONGEST_TRAIN, Runnable
+
+_LOADED_PROGRAMS = 64
+_REFERENCE_SECONDS = 120
+# A finalist runs the first number of times, and then more often, up to the second, while the time lasts.
+_REPEATED_RUNS, _REPEATING_SECONDS = (5, 50), 0.1
+# A warm train gives each launch its own restored copy of what it reads and writes. More would not stay in the cache.
+_WARM_COPIES_BYTES = 4 << 20
+
+
+class UserKernelBenches:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        # A CPU's kernels are no faster than NumPy, and take a second to build.
+        self.inspector = Inspector(backend, on_device=backend.listing.type != "cpu")
+        self._programs: dict[bytes, Program] = {}
+
+    def prepare(self, setup: Setup, *, finalists: bool) -> None:
+        """A size's data is made once for all of its candidates, so nothing is gained by making it ahead."""
+
+    def bench(self, setup: Setup) -> "UserKernelBench":
+        return UserKernelBench(self, setup)
+
+    def program(self, candidate: Candidate) -> Program:
+        """Keeps the most recently used ones loaded."""
+        program = self._programs.pop(candidate.code, None) or self.backend.load(candidate.kernel, candidate.code)
+        if len(self._programs) >= _LOADED_PROGRAMS:
+            del self._programs[next(iter(self._programs))]
+        self._programs[candidate.code] = program
+        return program
+
+
+def opencl_benches(backends: Backends) -> UserKernelBenches:
+    return UserKernelBenches(backends.opencl)
+
+
+def cuda_benches(backends: Backends) -> UserKernelBenches:
+    return UserKernelBenches(backends.preferred)
+
+
+class UserKernelBench:
+    def __init__(self, shared: UserKernelBenches, setup: Setup) -> None:
+        self._shared, self._backend, self._setup = shared, shared.backend, setup
+        self._problem = KernelProblem.model_validate(setup.problem.definition)
+        self._data = KernelData.model_validate(setup.data)
+        self._arguments = Arguments(self._backend, shared.inspector, self._problem, self._data, setup.size, setup.files)
+        self._arrays = self._arguments.arrays
+        self._outputs = [each for each in self._arrays.values() if each.access != "read"]
+        self._expected: dict[int, Buffer] | None = None
+        self._why_unfit: str | None = None
+        # Whether the outputs have a copy that passed the checks. A result that equals it needs no check.
+        self._knows_right_outputs = False
+        # The arrays that each validated kernel reads as well as writes, by its parameters.
+        self._restored: dict[str, tuple[str, ...]] = {}
+        self._warm_rotation = lru_cache(maxsize=4)(self._new_warm_rotation)
+
+    def validate(self, candidate: Candidate, before_launch: Callable[[], None]) -> None:
+        self._make_expected()
+        kernel = self._bound(candidate)
+        self._launch_and_check(kernel, before_launch)
+        self._restored[canonical_json(candidate.solution)] = self._outputs_that_it_reads(kernel, before_launch)
+
+    def validate_finalist(self, candidate: Candidate, before_launch: Callable[[], None]) -> None:
+        """A data race gives a wrong result only now and then."""
+        kernel, (fewest, most) = self._bound(candidate), _REPEATED_RUNS
+        end = time.monotonic() + _REPEATING_SECONDS
+        for run in range(1, most + 1):
+            try:
+                self._launch_and_check(kernel, before_launch)
+            except WrongResult as error:
+                raise WrongResult(f"it was right {run} times and then wrong, as with a data race: {error}") from None
+            if run >= fewest and time.monotonic() > end:
+                break
+
+    def timed_run(self, candidate: Candidate, *, cold: bool) -> Runnable:
+        kernel = self._bound(candidate)
+        if (key := canonical_json(candidate.solution)) not in self._restored:
+            # Another process has judged it. This only finds out what it reads.
+            with suppress(WrongResult):
+                self.validate(candidate, lambda: None)
+        restored = self._restored.get(key, tuple(each.name for each in self._outputs))
+        if not self._arrays or not (cold or restored):
+            return Runnable(lambda _: kernel(self._arguments.buffers))
+        rotation = self._cold_rotation if cold else self._warm_rotation(restored)
+        copies = [self._arguments.buffers | each for each in rotation.copies]
+
+        def restore() -> None:
+            for name in restored:
+                self._arrays[name].restore()
+                rotation.refresh(name)
+
+        return Runnable(
+            lambda place: kernel(copies[place % len(copies)]),
+            longest_train=len(copies) if restored else rotation.longest_train,
+            before_train=restore if restored else None,
+        )
+
+    def load_timed_data(self) -> None:
+        self._arguments.reset()
+
+    def baseline(self, correct: Candidate, *, cold: bool) -> None:
+        return None
+
+    def _bound(self, candidate: Candidate) -> BoundKernel:
+        return self._arguments.bind(
+            self._problem, candidate.solution, candidate.kernel, self._shared.program(candidate)
+        )
+
+    def _launch(self, kernel: BoundKernel) -> None:
+        """Launches on fresh arrays. Raises WrongResult if the kernel wrote where it must not."""
+        self._arguments.reset()
+        kernel(self._arguments.buffers)
+        self._backend.finish()
+        for each in self._arrays.values():
+            if stray_write := each.stray_write():
+                raise WrongResult(stray_write)
+            if each.access == "read" and each.has_changed():
+                raise WrongResult(f"it changed {each.name}, which it may only read")
+
+    def _launch_and_check(self, kernel: BoundKernel, before_launch: Callable[[], None]) -> None:
+        before_launch()
+        self._launch(kernel)
+        if self._knows_right_outputs and all(each.is_as_kept() for each in self._outputs):
+            return
+        for position, check in enumerate(self._data.checks):
+            array, expected = self._arrays[check.argument], (self._expected or {})[position]
+            if mismatch := self._shared.inspector.mismatch(array.buffer, expected, array.count, array.dtype, check):
+                raise WrongResult(f"{array.name}: {mismatch}")
+        if self._data.verifier and (complaint := self._complaint_of(self._data.verifier)):
+            raise WrongResult(complaint)
+        for each in self._outputs:
+            each.keep_as_right()
+        self._knows_right_outputs = True
+
+    def _complaint_of(self, verifier: str) -> str:
+        try:
+            return ask(verifier, [self._arrays[name].content().tobytes() for name in self._data.verified])
+        except NobodyAnswers:
+            raise Unfit("its verify function runs only in the process that called tune_kernel") from None
+
+    def _outputs_that_it_reads(self, kernel: BoundKernel, before_launch: Callable[[], None]) -> tuple[str, ...]:
+        """Names the arrays to restore before each timed launch. The kernel has just given a right result."""
+        written = [each for each in self._outputs if each.has_changed()]
+        if any(map(_holds_input, written)):
+            return tuple(each.name for each in written)
+        # A kernel that adds to a blank array gives itself away when it runs again.
+        before_launch()
+        kernel(self._arguments.buffers)
+        self._backend.finish()
+        stays_within = not any(each.stray_write() for each in self._arrays.values())
+        repeats = stays_within and all(each.is_as_kept() for each in written)
+        return () if repeats else tuple(each.name for each in written)
+
+    def _make_expected(self) -> None:
+        """Raises Unfit, each time, if the reference cannot be had."""
+        if self._expected is None and self._why_unfit is None:
+            announce(None, _REFERENCE_SECONDS)
+            try:
+                self._expected = self._expected_arrays()
+            except (BuildError, FormulaError, LaunchFailed, WrongResult, *DEVICE_ERRORS) as error:
+                self._why_unfit = f"the reference kernel failed: {error}"
+        if self._why_unfit:
+            raise Unfit(self._why_unfit)
+
+    def _expected_arrays(self) -> dict[int, Buffer]:
+        """Returns each check's expected array, by the check's position."""
+        if self._data.reference:
+            self._run_reference(self._data.reference)
+        arrays, size = {each.name: each for each in self._data.arrays}, size_variables(self._problem, self._setup.size)
+        return {
+            position: upload(
+                self._backend,
+                content_of(arrays[check.argument], check.expected, size, self._setup.files)
+                if check.expected
+                else self._arrays[check.argument].content(),
+            )
+            for position, check in enumerate(self._data.checks)
+        }
+
+    def _run_reference(self, reference: KernelCode) -> None:
+        problem = reference_problem(self._problem, reference, self._setup.size)
+        kernel = kernel_of(problem, {})
+        program = self._backend.load(kernel, self._backend.compile(kernel).code)
+        self._launch(self._arguments.bind(problem, {}, kernel, program))
+
+    @cached_property
+    def _cold_rotation(self) -> Rotation:
+        touched_bytes = sum(each.buffer.size for each in self._arrays.values())
+        rotation = Rotation(
+            self._backend, self._arguments.buffers, copies_to_stay_cold(self._backend.listing, touched_bytes)
+        )
+        self._arguments.reset()
+        for name in self._arrays:
+            rotation.refresh(name)
+        return rotation
+
+    def _new_warm_rotation(self, names: tuple[str, ...]) -> Rotation:
+        buffers = {name: self._arguments.buffers[name] for name in names}
+        copies = _WARM_COPIES_BYTES // sum(each.size for each in buffers.values())
+        return Rotation(self._backend, buffers, min(max(copies, 1), LONGEST_TRAIN))
+
+
+def _holds_input(written: GuardedArray) -> bool:
+    return written.access == "read_write" or (written.access == "unknown" and not written.starts_blank)
