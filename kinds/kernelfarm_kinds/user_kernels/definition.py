@@ -175,6 +175,8 @@ class KernelJob(_Part):
     data: KernelData
     # The floating-point operations of one launch. With a count, speeds are shown beside times.
     operations: Checked | None = None
+    # A finalist is timed at least this often.
+    race_launches: int = Field(default=1, ge=1, le=100_000)
     # The file that the user sent, for the job's page to offer, and what the user must be told about how it was read.
     config: Code | None = None
     notes: tuple[str, ...] = ()

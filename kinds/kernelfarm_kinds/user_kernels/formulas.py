@@ -65,7 +65,7 @@ _OPERATORS = DEFAULT_OPERATORS | {
     ast.Add: operator.add,
 }
 FUNCTIONS: Mapping[str, Callable[..., Any]] = {
-    **{each.__name__: each for each in (abs, all, any, float, int, len, list, max, min, range)},
+    **{each.__name__: each for each in (abs, all, any, complex, float, int, len, list, max, min, range)},
     **{each.__name__: each for each in (math.ceil, math.floor, math.gcd, math.log2, math.sqrt, math.sin, math.cos)},
     "pow": _power,
     # Their further arguments would allow work without bound.

@@ -20,7 +20,7 @@ from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.canonical import Json, digest
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.kernel import Kernel
-from kernelfarm_shared.kind import Kind
+from kernelfarm_shared.kind import Kind, Outline
 from kernelfarm_shared.spaces import Export, Problem, SizeKey, Space, Submission, Winner
 
 NOT_VALIDATED = (
@@ -80,6 +80,12 @@ class OpenClKernelKind(Kind):
 
     def config(self, submission: Submission) -> str | None:
         return submitted_job(submission).config
+
+    def outline(self, submission: Submission, architecture: Architecture, most_candidates: int) -> Outline:
+        # This brings in NumPy.
+        from kernelfarm_kinds.user_kernels.planning import outline
+
+        return outline(submission, architecture, most_candidates)
 
     def resources(self, problem: Problem, solution: Json, architecture: Architecture) -> Mapping[str, int]:
         own = KernelProblem.model_validate(problem.definition)

@@ -31,7 +31,7 @@ BLOCK = "block"
 class KernelSpace:
     """Implements `Space`."""
 
-    timing, contest = Timing(), Contest()
+    contest = Contest()
 
     def __init__(
         self, job: KernelJob, problem: KernelProblem, data: KernelData, sizes: list[SizeKey], architecture: Architecture
@@ -40,6 +40,7 @@ class KernelSpace:
         self.problem = Problem(
             kind=KIND_OF[job.language], name=job.code.function, definition=problem.model_dump(mode="json")
         )
+        self.timing = Timing(repeats=job.race_launches)
         self.axes = [Axis(name, values) for name, values in job.parameters]
         self.exhaustive = job.configurations <= MOST_EXHAUSTIVE_CONFIGURATIONS
         self._job, self._problem, self._most_threads = job, problem, architecture.max_threads

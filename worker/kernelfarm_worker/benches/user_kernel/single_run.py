@@ -18,7 +18,6 @@ from kernelfarm_shared.spaces import Submission
 from kernelfarm_worker.benches.bench import LaunchFailed, Unfit
 from kernelfarm_worker.benches.user_kernel.arguments import Arguments
 from kernelfarm_worker.benches.user_kernel.inspector import Inspector
-from kernelfarm_worker.host.devices import usable_devices
 from kernelfarm_worker.processes import DRIVER_VARIABLES, Child, ChildLost, announce, device_lock
 
 _DEADLINE_SECONDS = 600
@@ -62,10 +61,10 @@ class SingleRunner:
 
 
 def run_once(
-    submission: Submission, parameters: Json, files: Mapping[str, bytes], device_text: str | None
+    submission: Submission, parameters: Json, files: Mapping[str, bytes], listing: Listing
 ) -> dict[str, bytes]:
     """Returns every array after one launch on the job's first size. `files` are by digest. Raises RunFailed."""
-    child = Child(partial(SingleRunner, usable_devices(device_text)[0].listing), DRIVER_VARIABLES)
+    child = Child(partial(SingleRunner, listing), DRIVER_VARIABLES)
     with tempfile.TemporaryDirectory(prefix="kernelfarm-run-") as folder:
         try:
             child.start()
