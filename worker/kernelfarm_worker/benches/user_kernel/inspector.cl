@@ -1,7 +1,6 @@
 // Each kernel sets the flag if it finds a difference. A group takes one chunk, with its threads side by side.
-#define EACH_OF_CHUNK(at, count) \
-  for (long at = get_group_id(0) * (long)CHUNK + get_local_id(0), end = min(count, (get_group_id(0) + 1) * (long)CHUNK); \
-       at < end; at += THREADS)
+#define FIRST ((long)get_group_id(0) * CHUNK)
+#define EACH_OF_CHUNK(at, count) for (long at = FIRST + get_local_id(0); at < min(count, FIRST + CHUNK); at += THREADS)
 
 kernel void differ(global const uchar *seen, global const uchar *expected, long count, global int *flag) {
   EACH_OF_CHUNK(at, count) if (seen[at] != expected[at]) *flag = 1;
