@@ -12,7 +12,7 @@ from kernelfarm_runtime.backend import Backend, Buffer, Program, upload
 from kernelfarm_runtime.backends import DEVICE_ERRORS, Backends
 from kernelfarm_runtime.errors import BuildError
 from kernelfarm_shared.canonical import canonical_json
-from kernelfarm_worker.benches.bench import Candidate, LaunchFailed, Setup, Unfit, WrongResult
+from kernelfarm_worker.benches.bench import Candidate, LaunchFailed, Setup, Strayed, Unfit, WrongResult
 from kernelfarm_worker.benches.user_kernel.arguments import Arguments, BoundKernel
 from kernelfarm_worker.benches.user_kernel.contents import content_of
 from kernelfarm_worker.benches.user_kernel.guarded import GuardedArray
@@ -89,7 +89,7 @@ class UserKernelBench:
             try:
                 self._launch_and_check(kernel, before_launch)
             except WrongResult as error:
-                raise WrongResult(f"it was right {run} times and then wrong, as with a data race: {error}") from None
+                raise type(error)(f"it was right {run} times and then wrong, as with a data race: {error}") from None
             if run >= fewest and time.monotonic() > end:
                 break
 
@@ -134,7 +134,7 @@ class UserKernelBench:
         self._backend.finish()
         for each in self._arrays.values():
             if stray_write := each.stray_write():
-                raise WrongResult(stray_write)
+                raise Strayed(stray_write)
             if each.access == "read" and each.has_changed():
                 raise WrongResult(f"it changed {each.name}, which it may only read")
 
