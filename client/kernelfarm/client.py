@@ -52,6 +52,7 @@ _TABLES = {JobFilter: "jobs", DeviceFilter: "devices", MeasurementFilter: "measu
 _PARAMETERS = {"name": "job_name", "labels": "label"}
 _RECONNECT_SECONDS = 0.5
 _MOST_NOTES = 10
+_UPLOAD_BYTES = 1 << 20
 
 
 class Client:
@@ -162,7 +163,9 @@ class Client:
             # An answer to HEAD has no text. If the token is at fault, the upload's answer says so.
             if error.status not in (401, 404):
                 raise
-            self._farm.request("PUT", f"/data/{sha256}", content=content)
+            # Given one long body, httpx copies the rest of it after each write to the socket.
+            pieces = [memoryview(content)[at : at + _UPLOAD_BYTES] for at in range(0, len(content), _UPLOAD_BYTES)]
+            self._farm.request("PUT", f"/data/{sha256}", content=pieces, headers={"Content-Length": str(len(content))})
         return sha256
 
     def data(self, sha256: str) -> bytes:

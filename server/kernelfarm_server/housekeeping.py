@@ -1,6 +1,6 @@
 """Deletes jobs, retires devices and prunes old samples. None of it changes a release.
 
-Measurements are dealt with a piece at a time, so that other writers get their turns. If the server stops meanwhile,
+Measurements and data are dealt with a piece at a time, so that other writers get their turns. If the server stops meanwhile,
 the next pruning does the rest.
 """
 
@@ -127,8 +127,10 @@ class Housekeeping:
             jobs.update(connection, job_id, samples_pruned=True)
 
     def _remove_data(self, sha256: str) -> None:
-        with self._database.write() as connection:
-            data_pieces.remove_if_unused(connection, sha256)
+        more = True
+        while more:
+            with self._database.write() as connection:
+                more = data_pieces.remove_a_piece(connection, sha256)
 
     def _pieces(self, job_id: int) -> Iterator[deletion.Clause]:
         after = 0

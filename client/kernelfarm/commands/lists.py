@@ -168,7 +168,9 @@ class _Listing:
     as_json: bool
 
     def filter(self, model: Callable[..., Item], **others: object) -> Item:
-        shared = {"project": self.project, "label": self.labels or (), "since": self.since, "until": self.until}
+        # A job has only one project, so KERNELFARM_PROJECT must not hide the results of a job that is named.
+        project = self.project if others.get("job") is None else None
+        shared = {"project": project, "label": self.labels or (), "since": self.since, "until": self.until}
         # One row past the limit tells whether there are more.
         return o.checked(model, sort=self.sort, limit=min(self.limit + 1, _LONGEST_PAGE), **shared, **others)
 

@@ -21,6 +21,7 @@ def add(connection: sa.Connection, sha256: str, position: int, content: bytes) -
 
 def finish(connection: sa.Connection, sha256: str, pieces: int) -> bool:
     """Marks the file as whole if it has this many pieces, and says whether it has."""
+    _lock(connection, sha256)
     stored = sa.select(sa.func.count()).where(data_pieces.c.sha256 == sha256).scalar_subquery()
     statement = data_files.update().where(data_files.c.sha256 == sha256, stored == pieces)
     return connection.execute(statement.values(is_whole=True)).rowcount == 1
@@ -58,9 +59,20 @@ def unused(connection: sa.Connection, uploaded_before: float) -> Sequence[Row]:
     return connection.execute(_FILES.where(~needed, data_files.c.uploaded_at < uploaded_before)).all()
 
 
-def remove_if_unused(connection: sa.Connection, sha256: str) -> None:
-    # The lock waits for a job that is being submitted with this file, and the next statement then sees that job.
-    connection.execute(_FILES.filter_by(sha256=sha256).with_for_update())
-    if not connection.scalar(sa.select(sa.exists().where(job_data.c.sha256 == sha256))):
-        connection.execute(data_pieces.delete().filter_by(sha256=sha256))
+def remove_a_piece(connection: sa.Connection, sha256: str) -> bool:
+    """Removes a piece of a file that no job needs, or at last the file itself. Says whether more is left to remove."""
+    _lock(connection, sha256)
+    if connection.scalar(sa.select(sa.exists().where(job_data.c.sha256 == sha256))):
+        return False
+    last = connection.scalar(sa.select(sa.func.max(data_pieces.c.position)).filter_by(sha256=sha256))
+    if last is None:
         connection.execute(data_files.delete().filter_by(sha256=sha256))
+        return False
+    connection.execute(data_files.update().filter_by(sha256=sha256).values(is_whole=False))
+    connection.execute(data_pieces.delete().filter_by(sha256=sha256, position=last))
+    return True
+
+
+def _lock(connection: sa.Connection, sha256: str) -> None:
+    """Waits for others that change the file or submit a job with it, so that the next statement sees what they did."""
+    connection.execute(_FILES.filter_by(sha256=sha256).with_for_update())

@@ -8,6 +8,7 @@ from kernelfarm_server.store import jobs
 from kernelfarm_server.store.paging import Query, SortKeys, page_query
 from kernelfarm_server.store.schema import measurements, targets, winners
 from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.spaces import is_noise
 from kernelfarm_shared.views import MeasurementFilter, WinnerFilter
 
 
@@ -16,7 +17,10 @@ def _sort_keys(table: sa.Table) -> dict[str, sa.ColumnElement[Any]]:
     return {"time": table.c.time_ns, "gflops": operations.scalar_subquery() / sa.func.nullif(table.c.time_ns, 0)}
 
 
-_SPEEDUP = sa.case((winners.c.tuned, sa.cast(winners.c.baseline_ns, sa.Double) / sa.func.nullif(winners.c.time_ns, 0)))
+w = winners.c
+# As in `results.speedup_of`, a race that gives no verdict has no speedup. `is_noise` takes columns as it does numbers.
+_NOISY = (w.timing_method > 1) & is_noise(w.low_ns, w.high_ns)  # type: ignore[arg-type]
+_SPEEDUP = sa.case((w.tuned & ~_NOISY, sa.cast(w.baseline_ns, sa.Double) / sa.func.nullif(w.time_ns, 0)))
 _WINNER_KEYS: SortKeys = _sort_keys(winners) | {"speedup": _SPEEDUP}
 _MEASUREMENT_KEYS: SortKeys = _sort_keys(measurements)
 
