@@ -16,11 +16,13 @@ from pydantic import RootModel, ValidationError
 
 from kernelfarm.connection import Connection
 from kernelfarm.errors import FarmError
-from kernelfarm.files import config_name, read_config, read_workload, workload_name
+from kernelfarm.files import config_name, read_config, read_kernel, read_workload, workload_name
 from kernelfarm.remote_housekeeping import RemoteHousekeeping
 from kernelfarm.remote_releases import RemoteReleases
 from kernelfarm.remote_tokens import RemoteTokens
+from kernelfarm_kinds.user_kernels.draft import KernelFile
 from kernelfarm_kinds.workloads.submission import workload_submission
+from kernelfarm_shared.canonical import canonical_json
 from kernelfarm_shared.distrust import Distrust
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.jobs import MAX_DATA_BYTES, JobOptions
@@ -96,9 +98,21 @@ class Client:
         sizes: str | None = None,
         idempotency_key: str | None = None,
     ) -> JobView:
-        """Submits the Tensile config at the path `config`."""
+        """Submits the file at the path `config`: a Tensile config, or a kernel's YAML or T1 with all that it names."""
         content = read_config(config)
+        if kernel := read_kernel(config, content, sizes):
+            return self.submit_kernel(kernel, options, idempotency_key=idempotency_key)
         return self.submit_content(config_name(config), content, options, sizes=sizes, idempotency_key=idempotency_key)
+
+    def submit_kernel(
+        self, kernel: KernelFile, options: JobOptions | None = None, *, idempotency_key: str | None = None
+    ) -> JobView:
+        """Uploads the data of a kernel's file that has been read, and submits its job."""
+        for content in kernel.files.values():
+            self.upload_data(content)
+        job, options = kernel.submission, kernel.job_options(options or JobOptions())
+        definition = canonical_json(job.definition).encode()
+        return self.submit_content(job.name, definition, options, kind=job.kind, idempotency_key=idempotency_key)
 
     def submit_content(
         self,

@@ -1,7 +1,7 @@
 """Deletes jobs, retires devices and prunes old samples. None of it changes a release.
 
-Measurements and data are dealt with a piece at a time, so that other writers get their turns. If the server stops meanwhile,
-the next pruning does the rest.
+Measurements and data are dealt with a piece at a time, so that other writers get their turns. If the server stops
+meanwhile, the next pruning does the rest.
 """
 
 from collections.abc import Iterator

@@ -102,7 +102,8 @@ def retiming_of(farm: Farm, job_id: int, new_labels: Sequence[str] = ()) -> tupl
     if not models:
         raise Conflict(f"job {job_id} has no winner to time again")
     kept = JobOptions.model_validate(job.options).model_dump(include={"protocol", "cache", "priority"})
-    kept |= {"project": job.project, "name": None if job.name == submission.name else job.name}
+    kept["project"] = None if job.project == DEFAULT_PROJECT else job.project
+    kept["name"] = None if job.name == submission.name else job.name
     return submission, JobOptions(
         on=tuple(sorted(models)), fresh=True, retime_of=job_id, labels=tuple(new_labels), **kept
     )

@@ -53,11 +53,9 @@ def submit(
     from kernelfarm_kinds.gemm_kind.request import gemm_submission
 
     chosen = {"search": search, "seed": seed, "protocol": protocol, "cache": cache, "fresh": fresh}
-    chosen |= {"project": project, "name": name}
+    filed = {"project": project, "name": name, "labels": labels or ()}
     timeout_seconds = o.seconds_of(timeout)
-    options = o.job_options(
-        budget, labels=labels or (), shared_by=len(configs or [""]), on=on or (), priority=priority, **chosen
-    )
+    options = o.job_options(budget, shared_by=len(configs or [""]), on=on or (), priority=priority, **chosen, **filed)
     if logs:
         o.refuse_beside_workload(configs, sizes)
     contents = [(config_name(path), read_config(path)) for path in configs or ()]

@@ -45,7 +45,13 @@ LocalData = Annotated[Path | None, typer.Option(metavar="DIR", help="Like --loca
 DeviceText = Annotated[str | None, typer.Option(metavar="TEXT", help="Use only devices whose name holds this text.")]
 Letters = Annotated[str | None, typer.Option("--type", help="In place of a config: fp32, bf16, fp8, HSS ...")]
 Transposes = Annotated[str | None, typer.Option("--trans", help="With --type: NN (the default), NT, TN or TT.")]
-Sizes = Annotated[str | None, typer.Option(metavar="MxNxK,...", help="Replaces the config's. 64x100x64:16 is a batch.")]
+Sizes = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MxNxK,...",
+        help="Replaces the file's. 64x100x64:16 is a batch; a kernel's file takes its own dimensions.",
+    ),
+]
 Logs = Annotated[
     list[str] | None, typer.Option("--workload", metavar="LOG", help="In place of a config: a log. May repeat.")
 ]

@@ -12,6 +12,8 @@ from pydantic import Field
 from kernelfarm_kinds.clblast.submission import clblast_submission
 from kernelfarm_kinds.gemm_kind.request import gemm_submission
 from kernelfarm_kinds.registry import kind_named
+from kernelfarm_kinds.user_kernels.definition import KIND_OF
+from kernelfarm_kinds.user_kernels.reading import is_kernel_file, read_kernel_file
 from kernelfarm_server import access, control, exports, queries, submitting
 from kernelfarm_server.access import Caller
 from kernelfarm_server.api import beside, releases
@@ -60,6 +62,14 @@ class JobRequest(OptionsRequest):
     precision: list[str] = Field(default=[], max_length=100, description="For clblast", examples=[["s"]])
     sizes: str | None = Field(default=None, examples=["64x64x64,64x100x64:16"])
 
+    def job(self, body: bytes) -> tuple[Submission, JobOptions]:
+        """Returns what to submit. A kernel's file may hold options of its own, such as a T1's budget."""
+        is_kernel = self.kind in KIND_OF.values() or (self.kind is None and is_kernel_file(body))
+        if is_kernel and not (self.type or self.trans or self.clblast or self.precision):
+            kernel = read_kernel_file(self.name, body, self.sizes)
+            return kernel.submission, kernel.job_options(self.options)
+        return self.submission(body), self.options
+
     def submission(self, config: bytes) -> Submission:
         if self.kind is not None:
             if self.type or self.trans or self.clblast or self.precision:
@@ -87,14 +97,14 @@ async def submit_job(
     response: Response,
     idempotency_key: IdempotencyKey = None,
 ) -> JobView:
-    """The body is a Tensile config as it stands in its file, or with `kind`, that kind's own file."""
+    """The body is a Tensile config or a kernel's file as it stands, or with `kind`, that kind's own file."""
     job_id = await beside.work(request, caller, _submit, farm, caller, asked, config, idempotency_key)
     response.headers["Location"] = f"/api/v1/jobs/{job_id}"
     return await run_in_threadpool(queries.job, farm.database, job_id)
 
 
 def _submit(farm: Farm, caller: Caller, asked: JobRequest, config: bytes, idempotency_key: str | None) -> int:
-    return submitting.submit(farm, caller, asked.submission(config), asked.options, idempotency_key=idempotency_key)
+    return submitting.submit(farm, caller, *asked.job(config), idempotency_key=idempotency_key)
 
 
 @jobs.post("/{job_id}/retime", status_code=201)

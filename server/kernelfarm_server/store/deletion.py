@@ -14,6 +14,7 @@ from kernelfarm_server.store.database import Now, Row
 from kernelfarm_server.store.distrust import MAY_BE_EXPORTED
 from kernelfarm_server.store.runs import Tally
 from kernelfarm_server.store.schema import batches, candidates, measurements, runs, sweeps, targets, winners
+from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.jobs import JobState
 from kernelfarm_shared.protocol import Outcome
 
@@ -70,7 +71,7 @@ def empty_job(connection: sa.Connection, job_id: int) -> None:
     connection.execute(
         targets.update().where(targets.c.run_id.in_(own_runs)).values(entrants=[], outsiders=[], **no_best)
     )
-    no_work = {"state": "closed", "ending": "recalled", "work": [], "context": None}
+    no_work: Json = {"state": "closed", "ending": "recalled", "work": [], "context": None}
     connection.execute(batches.update().where(batches.c.run_id.in_(own_runs)).values(no_work))
 
 
