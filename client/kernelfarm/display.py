@@ -17,6 +17,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from kernelfarm.terminal import printable, say
+from kernelfarm_kinds.user_kernels.definition import KIND_OF
 from kernelfarm_shared.jobs import DEFAULT_PROJECT
 from kernelfarm_shared.phrases import counted, figure, solution_text
 from kernelfarm_shared.spaces import BUILT_IN
@@ -84,7 +85,7 @@ def show_job(job: JobView, failures: Sequence[MeasurementView] = (), *, as_json:
     else:
         say(headline(job), stderr=False)
         if shown := (job.winners if job.state.is_final else ()) or job.best_so_far:
-            show(kernel_table(shown[:_ROWS_SHOWN], "winner" if shown is job.winners else "best so far"))
+            show(kernel_table(shown[:_ROWS_SHOWN], "winner" if shown is job.winners else "best so far", job.kind))
         if len(shown) > _ROWS_SHOWN:
             say(f"... and {len(shown) - _ROWS_SHOWN:,} more winners, which --json lists", stderr=False)
         for line in _afterword(job, failures):
@@ -114,7 +115,7 @@ def show_export(paths: Sequence[Path], notes: Sequence[str], folder: Path, *, to
     say(f"Wrote {counted(len(paths), 'file')} to {folder}", stderr=to_stderr)
 
 
-def kernel_table(leaders: Sequence[Leader], title: str) -> Table:
+def kernel_table(leaders: Sequence[Leader], title: str, kind: str | None = None) -> Table:
     """Lays kernels out as a table. Jobs and environments get a column where there are several."""
     winners = [each for each in leaders if isinstance(each, WinnerView)]
     columns: dict[str, Sequence[object]] = {}
@@ -122,7 +123,7 @@ def kernel_table(leaders: Sequence[Leader], title: str) -> Table:
         columns["job"] = [each.job for each in winners]
     if len({each.environment for each in leaders}) > 1:
         columns["environment"] = [each.environment for each in leaders]
-    columns["problem type"] = [each.problem_type for each in leaders]
+    columns["kernel" if kind in KIND_OF.values() else "problem type"] = [each.problem_type for each in leaders]
     columns["size"] = [each.size_text for each in leaders]
     if len({each.conditions.text for each in winners}) > 1:
         columns["conditions"] = [each.conditions.text for each in winners]
@@ -224,7 +225,7 @@ class Watch:
             parts: list[RenderableType] = [ProgressBar(len(jobs), sum(job.progress for job in jobs), width=60), ""]
             parts += map(headline, sorted(jobs, key=lambda job: job.state.is_final)[:12])
             if len(jobs) == 1 and jobs[0].best_so_far:
-                parts.append(kernel_table(jobs[0].best_so_far, "best so far"))
+                parts.append(kernel_table(jobs[0].best_so_far, "best so far", jobs[0].kind))
             self._live.update(Group(*parts))
         elif time.monotonic() >= self._next_line_at:
             self._next_line_at = time.monotonic() + _LOG_SECONDS

@@ -59,12 +59,14 @@ def locked(folder: Path) -> Iterator[None]:
 def add_export(export: Export, folder: Path, distrust: FindDistrust) -> Written:
     """Writes an export, with the trusted rows that earlier ones left in the folder for other sizes or devices."""
     from kernelfarm_kinds.earlier_exports import with_earlier_rows
+    from kernelfarm_kinds.user_kernels.joining import with_earlier_results
 
     _require_inside(export)
     make_folder(folder)
     with locked(folder):
-        written = filter(_lies_inside, _stored_hashes(folder))
-        return _write(with_earlier_rows(export, written, partial(_content, folder), distrust), folder, ())
+        written, read = filter(_lies_inside, _stored_hashes(folder)), partial(_content, folder)
+        joined = with_earlier_results(with_earlier_rows(export, written, read, distrust), read, distrust)
+        return _write(joined, folder, ())
 
 
 def write_export(export: Export, folder: Path, in_place: Collection[Path] = ()) -> Written:

@@ -9,7 +9,7 @@ from kernelfarm_kinds.registry import kind_named
 from kernelfarm_kinds.releases.archive import zipped
 from kernelfarm_server import shipping
 from kernelfarm_server.errors import Conflict, NotFound
-from kernelfarm_server.store import devices, jobs, measurements, revocations, winners
+from kernelfarm_server.store import devices, jobs, measurements, revocations, trials, winners
 from kernelfarm_server.store.conditions import conditions_of
 from kernelfarm_server.store.database import Database, Row
 from kernelfarm_shared.errors import InputError
@@ -71,6 +71,7 @@ class WinnerReader:
             raced=row.raced,
             conditions=conditions_of(row),
             timings=measurements.timings(self._connection, row.target_id) if kind.exports_timings else (),
+            trials=trials.of_target(self._connection, row.target_id) if kind.exports_trials else (),
             low_ns=row.standing["low_ns"] if row.standing else None,
             high_ns=row.standing["high_ns"] if row.standing else None,
             baseline=row.baseline,

@@ -36,6 +36,8 @@ class Kind(ABC):
     export_formats: Sequence[str] = ()
     # Whether `export` needs each winner's `timings`, which are slow to read.
     exports_timings = False
+    # Whether it needs their `trials`, which are slower still.
+    exports_trials = False
     # Whether its kernels are code that users wrote. They then need a right and a willing worker, and run confined.
     runs_users_code = False
     # Whether wrong results are usual. If not, a run stops when most of its first kernels are wrong.

@@ -167,6 +167,22 @@ class Space(Protocol):
         """Returns points that suit the size and the device, the most promising first. Often there are none."""
 
 
+@dataclass(frozen=True)
+class Trial:
+    """What became of one solution on one size."""
+
+    solution: Json
+    # Empty if no kernel was generated.
+    kernel_hash: str
+    # The value of an `Outcome`.
+    outcome: str
+    # None unless it is `ok`.
+    time_ns: float | None
+    samples_ns: Sequence[int]
+    # In seconds since 1970.
+    measured_at: float
+
+
 class Winner(Value):
     """The fully validated kernel that won the final race for a size."""
 
@@ -183,6 +199,8 @@ class Winner(Value):
     raced: bool = True
     # Every solution that was correct on this size, with its nanoseconds. Only for a kind that `exports_timings`.
     timings: Sequence[tuple[Json, float]] = ()
+    # Every solution that was measured on this size, failures too. Only for a kind that `exports_trials`.
+    trials: Sequence[Trial] = ()
     # As its race left them: the ends of its time's interval, and what users have without tuning.
     low_ns: int | None = None
     high_ns: int | None = None

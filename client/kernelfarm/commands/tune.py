@@ -54,7 +54,7 @@ def tune(
 
     from kernelfarm.tuning import tune_here
 
-    if not tune_here(submission, options, out, data, device, as_json=as_json, **({"files": files} if files else {})):
+    if not tune_here(submission, options, out, data, device, as_json=as_json, files=files):
         raise typer.Exit(1)
 
 

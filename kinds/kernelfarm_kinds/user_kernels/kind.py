@@ -30,7 +30,7 @@ NOT_VALIDATED = (
 
 class OpenClKernelKind(Kind):
     export_formats = tuple(EXPORTERS)
-    exports_timings = runs_users_code = True
+    exports_trials = runs_users_code = True
     expects_wrong_results = True
     wanted_device = "a device whose worker was started with --own-kernels"
 

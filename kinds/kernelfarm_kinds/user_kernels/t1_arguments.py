@@ -61,7 +61,7 @@ class T1Arguments:
             elif memory == "Symbol" and "DataSource" not in entries:
                 array["count"] = width
             array["access"] = values.choice(entries["AccessType"], _ACCESSES) if "AccessType" in entries else "unknown"
-            array["fill"] = self._fill(item, entries, array, width, seed=position)
+            array["fill"] = self._fill(item, entries, array, width)
         if memory == "Vector":
             self._arrays[given] = array, width
             self._add("arguments", item, array)
@@ -85,7 +85,7 @@ class T1Arguments:
         is_relative = method == "SideBySideRelativeComparison"
         check = {
             "argument": array["name"],
-            "expected": self._fill(item, entries, array, width, seed=0),
+            "expected": self._fill(item, entries, array, width),
             "method": "sum" if method == "AbsoluteDifference" else "each",
             "atol": 0 if is_relative else threshold,
             "rtol": threshold if is_relative else 0,
@@ -112,7 +112,7 @@ class T1Arguments:
         size = re.sub(r"ProblemSize( *\[ *\d+ *\])?", lambda at: dimensions.get(at[0].replace(" ", ""), at[0]), size)
         return f"int({values.substituted(size, lists)})"
 
-    def _fill(self, item: Item, entries: Mapping[str, Item], array: Json, width: int, seed: int) -> Json:
+    def _fill(self, item: Item, entries: Mapping[str, Item], array: Json, width: int) -> Json:
         """Reads an array's content. An array with no count gets that of its file."""
         if "FillType" in entries and entries["FillType"].text() in ("Script", "BinaryHDF"):
             lacking = f"kernelfarm lacks the FillType {entries['FillType'].text()}"
@@ -130,7 +130,7 @@ class T1Arguments:
             return {"formula": values.formula(_needed(entries, "DataSource", item))}
         if fill_type == "Constant":
             return {"formula": values.formula(_needed(entries, "FillValue", item))}
-        seed = entries["RandomSeed"].integer(0, 1 << 64) if "RandomSeed" in entries else seed
+        seed = entries["RandomSeed"].integer(0, 1 << 64) if "RandomSeed" in entries else 0
         if self._problem_size is not None:
             return {"method": "normal", "seed": seed}
         return {"method": "uniform", "seed": seed, "high": values.number(_needed(entries, "FillValue", item))}

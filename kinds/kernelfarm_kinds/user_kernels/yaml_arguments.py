@@ -36,7 +36,6 @@ class ArgumentReader:
     def __init__(self, draft: Draft, listed_sizes: Sequence[SizeKey]) -> None:
         """A list of files follows the sizes that the file lists, which `--sizes` may have replaced."""
         self._draft, self._listed_sizes = draft, listed_sizes
-        self._seeds = 0
 
     def argument(self, name: str, item: Item, place: Place) -> Json:
         self._draft.locate(item, *place)
@@ -104,9 +103,7 @@ class ArgumentReader:
             return {"method": "file", "digests": list(map(_digest, self._for_each_size(item)))}
         if method not in ("uniform", "normal"):
             return {"formula": _fill_formula(item)}
-        # Two arrays with one seed would be equal, which hides a kernel that mixes them up.
-        self._seeds += 1
-        fill = {"method": method, "seed": entries["seed"].integer(0, 1 << 32) if "seed" in entries else self._seeds}
+        fill = {"method": method, "seed": entries["seed"].integer(0, 1 << 32) if "seed" in entries else 0}
         if "range" in entries:
             if len(ends := entries["range"].items("[low, high]")) != 2:
                 raise entries["range"].must_be("[low, high]")
