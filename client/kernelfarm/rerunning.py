@@ -7,8 +7,10 @@ from tempfile import TemporaryDirectory
 from typing import IO
 
 from kernelfarm.errors import FarmError
+from kernelfarm.private_paths import private_paths
 from kernelfarm.terminal import say
 from kernelfarm.tuning import devices_of_one_model
+from kernelfarm_kinds.registry import kind_named
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.kernel_records import KernelRecord
 from kernelfarm_shared.protocol import (
@@ -22,6 +24,7 @@ from kernelfarm_shared.protocol import (
     Report,
     Task,
 )
+from kernelfarm_worker.host.own_kernels import CannotConfine, confining, host_confinement
 from kernelfarm_worker.host.serving import DeviceLost, run_worker
 
 # Nobody else can claim the batch, so the lease only sets how often the worker reports.
@@ -66,7 +69,10 @@ class _OneTask:
         self._fetch_data(sha256, into)
 
 
-def run_alone(record: KernelRecord, fetch_data: FetchData, device_text: str | None) -> tuple[Environment, Measurement]:
+def run_alone(
+    record: KernelRecord, fetch_data: FetchData, device_text: str | None, *, from_farm: bool
+) -> tuple[Environment, Measurement]:
+    """A user's kernel `from_farm` may be anybody's code, so it runs confined or not at all."""
     try:
         device, *others = devices_of_one_model(device_text or record.environment.device_model, record.problem.kind)
     except FarmError as error:
@@ -75,6 +81,12 @@ def run_alone(record: KernelRecord, fetch_data: FetchData, device_text: str | No
         ) from None
     for other in others:
         other.close()
+    if from_farm and kind_named(record.problem.kind).runs_users_code:
+        try:
+            device = confining(device, host_confinement(private_paths()), compilers=1)
+        except CannotConfine as reason:
+            device.close()
+            raise FarmError(f"this kernel is a user's own code, and cannot be confined here: {reason}") from None
     coordinator = _OneTask(record.race_alone, fetch_data)
     # An empty cache, so that the kernel is really built again.
     with TemporaryDirectory(prefix="kernelfarm-rerun-") as folder:

@@ -91,7 +91,8 @@ def local_run(
 ) -> Iterator[LocalRun]:
     """Stores the job's data files, runs it to its end on this machine, and yields it. Any thread may call this.
 
-    The same call resumes a job that was interrupted. Both functions are called in the caller's thread.
+    The same call resumes a job that was interrupted. Both functions are called in the caller's thread, and an
+    exception from either interrupts the job.
     """
     settings = read_settings(data)
     make_folder(settings.data)
@@ -169,9 +170,7 @@ def devices_of_one_model(text: str | None, kind: str) -> Sequence["Device"]:
 
     devices: list[Device] = []
     try:
-        devices = devices_to_tune_on(text)
-        if kind_named(kind).runs_users_code:
-            devices = [device.taking_own_kernels() for device in devices]
+        devices = devices_to_tune_on(text, for_users=kind_named(kind).runs_users_code)
         devices[0].environment_for(kind)
     except NoDeviceError as error:
         for device in devices:

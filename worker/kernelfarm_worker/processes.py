@@ -3,13 +3,16 @@
 import contextlib
 import fcntl
 import json
+import math
 import os
 import pickle
 import resource
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -20,6 +23,7 @@ from typing import IO, Annotated, Any, Concatenate, Generic, ParamSpec, TypeVar
 from pydantic import Field, TypeAdapter
 
 from kernelfarm_worker.channel import MOST_BYTES, Channel, Label, packed_result, unpacked_result
+from kernelfarm_worker.confinement.policy import LONGEST_CALL_SECONDS, Confinement
 
 Resident = TypeVar("Resident")
 Result = TypeVar("Result")
@@ -44,6 +48,7 @@ _QUESTION = TypeAdapter(tuple[str, int])
 
 # Set in a child only.
 _parent: Channel | None = None
+_is_confined = False
 _spares: list[tuple[Mapping[str, str], "_Process"]] = []
 _spares_lock = threading.Lock()
 _answerers: dict[str, Callable[[Sequence[bytes]], str]] = {}
@@ -67,13 +72,17 @@ class Declined(Exception):
 
 
 class NobodyAnswers(Exception):
-    """The parent has no function of the name that the child asked for."""
+    """The parent has no function of the name that the child asked for, or that function raised an exception."""
 
 
 class _Process:
     """A child, with its channel and the end of its output."""
 
-    def __init__(self, variables: Mapping[str, str], imports: str = __name__) -> None:
+    def __init__(
+        self, variables: Mapping[str, str], confinement: Confinement | None = None, imports: str = __name__
+    ) -> None:
+        self._scratch = Path(tempfile.mkdtemp(prefix="kernelfarm-confined-")) if confinement else None
+        inherited = confinement.variables(self._scratch) if confinement and self._scratch else os.environ
         ours, theirs = socket.socketpair()
         program = f"import {imports}; from {__name__} import serve; serve({theirs.fileno()})"
         with theirs:
@@ -84,21 +93,29 @@ class _Process:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
-                env={**os.environ, **variables},
+                env={**inherited, **variables},
                 # Ctrl-C is for the parent, which drains.
                 start_new_session=True,
             )
         self.channel = Channel(ours)
+        with contextlib.suppress(OSError):
+            self.channel.send(Label.REQUEST, pickle.dumps((confinement, self._scratch)))
         self._last_words = b""
         self._listener = threading.Thread(target=self._listen, args=[self._popen.stdout], name="output", daemon=True)
         self._listener.start()
 
     @property
     def has_ended(self) -> bool:
-        return self._popen.poll() is not None
+        # It is not reaped yet, so that the number of its group stays its own until `kill`.
+        with contextlib.suppress(ChildProcessError):
+            return os.waitid(os.P_PID, self._popen.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+        return True
 
     def kill(self) -> None:
-        self._popen.kill()
+        """Ends the child and all that it has started. A confined process cannot leave the group."""
+        if self._popen.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._popen.pid, signal.SIGKILL)
 
     def stop(self) -> None:
         self.kill()
@@ -108,13 +125,17 @@ class _Process:
         self.channel.close()
         if self._popen.stdin:
             self._popen.stdin.close()
+        if self._scratch:
+            # The child chose how deep its folders go.
+            with contextlib.suppress(RecursionError):
+                shutil.rmtree(self._scratch, ignore_errors=True)
 
     def cause_of_death(self) -> str:
-        status = None
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            status = self._popen.wait(5)
-        cause = signal.strsignal(-status) if status and status < 0 else f"exit status {status}"
+        # The output ends with the process, unless one that it has started lives on.
         self._listener.join(1)
+        self.stop()
+        status = self._popen.returncode
+        cause = signal.strsignal(-status) if status and status < 0 else f"exit status {status}"
         return f"the process died ({cause}) {self._last_words.decode(errors='replace')}".strip()
 
     def _listen(self, output: IO[bytes]) -> None:
@@ -129,7 +150,7 @@ def spares() -> Iterator[None]:
     """Starts the children that a probe of the devices will ask for, so that they load while this process does."""
     # One lists the devices, and one is the sandbox. A GPU's three paths are proved at once, a compiler for each.
     wanted = ([DRIVER_VARIABLES] * 2 + [COMPILER_VARIABLES] * 3)[: max(2, usable_cores() - 1)]
-    started = [(variables, _Process(variables, "kernelfarm_worker.preload")) for variables in wanted]
+    started = [(variables, _Process(variables, imports="kernelfarm_worker.preload")) for variables in wanted]
     with _spares_lock:
         _spares.extend(started)
     try:
@@ -149,9 +170,22 @@ def _take_spare(variables: Mapping[str, str]) -> _Process | None:
 
 
 class Child(Generic[Resident]):
-    """An object that lives in a process of its own. After a loss, the next call makes a new one."""
+    """An object that lives in a process of its own. After a loss, the next call makes a new one.
 
-    def __init__(self, make: Callable[[], Resident], variables: Mapping[str, str]) -> None:
+    Unless it `may_decline`, a child that raises Declined is lost, as with any other exception.
+    """
+
+    def __init__(
+        self,
+        make: Callable[[], Resident],
+        variables: Mapping[str, str],
+        confinement: Confinement | None = None,
+        *,
+        may_decline: bool = True,
+    ) -> None:
+        self._confinement = confinement
+        self._may_decline = may_decline
+        self._longest_call_seconds = LONGEST_CALL_SECONDS if confinement else math.inf
         self._make = make
         self._variables = variables
         self._process: _Process | None = None
@@ -203,7 +237,8 @@ class Child(Generic[Resident]):
 
     def _started(self) -> _Process:
         if not self._process:
-            self._process = _take_spare(self._variables) or _Process(self._variables)
+            spare = None if self._confinement else _take_spare(self._variables)
+            self._process = spare or _Process(self._variables, self._confinement)
             # A spare may have died already. The first answer that is awaited then says why.
             with contextlib.suppress(OSError):
                 self._process.channel.send(Label.REQUEST, pickle.dumps(self._make))
@@ -219,14 +254,17 @@ class Child(Generic[Resident]):
             if request:
                 channel.send(Label.REQUEST, request, started + seconds)
             while True:
-                label, content = self._next_message(channel, time.monotonic() + seconds, started)
+                if (left := started + self._longest_call_seconds - time.monotonic()) <= 0:
+                    seconds = self._longest_call_seconds
+                    raise TimeoutError
+                label, content = self._next_message(channel, time.monotonic() + min(seconds, left), started)
                 if label is Label.RESULT:
                     return unpack(content)
                 if label is Label.WORKING:
                     subject, seconds = _ANNOUNCEMENT.validate_json(content)
                 elif label is Label.QUESTION:
                     self._answer(channel, *_QUESTION.validate_json(content))
-                elif label is Label.DECLINED:
+                elif label is Label.DECLINED and self._may_decline:
                     raise Declined(content.decode(errors="replace"))
                 else:
                     message = content.decode(errors="replace")
@@ -252,16 +290,15 @@ class Child(Generic[Resident]):
                 raise TimeoutError
 
     def _answer(self, channel: Channel, name: str, part_count: int) -> None:
-        answerer = _answerers.get(name)
+        answerer = None if self._confinement else _answerers.get(name)
         channel.send(Label.REQUEST, pickle.dumps(answerer is not None), time.monotonic() + _SHORT_CALL_SECONDS)
         if answerer:
             parts = [channel.receive(time.monotonic() + _START_SECONDS)[1] for _ in range(part_count)]
+            answer: str | NobodyAnswers
             try:
                 answer = answerer(parts)
             except Exception as error:
-                # It is the caller's fault, and must not pass for the death of the child.
-                self.stop()
-                raise RuntimeError(f"the function {name!r} failed: {error!r}") from error
+                answer = NobodyAnswers(f"the function {name!r} failed: {error!r}")
             channel.send(Label.REQUEST, pickle.dumps(answer), time.monotonic() + _START_SECONDS)
 
 
@@ -282,7 +319,9 @@ def ask(name: str, parts: Sequence[bytes]) -> str:
         if _from_parent(_parent):
             for part in parts:
                 _parent.send(Label.PART, part)
-            return str(_from_parent(_parent))
+            if isinstance(answer := _from_parent(_parent), NobodyAnswers):
+                raise answer
+            return str(answer)
     raise NobodyAnswers(f"the function {name!r} exists only in the process that started this job")
 
 
@@ -294,15 +333,19 @@ def announce(subject: int | None, seconds: float) -> None:
 
 def serve(descriptor: int) -> None:
     """The whole life of a child."""
-    global _parent
+    global _parent, _is_confined
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # A service manager signals every process of the unit. The parent needs its children in order to drain.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
     # A default timeout in the parent's process has made both ends non-blocking.
     os.set_blocking(descriptor, True)
     _parent = Channel(socket.socket(fileno=descriptor))
     try:
+        confinement, scratch = _from_parent(_parent)
+        if confinement:
+            confinement.enter(scratch)
+            _is_confined = True
+        threading.Thread(target=_exit_with_parent, daemon=True).start()
         resident = _from_parent(_parent)()
         _parent.send(Label.RESULT, b"")
         while True:
@@ -329,7 +372,14 @@ def _exit_with_parent() -> None:
 
 @contextlib.contextmanager
 def device_lock(slot: str) -> Iterator[None]:
-    """One user of a device on this host at a time. A child holds it, so a frozen or killed worker never does."""
+    """One user of a device on this host at a time. A child holds it, so a frozen or killed worker never does.
+
+    A confined child might never let go, so its parent holds the lock for it.
+    """
+    if _is_confined:
+        announce(None, _START_SECONDS)
+        yield
+        return
     path = _LOCK_FOLDER / f"kernelfarm-{slot.replace(':', '-')}.lock"
     try:
         # Linux refuses O_CREAT on another user's file in a shared folder.

@@ -16,3 +16,5 @@ class Verdict:
     standing: Standing | None = None
     # The part of the verdict's own time that went to timing.
     timing_seconds: float = field(default=0, compare=False)
+    # The kernel wrote outside of its buffers.
+    strayed: bool = field(default=False, compare=False)

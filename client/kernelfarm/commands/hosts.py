@@ -1,11 +1,17 @@
 """Commands about devices: this host's, and the fleet's."""
 
 import json
+from typing import Annotated
 
 import typer
 
 from kernelfarm.commands import options as o
 from kernelfarm.errors import FarmError
+
+OwnKernels = Annotated[
+    bool,
+    typer.Option("--own-kernels", help="Also take jobs for users' own kernels, which are compiled and run confined."),
+]
 
 
 def devices(device: o.DeviceText = None, as_json: o.AsJson = False) -> None:
@@ -40,11 +46,13 @@ def worker(
     device: o.DeviceText = None,
     data: o.Data = None,
     clblast_library: o.ClblastLibrary = None,
+    own_kernels: OwnKernels = False,
     as_json: o.AsJson = False,
 ) -> None:
     """Serve the farm with this host's devices, until SIGTERM or Ctrl-C."""
     from kernelfarm.connection import farm_address
     from kernelfarm.files import make_folder
+    from kernelfarm.private_paths import private_paths
     from kernelfarm.settings import checked_broker_url, read_settings
     from kernelfarm_server.logs import log_as_json
     from kernelfarm_shared.protocol import Refused
@@ -58,6 +66,6 @@ def worker(
     make_folder(settings.data)
     log_as_json()
     try:
-        serve_farm(url, token, broker_url, settings.data, device)
+        serve_farm(url, token, broker_url, settings.data, device, own_kernels=own_kernels, private=private_paths())
     except (NoDeviceError, Refused, DeviceLost) as error:
         raise FarmError(str(error)) from None

@@ -35,7 +35,7 @@ def rerun(
     from kernelfarm_shared.spaces import gflops
 
     with _opened_record(kernel, local, data) as (record, fetch_data):
-        environment, measured = run_alone(record, fetch_data, device)
+        environment, measured = run_alone(record, fetch_data, device, from_farm=not (local or data))
     before = record.verdict
     operations = kind_named(record.problem.kind).operations(record.problem, record.size)
     speed_now = gflops(operations, measured.time_ns)

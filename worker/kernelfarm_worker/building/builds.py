@@ -49,10 +49,12 @@ class Builds:
 
     def start_all(self, tasks: Iterable[Task], head_start: "Builds | None" = None) -> None:
         """Takes over from `head_start` what these tasks need, and calls off the rest of it."""
+        # What another pool has built may be the work of another user's code.
+        reusable = head_start._builds if head_start and head_start._pool is self._pool else {}
         for task in tasks:
             for solution in filter(None, (task.yardstick, *task.solutions)):
-                if head_start and (key := _key(task, solution)) in head_start._builds:
-                    self._builds[key] = head_start._builds.pop(key)
+                if reusable and (key := _key(task, solution)) in reusable:
+                    self._builds[key] = reusable.pop(key)
                 self.start(task, solution)
         if head_start:
             head_start.cancel()

@@ -9,6 +9,7 @@ from functools import partial
 
 from kernelfarm_runtime.backend import Binary
 from kernelfarm_runtime.backends import Backends
+from kernelfarm_runtime.cuda import nvrtc
 from kernelfarm_runtime.errors import BuildError
 from kernelfarm_runtime.listing import Listing
 from kernelfarm_shared.architectures import KernelPath
@@ -16,6 +17,7 @@ from kernelfarm_shared.kernel import Kernel
 from kernelfarm_shared.spaces import SizeKey
 from kernelfarm_worker.benches.clblast.bench import compile_ahead
 from kernelfarm_worker.benches.clblast.library import clblast_on
+from kernelfarm_worker.confinement.policy import Confinement
 from kernelfarm_worker.processes import COMPILER_VARIABLES, Child, ChildLost, Declined, usable_cores, yield_to_timing
 
 DEADLINE_SECONDS = 120.0
@@ -36,12 +38,13 @@ class CompileTimeout(BuildError):
 
 
 class Compiler:
-    def __init__(self, listing: Listing) -> None:
+    def __init__(self, listing: Listing, *, for_users: bool) -> None:
         yield_to_timing()
         self._backends = Backends(listing)
-        # The contexts are made now, while no kernel waits for them.
-        self._backends.opencl.finish()
-        self._backends.preferred.finish()
+        # The contexts are made now, while no kernel waits for them. A user's kernel needs one of them at most.
+        if not for_users:
+            self._backends.opencl.finish()
+            self._backends.preferred.finish()
 
     def compile(self, kernel: Kernel, size: SizeKey) -> Binary:
         """Raises Declined with the compiler's log."""
@@ -51,7 +54,11 @@ class Compiler:
         # PoCL compiles again for each group size. Told the sizes, it does so here and not at the first launch.
         sizes = dict.fromkeys((*launch.block, 1, 1)[:3] for launch in kernel.plan.launches)
         os.environ["POCL_BINARY_SPECIALIZE_WG"] = ",".join(f"{x}-{y}-{z}-goffs0-smallgrid" for x, y, z in sizes)
+        capability = self._backends.listing.compute_capability
         try:
+            if kernel.build and kernel.build.language == "cuda" and capability:
+                # The back end would do the same, but only after it has made a context.
+                return nvrtc.compile_for(kernel, kernel.build, capability)
             return self._backends.for_kernel(kernel).compile(kernel)
         except BuildError as error:
             raise Declined(str(error)) from None
@@ -67,9 +74,15 @@ def pool_size(listing: Listing) -> int:
 class CompilePool:
     """Compiles in the order of submission. A process starts when it is first needed, and then stays."""
 
-    def __init__(self, listing: Listing, size: int) -> None:
+    def __init__(
+        self, listing: Listing, size: int, *, for_users: bool = False, confinement: Confinement | None = None
+    ) -> None:
+        self._new_child = partial(
+            Child, partial(Compiler, listing, for_users=for_users), COMPILER_VARIABLES, confinement
+        )
         self.listing = listing
         self.size = size
+        self._is_confined = confinement is not None
         self._lock = threading.Lock()
         self._unfinished = 0
         self._renew()
@@ -98,29 +111,33 @@ class CompilePool:
         return future
 
     def close(self) -> None:
-        """Ends the processes, and does not wait while the driver drops their contexts. Later work starts new ones."""
+        """Ends the processes, and waits only for confined ones to be gone. Later work starts new ones."""
         with self._lock:
             self._closing.set()
-            for child in self._children[: self._threads]:
+            threads = self._threads
+            for child in self._children[: len(threads)]:
                 child.kill()
                 self._requests.put(None)
             self._renew()
+        # Nothing of one user's job may be left when the next begins.
+        for thread in threads if self._is_confined else ():
+            thread.join()
 
     def _renew(self) -> None:
         self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
-        self._children = [Child(partial(Compiler, self.listing), COMPILER_VARIABLES) for _ in range(self.size)]
+        self._children: list[Child[Compiler]] = [self._new_child() for _ in range(self.size)]
         self._closing = threading.Event()
-        self._threads = 0
+        self._threads: list[threading.Thread] = []
 
     def _count_finished(self, _future: Future[Binary]) -> None:
         with self._lock:
             self._unfinished -= 1
 
     def _grow_to(self, count: int, delay_seconds: float = 0) -> None:
-        for child in self._children[self._threads : count]:
+        for child in self._children[len(self._threads) : count]:
             arguments = child, self._requests, self._closing, delay_seconds
-            threading.Thread(target=_serve, args=arguments, daemon=True).start()
-            self._threads += 1
+            self._threads.append(threading.Thread(target=_serve, args=arguments, name="compiler", daemon=True))
+            self._threads[-1].start()
 
 
 def _serve(

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import contextmanager
+from pathlib import Path
 
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_runtime.binary_cache import BinaryCache
@@ -50,7 +51,7 @@ class BatchRun:
         self._kind = kind_named(self._tasks[0].problem.kind)
         self._stop = stop
         self._device_checked = self.device_failed = False
-        self._tasks_done = 0
+        self._files: dict[str, Path] = {}
         self._started = time.monotonic()
         self._seconds = {"compiling": 0.0, "validating": 0.0, "timing": 0.0}
         self._architecture = device.environment_for(self._tasks[0].problem.kind).architecture
@@ -65,23 +66,25 @@ class BatchRun:
             if not self._takes_turns:
                 with self._spending("compiling"):
                     self._builds.start_all(self._tasks, head_start)
+            with self._spending("validating"):
+                digests = {each for task in self._tasks for each in self._kind.data_digests(task.data)}
+                self._files = self._data.paths(digests)
             with self._device.sandbox.only_while(lambda: self._wanted):
                 for number, task in enumerate(self._tasks):
-                    self._tasks_done = number
                     self._prepare(self._tasks[number + _TASKS_AHEAD if number else 0 : number + _TASKS_AHEAD + 1])
                     if task.purpose == "screen":
                         self._screen(number, task)
                     else:
                         self._race(number, task)
         except DataUnavailable as error:
-            self._fail_the_rest(Verdict(Outcome.LAUNCH_ERROR, f"the worker lacks this job's data: {error}"))
+            self._fail_all(Verdict(Outcome.LAUNCH_ERROR, f"the worker lacks this job's data: {error}"))
         finally:
             self._builds.cancel()
             self._reporter.finish(TimeSpent(**self._seconds, idle=idle_seconds))
 
-    def _fail_the_rest(self, verdict: Verdict) -> None:
+    def _fail_all(self, verdict: Verdict) -> None:
         """Left unmeasured, these tasks would come back without end."""
-        for number, task in list(enumerate(self._tasks))[self._tasks_done :]:
+        for number, task in enumerate(self._tasks):
             self._reporter.add([_measurement(number, at, verdict, verdict) for at in range(len(task.solutions))])
 
     def _prepare(self, tasks: Iterable[Task]) -> None:
@@ -183,7 +186,7 @@ class BatchRun:
 
     def _trial(self, task: Task) -> Trial:
         operations = self._kind.operations(task.problem, task.size)
-        files = self._data.paths(self._kind.data_digests(task.data))
+        files = {digest: self._files[digest] for digest in self._kind.data_digests(task.data)}
         setup = Setup(task.problem, task.size, task.data, self._architecture, operations, files)
         return Trial(setup, task.timing, self._device.sandbox.deadline_seconds(operations))
 

@@ -28,8 +28,12 @@ class DataCache:
         """Fetches the files that are missing or damaged. Raises DataUnavailable."""
         return {digest: self._path(digest) for digest in digests}
 
+    def place_of(self, digest: str) -> Path:
+        """Returns where a file is, or will be once it is fetched."""
+        return self._folder / digest
+
     def _path(self, digest: str) -> Path:
-        path = self._folder / digest
+        path = self.place_of(digest)
         with self._locks[digest]:
             try:
                 if not (path.exists() and (digest in self._checked or _digest_of(path) == digest)):

@@ -7,7 +7,6 @@ import threading
 import time
 from pathlib import Path
 
-from kernelfarm_runtime.binary_cache import BinaryCache
 from kernelfarm_shared.kernel import GENERATOR_VERSION
 from kernelfarm_shared.protocol import PROTOCOL_VERSION, Claim, Coordinator, Enrolment, Heartbeat, Versions
 from kernelfarm_worker.building.builds import Builds
@@ -17,6 +16,7 @@ from kernelfarm_worker.host.data_cache import DataCache
 from kernelfarm_worker.host.devices import Device
 from kernelfarm_worker.host.doorbell import Doorbell
 from kernelfarm_worker.host.occupancy import Occupancy
+from kernelfarm_worker.host.own_kernels import Workplaces
 from kernelfarm_worker.timing.sensors import Sensors
 
 VERSIONS = Versions(protocol=PROTOCOL_VERSION, generator=GENERATOR_VERSION)
@@ -48,7 +48,7 @@ class DeviceLoop:
         self._stop = stop
         self._doorbell = doorbell
         self._poll_seconds = poll_seconds
-        self._cache = BinaryCache(data_folder, device.environment.id)
+        self._workplaces = Workplaces(device, data_folder, data)
         sensors = Sensors(device.listing.nvidia_address)
         self._occupancy = Occupancy(sensors, self._own_processes)
         self._head_start: Builds | None = None
@@ -59,13 +59,16 @@ class DeviceLoop:
         if self._device.environment.device_type != "cpu":
             self._device.pool.start_all()
         self._enrol()
-        while not self._stop.is_set():
-            if not self._is_ready():
-                self._stop.wait(_RESTING_SECONDS)
-            elif self._doorbell:
-                self._work_when_woken(self._doorbell)
-            else:
-                self._work(self._poll_seconds)
+        try:
+            while not self._stop.is_set():
+                if not self._is_ready():
+                    self._stop.wait(_RESTING_SECONDS)
+                elif self._doorbell:
+                    self._work_when_woken(self._doorbell)
+                else:
+                    self._work(self._poll_seconds)
+        finally:
+            self._workplaces.end_users_code()
         self._coordinator.heartbeat(self._status.id, Heartbeat(state="offline", reason="the worker has stopped"))
 
     def _enrol(self) -> None:
@@ -99,13 +102,15 @@ class DeviceLoop:
         if calibration_due or now - self._last_work > _RESTING_SECONDS or now - self._last_look > _OCCUPANCY_SECONDS:
             self._last_look = now
             if reason := self._occupancy.other_user():
+                self._workplaces.end_users_code()
                 return Heartbeat(state="busy", reason=reason)
         if not calibration_due:
             return Heartbeat()
+        self._workplaces.end_users_code()
         heartbeat = calibrate(self._device)
         if heartbeat.calibration:
             self._last_calibration = now
-            self._cache.prune()
+            self._workplaces.prune_binaries()
         return heartbeat
 
     def _work_when_woken(self, doorbell: Doorbell) -> None:
@@ -128,7 +133,8 @@ class DeviceLoop:
             return False
         # A long rest was a lack of jobs, which is not this job's time.
         rest = time.monotonic() - self._last_work
-        run = BatchRun(batch, self._device, self._coordinator, self._cache, self._data, self._stop)
+        device, cache = self._workplaces.for_batch(batch)
+        run = BatchRun(batch, device, self._coordinator, cache, self._data, self._stop)
         run.run(idle_seconds=rest if rest < HEARTBEAT_SECONDS else 0, head_start=self._head_start)
         self._head_start = run.builds_for_next
         if run.device_failed:
@@ -138,4 +144,6 @@ class DeviceLoop:
 
     def _own_processes(self) -> int:
         pool = self._device.pool
-        return 1 + (pool.processes if pool.listing.slot == self._device.slot else 0)
+        return (
+            1 + self._workplaces.confined_processes + (pool.processes if pool.listing.slot == self._device.slot else 0)
+        )

@@ -10,6 +10,7 @@ from kernelfarm_runtime.listing import Listing
 from kernelfarm_shared.environment import Environment, slug
 from kernelfarm_worker.benches.clblast.library import ClblastMissing
 from kernelfarm_worker.building.compilers import CompilePool, pool_size
+from kernelfarm_worker.confinement.policy import Confinement
 from kernelfarm_worker.host.proofs import ProofFailed, ProofKernel, prove
 from kernelfarm_worker.lister import Lister
 from kernelfarm_worker.processes import DRIVER_VARIABLES, Child, ChildLost
@@ -31,6 +32,14 @@ class NoDeviceError(Exception):
 
 
 @dataclass(frozen=True)
+class Enclosure:
+    """How a device runs the kernels of other people than the worker's own user."""
+
+    confinement: Confinement
+    compilers: int
+
+
+@dataclass(frozen=True)
 class Device:
     """Its processes start when they are first needed, and `run_worker` ends them."""
 
@@ -47,6 +56,8 @@ class Device:
     why_no_clblast: str = field(default="", repr=False, compare=False)
     # The same device for users' own kernels, if it takes them.
     own_kernels: Environment | None = field(default=None, repr=False, compare=False)
+    # Without one, they run in the device's own processes, with all of the user's rights.
+    enclosure: Enclosure | None = field(default=None, repr=False, compare=False)
 
     @property
     def environments(self) -> tuple[Environment, ...]:
@@ -69,7 +80,7 @@ class Device:
         )
 
     def taking_own_kernels(self) -> "Device":
-        """Returns the device with an environment for users' kernels, which it runs like any others."""
+        """Returns the device with an environment for users' kernels, as its sandbox sees it."""
         return replace(self, own_kernels=self.listing.environment(self.sandbox.user_kernel_architecture()))
 
     def close(self) -> None:
@@ -77,24 +88,32 @@ class Device:
         self.pool.close()
 
 
+def listed_devices(text: str | None = None) -> list[Listing]:
+    """Returns what the runtimes list, GPUs first and with no probe. Raises NoDeviceError."""
+    return _matching(_listings(), text)
+
+
 def usable_devices(text: str | None = None) -> list[Device]:
     """Returns GPUs first. `text` picks devices by a part of their name, runtime or slot, or by `cpu` or `gpu`."""
     failures: list[str] = []
-    devices = _probe(_matching(_listings(), text), failures, for_work=False)
+    devices = _probe(listed_devices(text), failures, for_work=False)
     for device in devices:
         device.close()
     return _unless_none(devices, failures)
 
 
-def devices_to_tune_on(text: str | None = None) -> list[Device]:
+def devices_to_tune_on(text: str | None = None, *, for_users: bool = False) -> list[Device]:
     """Returns every card of the first usable model, with the probe's processes kept and the compilers already starting.
 
-    That saves seconds on a GPU. Hand them to `run_worker`, or close them.
+    That saves seconds on a GPU. Hand them to `run_worker`, or close them. Devices `for_users` take users' kernels and
+    no others, which spares them most of the probe.
     """
-    listings = _matching(_listings(), text)
+    listings = listed_devices(text)
     failures: list[str] = []
     for model in dict.fromkeys(map(_model, listings)):
-        if devices := _probe([each for each in listings if _model(each) == model], failures, for_work=True):
+        if devices := _probe(
+            [each for each in listings if _model(each) == model], failures, for_work=True, for_users=for_users
+        ):
             return _unless_none(devices, failures)
     return _unless_none([], failures)
 
@@ -139,28 +158,32 @@ def _model(listing: Listing) -> tuple[str, str, int]:
     return listing.name, listing.platform_version, listing.compute_units
 
 
-def _probe(listings: Sequence[Listing], failures: list[str], *, for_work: bool) -> list[Device]:
+def _probe(
+    listings: Sequence[Listing], failures: list[str], *, for_work: bool, for_users: bool = False
+) -> list[Device]:
     """A device that several runtimes list counts once, under the first that passes."""
     cards = {_model(each): each for each in reversed(listings) if each.type != "cpu"}
     pools: dict[tuple[str, str, int], CompilePool] = {}
     for each in listings:
         size = pool_size(each) if each.type == "cpu" else max(1, pool_size(each) // len(cards))
-        pools.setdefault(_model(each), CompilePool(each, size))
+        pools.setdefault(_model(each), CompilePool(each, size, for_users=for_users))
 
     def first_usable(slot: str) -> Device | None:
         for listing in (each for each in listings if each.slot == slot):
-            sandbox, pool = Sandbox(listing), pools[_model(listing)]
+            sandbox, pool = Sandbox(listing, for_users=for_users), pools[_model(listing)]
             sandbox.start()
             if for_work and listing.type != "cpu":
                 pool.start_all()
             try:
-                proved = prove(listing, sandbox, pool)
+                proved = prove(listing, sandbox, pool, vector_only=for_users)
             except (ProofFailed, ChildLost) as failure:
                 sandbox.close()
                 failures.append(f"{listing.name} ({listing.platform}) fails the probe: {failure}")
             else:
                 environment = listing.environment(proved.architecture)
                 device = Device(environment, slot, listing.memory_bytes, listing, proved.kernel, sandbox, pool)
+                if for_users:
+                    return device.taking_own_kernels()
                 try:
                     return replace(device, clblast=listing.environment(sandbox.clblast_architecture()))
                 except ClblastMissing as error:

@@ -66,9 +66,11 @@ class Proved:
     kernel: ProofKernel
 
 
-def prove(listing: Listing, sandbox: Sandbox, pool: CompilePool) -> Proved:
+def prove(listing: Listing, sandbox: Sandbox, pool: CompilePool, *, vector_only: bool = False) -> Proved:
     """Raises ProofFailed if even the vector path fails."""
     claimed = listing.claimed_architecture()
+    if vector_only:
+        claimed = listing.with_paths(claimed, (KernelPath.VECTOR,))
     vector = ProofKernel(KernelPath.VECTOR, claimed, pool)
     others: dict[KernelPath, ProofKernel] = {}
     failures: dict[KernelPath, ProofFailed] = {}

@@ -12,6 +12,7 @@ from kernelfarm_worker.host.data_cache import DataCache
 from kernelfarm_worker.host.device_loop import DeviceLoop
 from kernelfarm_worker.host.devices import Device, usable_devices
 from kernelfarm_worker.host.doorbell import Doorbell
+from kernelfarm_worker.host.own_kernels import offering_own_kernels
 from kernelfarm_worker.processes import ChildLost, stop_on_signals
 
 # A claim cannot be interrupted, so these are also how long an idle worker takes to stop.
@@ -25,13 +26,27 @@ class DeviceLost(Exception):
     """No process can open the device any more."""
 
 
-def serve_farm(url: str, token: str, broker_url: str | None, data_folder: Path, device_text: str | None) -> None:
-    """Works for the server at `url` until SIGTERM. Raises NoDeviceError, Refused or DeviceLost."""
+def serve_farm(
+    url: str,
+    token: str,
+    broker_url: str | None,
+    data_folder: Path,
+    device_text: str | None,
+    *,
+    own_kernels: bool = False,
+    private: Sequence[Path] = (),
+) -> None:
+    """Works for the server at `url` until SIGTERM. Raises NoDeviceError, Refused or DeviceLost.
+
+    With `own_kernels` it takes users' kernels, provided that they can be kept from the `private` paths.
+    """
     from kernelfarm_worker.host.http_coordinator import HttpCoordinator, Unreachable
 
     stop = threading.Event()
     stop_on_signals(stop)
     devices = usable_devices(device_text)
+    if own_kernels:
+        devices = offering_own_kernels(devices, [*private, data_folder])
     with contextlib.closing(HttpCoordinator(url, token, stop)) as coordinator:
         try:
             run_worker(

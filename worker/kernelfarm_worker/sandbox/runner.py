@@ -21,6 +21,7 @@ from kernelfarm_worker.benches.bench import (
     Candidate,
     LaunchFailed,
     Setup,
+    Strayed,
     Unfit,
     WrongResult,
 )
@@ -61,11 +62,13 @@ class Trial:
 class Runner:
     """Validates, screens and races kernels on one device."""
 
-    def __init__(self, listing: Listing, makers: Mapping[str, BenchesMaker]) -> None:
+    def __init__(self, listing: Listing, makers: Mapping[str, BenchesMaker], *, for_users: bool = False) -> None:
         self._listing, self._backends = listing, Backends(listing)
-        # The contexts are made now, before the compilers queue at the driver for theirs.
-        self._backends.opencl.finish()
-        self._backends.preferred.finish()
+        # The contexts are made now, before the compilers queue at the driver for theirs. A user's kernel needs
+        # only one, and may have this process start again and again.
+        if not for_users:
+            self._backends.opencl.finish()
+            self._backends.preferred.finish()
         self._sensors = Sensors(listing.nvidia_address)
         self._benches: Callable[[str], Benches] = cache(lambda kind: makers[kind](self._backends))
         self._evictor = cache(lambda kind: CacheEvictor(self._benches(kind).backend))
@@ -91,6 +94,10 @@ class Runner:
 
     def user_kernel_architecture(self) -> Architecture:
         return self._backends.user_kernel_architecture()
+
+    def free_memory(self) -> None:
+        self._current = None
+        gc.collect()
 
     def prepare(self, setup: Setup, *, finalists: bool) -> None:
         self._benches(setup.problem.kind).prepare(setup, finalists=finalists)
@@ -170,7 +177,7 @@ class Runner:
         except Unfit as error:
             return Verdict(Outcome.SKIPPED, str(error))
         except WrongResult as error:
-            return Verdict(Outcome.WRONG_RESULT, str(error))
+            return Verdict(Outcome.WRONG_RESULT, str(error), strayed=isinstance(error, Strayed))
         except NoUsableTime:
             return _IMPOSSIBLE
         except BuildError as error:
@@ -185,8 +192,7 @@ class Runner:
     def _bench(self, setup: Setup) -> Bench:
         if self._current is None or self._current[0] != setup:
             # One size at a time, so that each may use all of the device's memory.
-            self._current = None
-            gc.collect()
+            self.free_memory()
             self._current = setup, self._benches(setup.problem.kind).bench(setup)
         return self._current[1]
 

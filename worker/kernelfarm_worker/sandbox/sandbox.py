@@ -3,8 +3,8 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,9 @@ from kernelfarm_worker.benches.bench import Candidate, Setup
 from kernelfarm_worker.benches.clblast.library import ClblastMissing
 from kernelfarm_worker.benches.gemm.baselines.choice import baselines_are_wanted
 from kernelfarm_worker.benches.registry import BENCHES
-from kernelfarm_worker.processes import DRIVER_VARIABLES, CalledOff, Child, ChildLost, Declined
+from kernelfarm_worker.confinement.policy import Confinement
+from kernelfarm_worker.processes import DRIVER_VARIABLES, CalledOff, Child, ChildLost, Declined, device_lock
+from kernelfarm_worker.sandbox.doubts import IMPOSSIBLE, believed
 from kernelfarm_worker.sandbox.runner import YARDSTICK, Runner, Trial
 from kernelfarm_worker.timing.baseline_turns import is_baseline
 from kernelfarm_worker.verdict import Verdict
@@ -29,16 +31,25 @@ _OTHER_BASE_SECONDS = 10.0
 _SLOWEST_OPERATIONS_PER_SECOND_AND_UNIT = {"cpu": 5e7}
 _OTHER_SLOWEST = 2e8
 _BASELINE_REST_SECONDS = 60
+# A user states the operations of their own kernel, and must not thereby get a farm's card for as long as they like.
+_LONGEST_CONFINED_SECONDS = 120
 
 
 class Sandbox:
     """If the child cannot even start, no candidate is to blame, and ChildLost escapes."""
 
-    def __init__(self, listing: Listing) -> None:
+    def __init__(self, listing: Listing, *, for_users: bool = False, confinement: Confinement | None = None) -> None:
         self._listing = listing
-        self._child = Child(partial(Runner, listing, BENCHES), DRIVER_VARIABLES)
-        self._with_baselines = baselines_are_wanted()
+        self._for_users = for_users
+        self._is_confined = confinement is not None
+        runner = partial(Runner, listing, BENCHES, for_users=for_users)
+        self._child = Child(runner, DRIVER_VARIABLES, confinement, may_decline=not for_users)
+        self._with_baselines = baselines_are_wanted() and not for_users
         self._baseline_rests_until = -math.inf
+
+    @property
+    def running(self) -> bool:
+        return self._child.running
 
     def start(self) -> None:
         self._child.start()
@@ -60,7 +71,8 @@ class Sandbox:
         """Returns how long one product may take."""
         kind = self._listing.type
         slowest = _SLOWEST_OPERATIONS_PER_SECOND_AND_UNIT.get(kind, _OTHER_SLOWEST) * self._listing.compute_units
-        return _BASE_SECONDS.get(kind, _OTHER_BASE_SECONDS) + (operations or 0) / slowest
+        seconds = _BASE_SECONDS.get(kind, _OTHER_BASE_SECONDS) + (operations or 0) / slowest
+        return min(seconds, _LONGEST_CONFINED_SECONDS) if self._is_confined else seconds
 
     def start_benches(self, kind: str) -> None:
         self._child.call(_BASE_SECONDS["cpu"], Runner.start_benches, kind)
@@ -84,6 +96,12 @@ class Sandbox:
     def user_kernel_architecture(self) -> Architecture:
         return self._child.call(_BASE_SECONDS["cpu"], Runner.user_kernel_architecture)
 
+    def free_memory(self) -> None:
+        """Leaves the device's memory to another process."""
+        with suppress(ChildLost):
+            if self.running:
+                self._child.call(_BASE_SECONDS["cpu"], Runner.free_memory)
+
     def prepare(self, setup: Setup, *, finalists: bool) -> None:
         """Starts making test data and references in the background. A failure comes up again when they are used."""
         self._child.wait_until_ready()
@@ -92,7 +110,8 @@ class Sandbox:
 
     def validate(self, trial: Trial, candidate: Candidate, *, finalist: bool) -> Verdict:
         return self._guarded(
-            lambda: self._child.call(trial.deadline_seconds, Runner.validate, trial, candidate, finalist=finalist)
+            lambda: self._child.call(trial.deadline_seconds, Runner.validate, trial, candidate, finalist=finalist),
+            timed=False,
         )
 
     def screen(self, trial: Trial, candidate: Candidate, yardstick: Candidate | None, best_ns: int | None) -> Verdict:
@@ -100,11 +119,11 @@ class Sandbox:
             try:
                 return self._child.call(trial.deadline_seconds, Runner.screen, trial, candidate, yardstick, best_ns)
             except ChildLost as loss:
-                if loss.subject != YARDSTICK:
+                if not (yardstick and loss.subject == YARDSTICK):
                     raise
-            return self.screen(trial, candidate, None, best_ns)
+            return self._child.call(trial.deadline_seconds, Runner.screen, trial, candidate, None, best_ns)
 
-        return self._guarded(attempt)
+        return self._guarded(attempt, timed=True)
 
     def race(self, trial: Trial, entrants: Mapping[int, Candidate], *, seconds_left: float) -> dict[int, Verdict]:
         """Starts again without an entrant that hangs or crashes."""
@@ -117,16 +136,18 @@ class Sandbox:
             self._child.wait_until_ready()
             try:
                 how: dict[str, Any] = {"pipelined": pipelined, "with_baseline": with_baseline}
-                return verdicts | self._child.call(
-                    trial.deadline_seconds, Runner.race, trial, running, seconds_left=seconds_left, **how
-                )
+                with self._lock_for_child():
+                    ended = self._child.call(
+                        trial.deadline_seconds, Runner.race, trial, running, seconds_left=seconds_left, **how
+                    )
+                return verdicts | (self._believed_race(running, ended) if self._for_users else ended)
             except ChildLost as loss:
-                if is_baseline(loss.subject):
+                if with_baseline and is_baseline(loss.subject):
                     log.warning("this race goes on without a baseline, as the vendor's library failed: %s", loss)
                     with_baseline = False
                     if loss.timed_out:
                         self._baseline_rests_until = time.monotonic() + _BASELINE_REST_SECONDS
-                elif loss.subject is not None:
+                elif loss.subject in running:
                     verdicts[loss.subject] = _lost(loss)
                     del running[loss.subject]
                 elif pipelined:
@@ -135,16 +156,30 @@ class Sandbox:
                     return verdicts | dict.fromkeys(running, _lost(loss))
         return verdicts
 
-    def _guarded(self, attempt: Callable[[], Verdict]) -> Verdict:
+    def _guarded(self, attempt: Callable[[], Verdict], *, timed: bool) -> Verdict:
         self._child.wait_until_ready()
+        started = time.monotonic()
         try:
-            verdict = attempt()
+            with self._lock_for_child():
+                verdict = attempt()
         except ChildLost as loss:
             return _lost(loss)
-        if verdict.outcome is Outcome.WRONG_RESULT and self._listing.type == "cpu":
-            # On a CPU, a kernel that strays may have damaged the process itself.
+        if self._for_users:
+            verdict = believed(verdict, time.monotonic() - started, timed=timed)
+        # On a CPU, a kernel that strays may have damaged the process itself. Users' kernels are often merely wrong.
+        suspect = verdict.strayed if self._for_users else verdict.outcome is Outcome.WRONG_RESULT
+        if verdict is IMPOSSIBLE or (suspect and self._listing.type == "cpu"):
             self._child.stop()
         return verdict
+
+    def _believed_race(self, entrants: Iterable[int], ended: Mapping[int, Verdict]) -> dict[int, Verdict]:
+        verdicts = {number: believed(ended.get(number), 0, timed=True) for number in entrants}
+        if IMPOSSIBLE in verdicts.values():
+            self._child.stop()
+        return verdicts
+
+    def _lock_for_child(self) -> AbstractContextManager[None]:
+        return device_lock(self._listing.slot) if self._is_confined else nullcontext()
 
 
 def _lost(loss: ChildLost) -> Verdict:
