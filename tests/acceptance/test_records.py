@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,8 @@ from kernelfarm_server.store.database import Database
 from kernelfarm_shared.views import Role
 from tests import servers
 from tests.integration.server.simulation import Card
+
+OWN_KERNEL = Path(__file__).parents[2] / "examples/kernels/blur.yaml"
 
 
 @pytest.fixture
@@ -83,6 +86,12 @@ def test_a_team_submits_finds_compares_releases_and_tidies_up(run, monkeypatch, 
         run(f"release download 1 --out {tmp_path / 'again.zip'}")
         assert (tmp_path / "again.zip").read_bytes() == released
         assert "Stop its worker" in run(f"fleet retire {card.id} --yes", status=1)[1]
+        job = run("clblast submit copy --label old --name copying --idempotency-key 2 --json")[0][0]
+        assert (job["project"], job["name"], job["labels"]) == ("attention", "copying", ["old"])
+        with Client() as without_right, Client(token=ann) as with_right:
+            with pytest.raises(FarmError, match="--own-kernels"):
+                without_right.submit(OWN_KERNEL)
+            assert with_right.submit(OWN_KERNEL).kind == "kernel"
         assert run("token revoke root --farm --json")[0] == [{"revoked": 1}]
 
 

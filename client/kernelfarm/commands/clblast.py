@@ -3,7 +3,7 @@
 import json
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -38,12 +38,17 @@ def tune(
     seed: o.Seed = 0,
     cache: o.Cache = None,
     fresh: o.Fresh = False,
+    project: o.Project = None,
+    name: o.JobName = None,
+    labels: o.Labels = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Tune on this machine. If it is interrupted, the same command goes on where it stopped."""
     from kernelfarm_kinds.clblast.submission import clblast_submission
 
-    options = o.job_options(budget, search=search, seed=seed, cache=cache, fresh=fresh)
+    options = o.job_options(
+        budget, search=search, seed=seed, cache=cache, fresh=fresh, project=project, name=name, labels=labels or ()
+    )
     submission = clblast_submission(families, precisions or (), sizes)
     o.use_clblast_library(clblast_library)
 
@@ -67,15 +72,23 @@ def submit(
     seed: o.Seed = 0,
     cache: o.Cache = None,
     fresh: o.Fresh = False,
+    project: o.Project = None,
+    name: o.JobName = None,
+    labels: o.Labels = None,
+    idempotency_key: o.IdempotencyKey = None,
+    timeout: o.Timeout = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Tune on every model in the farm whose worker has CLBlast."""
     from kernelfarm.client import Client
 
-    options = o.job_options(budget, on=on or (), priority=priority, search=search, seed=seed, cache=cache, fresh=fresh)
+    chosen: dict[str, Any] = {"search": search, "seed": seed, "cache": cache, "fresh": fresh}
+    chosen |= {"project": project, "name": name}
+    options = o.job_options(budget, on=on or (), priority=priority, labels=labels or (), **chosen)
+    timeout_seconds = o.seconds_of(timeout)
     with Client() as client:
-        job = client.submit_clblast(families, precisions or (), options, sizes=sizes)
-        show_jobs(client, [job], wait=wait, out=out, as_json=as_json)
+        job = client.submit_clblast(families, precisions or (), options, sizes=sizes, idempotency_key=idempotency_key)
+        show_jobs(client, [job], wait=wait, out=out, as_json=as_json, timeout_seconds=timeout_seconds)
 
 
 @clblast.command()

@@ -48,7 +48,7 @@ def jobs(
     name: Annotated[str | None, typer.Option(metavar="TEXT", help="Part of the job's name.")] = None,
     state: Annotated[str | None, o.one_of("queued running paused done failed cancelled")] = None,
     owner: Annotated[str | None, typer.Option(metavar="NAME", help="The name of the submitter's token.")] = None,
-    kind: Annotated[str | None, o.one_of("gemm clblast kernel")] = None,
+    kind: Annotated[str | None, o.one_of("gemm clblast kernel cuda-kernel")] = None,
     problem_type: ProblemType = None,
     size: Size = None,
     device: DeviceId = None,
