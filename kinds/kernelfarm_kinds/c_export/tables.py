@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-import ml_dtypes  # noqa: F401  (gives NumPy the narrow types)
 import numpy as np
 
 from kernelfarm_kinds.c_export.plans import conditions, run_body
 from kernelfarm_kinds.c_export.text import braced, string
 from kernelfarm_kinds.gemm.size import Size
+from kernelfarm_kinds.numpy_types import dtype_named
 from kernelfarm_kinds.releases import estimates
 from kernelfarm_kinds.releases.estimates import Estimate
 from kernelfarm_kinds.releases.selection import Selector
@@ -122,7 +122,7 @@ def _numbers(table: Table, count: int) -> list[str]:
     """Returns the integers from 0 as bytes of A, B and D: `count` of them for D, and three for A and B."""
     names = (each.dtype_name(table.environment.architecture.float8_encoding) for each in table.problem_type.scalars)
     counts = zip(names, (3, 3, count), strict=False)
-    return [braced(np.arange(own, dtype=np.float32).astype(name).tobytes()) for name, own in counts]
+    return [braced(np.arange(own, dtype=np.float32).astype(dtype_named(name)).tobytes()) for name, own in counts]
 
 
 def _all_numbers(table: Table, key: Sequence[int]) -> list[int]:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (gives NumPy the narrow types)
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
@@ -13,6 +12,7 @@ from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.promises import broken_promise
 from kernelfarm_kinds.gemm.size import Layout, Size
 from kernelfarm_kinds.gemm.solution import Solution
+from kernelfarm_kinds.numpy_types import dtype_named
 from kernelfarm_shared.architectures import Architecture
 
 # This size has whole tiles and edges both ways, a whole slab of K and a tail, and odd leading dimensions.
@@ -40,7 +40,9 @@ def known_answer(
     _matrices(d, size.d)[...] = product + beta * _matrices(c, size.c) + epilogue.addend[:, None]
     values: dict[str, NDArray[Any]] = {"a": a, "b": b, "c": c, "d": d, **epilogue.values}
     return size, {
-        each.name: values[each.name].astype(each.scalar(problem_type).dtype_name(architecture.float8_encoding))
+        each.name: values[each.name].astype(
+            dtype_named(each.scalar(problem_type).dtype_name(architecture.float8_encoding))
+        )
         for each in operands_of(problem_type)
     }
 

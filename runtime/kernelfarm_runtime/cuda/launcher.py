@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelfarm_kinds.numpy_types import dtype_named
 from kernelfarm_runtime.cuda import driver as cuda
 from kernelfarm_runtime.cuda.handles import Module
 from kernelfarm_runtime.cuda.tensor_maps import MAP_BYTES, REMEMBERED_MAPS, encoded
@@ -82,5 +83,5 @@ class CudaLauncher:
         return ()
 
     def _set(self, name: str, number: complex) -> None:
-        content = np.array(number, self._types[name]).tobytes()
+        content = np.array(number, dtype_named(self._types[name])).tobytes()
         memmove(self._cells[name], content, len(content))

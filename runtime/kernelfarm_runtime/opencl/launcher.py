@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from kernelfarm_kinds.numpy_types import dtype_named
 from kernelfarm_runtime.cuda import driver as cuda
 from kernelfarm_runtime.cuda.tensor_maps import REMEMBERED_MAPS, encoded
 from kernelfarm_shared.kernel import LaunchPlan
@@ -49,7 +50,7 @@ class OpenClLauncher:
                 elif argument.name in variables:
                     function.set_arg(position, np.dtype(argument.type).type(variables[argument.name]))
                 else:
-                    self._scalar_places.append((function, position, argument.name, np.dtype(argument.type).type))
+                    self._scalar_places.append((function, position, argument.name, dtype_named(argument.type).type))
             self._launches.append((function, buffer_places, grid, launch.block))
 
     def launch(

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +11,7 @@ from kernelfarm_kinds.gemm.datatypes import Scalar
 from kernelfarm_kinds.gemm.epilogue_data import EpilogueData, epilogue_data
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.size import Size
+from kernelfarm_kinds.numpy_types import dtype_named, float_limits
 from kernelfarm_shared.architectures import Float8Encoding
 
 
@@ -22,11 +22,11 @@ class Product:
     encoding: Float8Encoding
 
     def dtype(self, scalar: Scalar) -> np.dtype[Any]:
-        return np.dtype(scalar.dtype_name(self.encoding))
+        return dtype_named(scalar.dtype_name(self.encoding))
 
     def limits(self, scalar: Scalar) -> Any:
         """Of a floating type, or of each part of a complex one."""
-        return ml_dtypes.finfo(part_of(self.dtype(scalar)))  # type: ignore[no-untyped-call]
+        return float_limits(part_of(self.dtype(scalar)))
 
     @cached_property
     def epilogue(self) -> EpilogueData:

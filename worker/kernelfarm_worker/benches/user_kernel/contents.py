@@ -5,10 +5,10 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from kernelfarm_kinds.numpy_types import dtype_named
 from kernelfarm_kinds.user_kernels.definition import Array, Fill
 from kernelfarm_kinds.user_kernels.formulas import FUNCTIONS, FormulaError, evaluate, names_in, whole_number
 from kernelfarm_worker.benches.bench import Unfit
@@ -26,7 +26,7 @@ _ELEMENTWISE = {
 
 
 def dtype_of(array: Array) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if array.type == "bfloat16" else array.type)
+    return dtype_named(array.type)
 
 
 def bytes_of(array: Array, size: Mapping[str, int]) -> int:
