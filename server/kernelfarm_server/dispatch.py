@@ -62,7 +62,8 @@ def enrol(farm: Farm, owner: str, enrolment: Enrolment) -> DeviceStatus:
 
 def heartbeat(farm: Farm, owner: str, device_id: int, beat: Heartbeat) -> DeviceStatus:
     with farm.database.write() as connection:
-        device = _own_device(connection, owner, device_id)
+        device = devices.get(connection, device_id)
+        _check_owner(device, owner, device_id)
         devices.mark_seen(connection, device_id, state=beat.state, reason=beat.reason)
         # A time taken while someone else uses the card says nothing about the card.
         if beat.calibration and (beat.state == "ready" or beat.calibration.time_ns is None):
@@ -90,14 +91,15 @@ def claim(farm: Farm, owner: str, device_id: int, versions: Versions) -> tuple[B
     """Leases a batch if there is one, without waiting. Also returns the environments to wait on for more."""
     _check_versions(versions)
     with farm.database.write() as connection:
-        device = _own_device(connection, owner, device_id)
+        device, *_ = rows = devices.in_each_environment(connection, device_id)
+        _check_owner(device, owner, device_id)
         devices.mark_seen(connection, device_id, state="ready", reason="")
-        environment_ids = devices.environment_ids(connection, device_id)
+        environment_ids = [row.environment_id for row in rows]
         contenders = [] if device.quarantine else batches.contenders(connection, environment_ids, farm.only_job)
         batch = None
         for run in in_turn(contenders):
-            if leased := batches.lease_next(connection, run.id, device_id, owner, farm.lease_seconds):
-                batch = _fill_in(connection, leased, run, farm.lease_seconds)
+            if queued := batches.lock_next(connection, run.id):
+                batch = _lease(connection, queued, run, device_id, owner, farm.lease_seconds)
                 break
     if batch:
         metrics.CLAIMS.inc()
@@ -166,27 +168,25 @@ def _check_versions(versions: Versions) -> None:
         )
 
 
-def _own_device(connection: sa.Connection, owner: str, device_id: int) -> Row:
-    device = devices.get(connection, device_id)
+def _check_owner(device: Row, owner: str, device_id: int) -> None:
     if device.owner != owner:
         raise Forbidden(f"device {device_id} was not enrolled with this token")
-    return device
 
 
 def _status(device: Row) -> DeviceStatus:
     return DeviceStatus(id=device.id, state=device.shown_state, reason=device.quarantine or device.reason)
 
 
-def _fill_in(connection: sa.Connection, batch: Row, run: Row, lease_seconds: float) -> Batch:
+def _lease(connection: sa.Connection, batch: Row, run: Row, device_id: int, owner: str, lease_seconds: float) -> Batch:
     """Turns a stored batch into a worker's. It was made ahead of need, so best times are looked up only now."""
     tasks, context = _tasks(connection, batch)
-    batches.update(connection, batch.id, context=context)
+    fencing_token = batches.lease(connection, batch.id, device_id, owner, lease_seconds, context)
     limit = batch.time_limit_seconds
     if batch.ends_with_screening and run.screening_seconds_left is not None:
         limit = min(limit, max(run.screening_seconds_left, _SHORTEST_LIMIT_SECONDS))
     return Batch(
         id=batch.id,
-        fencing_token=batch.fencing_token,
+        fencing_token=fencing_token,
         lease_seconds=lease_seconds,
         tasks=tuple(tasks),
         time_limit_seconds=limit,
@@ -199,7 +199,7 @@ def _tasks(connection: sa.Connection, batch: Row) -> tuple[list[Task], list[list
     """Returns a batch's tasks, and what storing their reports needs to know of each one's target."""
     work = work_of(batch.work)
     screens = batch.purpose == "screen"
-    targets = runs.targets_with_problems(connection, [task.target_id for task in work])
+    targets = runs.targets_for_tasks(connection, [task.target_id for task in work])
     yardsticks = {target.yardstick_solution_id for target in targets.values() if screens} - {None}
     solutions = runs.solution_definitions(connection, yardsticks.union(*(task.solution_ids for task in work)))
     tasks, context = [], []

@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server.scheduling import layout
@@ -31,6 +30,7 @@ from kernelfarm_shared.spaces import Point, Space, Submission
 # After this long a step lets the other jobs have a turn.
 _STEP_SECONDS = 0.25
 _MOST_OF_BUDGET_FOR_RACES = 0.4
+_SIZES_IN_SAMPLE = 250
 
 
 @dataclass(frozen=True)
@@ -131,8 +131,7 @@ class Run:
         in_doubt = not stopping and self._remeasuring.is_due(situation.quarantines)
         if self._verdicts.suspicion and not in_doubt:
             progress.fail(self._verdicts.suspicion)
-        races_seconds = sum(self._pace.race_seconds(each, FINALISTS) for each in self._undecided)
-        races_seconds /= max(situation.ready_devices, 1)
+        races_seconds = self._races_seconds() / max(situation.ready_devices, 1)
         screening_left = self._screening_left(races_seconds)
         withdrawn = [batch.id for batch in situation.batches if self._is_unwanted(batch, stopping)]
         progress.withdraw(withdrawn)
@@ -197,6 +196,13 @@ class Run:
             expected = sum(self._pace.race_seconds(target(task.target_id), len(task.solution_ids)) for task in work)
             self._pace.learn_from_race(expected, spent)
 
+    def _races_seconds(self) -> float:
+        """Estimates the device time of the races to come. Every step asks, so a sample stands for many sizes."""
+        # The stride is odd, so that it does not fall in step with a grid of sizes.
+        sample = self._undecided[:: len(self._undecided) // _SIZES_IN_SAMPLE | 1]
+        seconds = sum(self._pace.race_seconds(each, FINALISTS) for each in sample)
+        return seconds * len(self._undecided) / max(len(sample), 1)
+
     def _screening_left(self, races_seconds: float) -> float | None:
         totals = self._progress.totals
         if totals.budget_seconds is None or totals.seconds_left is None:
@@ -219,7 +225,8 @@ class Run:
 
     def _decide_races(self) -> bool:
         deadline = time.monotonic() + _STEP_SECONDS
-        finished = list(filter(_has_raced, self._undecided))
+        racing = TargetState.RACING
+        finished = [each for each in self._undecided if each.state is racing and _has_raced(each)]
         for target in filter(_has_raced, finished):
             self._racing.decide(target)
             if time.monotonic() > deadline:
@@ -233,13 +240,14 @@ class Run:
         deadline = time.monotonic() + _STEP_SECONDS
         enough = progress.open_batch_count + wanted
         while progress.open_batch_count < enough and progress.failure is None:
-            ready = partial(filter, self._is_ready_to_race, self._undecided)
             # With no budget, a size races as soon as it can. The screen behind it is compiled meanwhile.
-            if screening_left is None and self._racing.plan_batch(ready(), ready_devices, affordable_share):
+            if screening_left is None and self._racing.plan_batch(
+                self._ready_to_race(), ready_devices, affordable_share
+            ):
                 self._screening.plan_batch(ready_devices, screening_left)
             elif not (
                 self._screening.plan_batch(ready_devices, screening_left)
-                or self._racing.plan_batch(ready(), ready_devices, affordable_share)
+                or self._racing.plan_batch(self._ready_to_race(), ready_devices, affordable_share)
             ):
                 return False
             self._commit_decisions()
@@ -247,8 +255,11 @@ class Run:
                 return True
         return progress.failure is not None
 
+    def _ready_to_race(self) -> Iterable[Target]:
+        return filter(self._is_ready_to_race, self._undecided) if self._screening.may_be_over_for_some() else ()
+
     def _is_ready_to_race(self, target: Target) -> bool:
-        if target.state is not TargetState.SCREENING:
+        if target.open_tasks or target.state is not TargetState.SCREENING:
             return False
         if (tier := target.contest.tier) and any(each.contest.tier < tier for each in self._undecided):
             return False

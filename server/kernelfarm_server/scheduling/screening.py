@@ -48,6 +48,10 @@ class Screening:
             return True
         return all(self.has_stopped(self._sweeps[each]) for each in target.sweep_ids)
 
+    def may_be_over_for_some(self) -> bool:
+        """Says no at once for most of a long run, which spares asking `is_over_for` of every target."""
+        return self._progress.totals.screening_over or any(map(self.has_stopped, self._sweeps.values()))
+
     def plan_batch(self, devices: int, seconds_left: float | None) -> bool:
         """Queues a batch of screens, and returns whether it got further. If all were known, it queues nothing."""
         work: list[Work] = []
@@ -114,13 +118,16 @@ class Screening:
                 sweep.borrowed[solution_id] = owners
 
     def _next_piece(self, sweep: Sweep) -> list[Work]:
-        targets = sweep.targets[sweep.next_target :][: self._pace.sizes_in_batch(sweep)]
+        targets = sweep.targets[sweep.next_target : sweep.next_target + self._pace.sizes_in_batch(sweep)]
         late = self._progress.totals.screening_over
         wanted = [each for each in targets if each.takes_screens and (each.lacks_kernel or not late)]
         known = self._known(wanted, list(sweep.round))
+        may_settle = late or known or self._progress.totals.has_bans
         piece = []
         for target in wanted:
-            unknown = [each for each in sweep.solutions_for(target) if not self._settle(sweep, target, each, known)]
+            unknown = sweep.solutions_for(target)
+            if may_settle:
+                unknown = [each for each in unknown if not self._settle(sweep, target, each, known)]
             if unknown:
                 piece.append(Work(target.id, sweep.id, unknown))
         sweep.advance(len(targets))

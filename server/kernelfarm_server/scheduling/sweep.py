@@ -67,9 +67,8 @@ class Sweep:
         return max(sum(times), 1) if demand else self.sizes_served
 
     def solutions_for(self, target: Target) -> list[str]:
-        return [
-            each for each in self.round if not any(other in target.sweep_ids for other in self.borrowed.get(each, ()))
-        ]
+        left_to_others = {each for each, owners in self.borrowed.items() if any(x in target.sweep_ids for x in owners)}
+        return [each for each in self.round if each not in left_to_others]
 
     def note_gain(self) -> None:
         """Counts the rounds since any size last got faster. Call it as each round begins."""

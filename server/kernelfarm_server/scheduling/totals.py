@@ -110,6 +110,10 @@ class Totals:
         """Bans a kernel that keeps killing its workers."""
         self._tally.banned.add(key)
 
+    @property
+    def has_bans(self) -> bool:
+        return bool(self._tally.banned)
+
     def is_banned(self, key: str) -> bool:
         return key in self._tally.banned
 

@@ -12,6 +12,7 @@ from kernelfarm_server.store.jobs import ACTIVE_STATES, in_scope
 from kernelfarm_server.store.schema import batches, environments, jobs, runs
 
 OPEN_STATES = ("queued", "leased", "ended")
+_ONLY_FOR_LEASES = ("work", "context", "fencing_token", "device_id", "owner", "lease_until")
 
 _CLAIMABLE = sa.and_(runs.c.state == "running", runs.c.failure.is_(None), jobs.c.state.in_(ACTIVE_STATES))
 
@@ -58,7 +59,7 @@ def contenders(connection: sa.Connection, environment_ids: Sequence[str], only_j
 
 
 _OLDEST = (
-    sa.select(batches.c.id)
+    sa.select(*batches.c["id", "purpose", "work", "time_limit_seconds", "ends_with_screening"])
     .where(batches.c.state == "queued", batches.c.run_id == sa.bindparam("of_run"))
     .order_by(batches.c.id)
     .limit(1)
@@ -73,18 +74,20 @@ _LEASE = (
         lease_until=Now() + sa.bindparam("seconds", type_=sa.Double),
     )
 )
-_ONE = sa.select(batches).where(batches.c.id == sa.bindparam("batch_id"))
 
 
-def lease_next(connection: sa.Connection, run_id: int, device_id: int, owner: str, seconds: float) -> Row | None:
-    batch_id = connection.scalar(_OLDEST, {"of_run": run_id})
-    if batch_id is None:
-        return None
-    lease = {"batch_id": batch_id, "device_id": device_id, "owner": owner, "seconds": seconds}
+def lock_next(connection: sa.Connection, run_id: int) -> Row | None:
+    """Returns the run's oldest queued batch that no other claim has locked."""
+    return connection.execute(_OLDEST, {"of_run": run_id}).first()
+
+
+def lease(connection: sa.Connection, batch_id: int, device_id: int, owner: str, seconds: float, context: object) -> int:
+    """Leases a batch that this transaction has locked, and returns its fencing token."""
     # Not a counter: a database that is restored from a backup gives out the same ids again.
-    lease["fencing_token"] = secrets.randbits(31)
-    connection.execute(_LEASE, lease)
-    return connection.execute(_ONE, {"batch_id": batch_id}).one()
+    token = secrets.randbits(31)
+    holder = {"device_id": device_id, "owner": owner, "fencing_token": token}
+    connection.execute(_LEASE, holder | {"batch_id": batch_id, "seconds": seconds, "context": context})
+    return token
 
 
 def next_for_sole_device(connection: sa.Connection, run_id: int) -> Row | None:
@@ -118,10 +121,16 @@ def lock(connection: sa.Connection, batch_id: int) -> Row | None:
     return connection.execute(_LOCKED, {"batch_id": batch_id}).first()
 
 
+_OVERDUE = (
+    sa.select(batches.c.id, batches.c.device_id)
+    .select_from(batches.join(runs).join(jobs))
+    .where(batches.c.state == "leased", batches.c.lease_until < Now(), in_scope(None))
+    .with_for_update(of=batches, skip_locked=True)
+)
+
+
 def expire_leases(connection: sa.Connection) -> Sequence[Row]:
-    overdue = sa.select(batches.c.id, batches.c.device_id).select_from(batches.join(runs).join(jobs))
-    overdue = overdue.where(batches.c.state == "leased", batches.c.lease_until < Now(), in_scope(None))
-    lost = connection.execute(overdue.with_for_update(of=batches, skip_locked=True)).all()
+    lost = connection.execute(_OVERDUE).all()
     if lost:
         _end_leases(connection, batches.c.id.in_([batch.id for batch in lost]), "lost")
     return lost
@@ -152,9 +161,15 @@ def close_all(connection: sa.Connection, job_id: int) -> None:
     connection.execute(statement.values(state="closed", ending=sa.func.coalesce(batches.c.ending, "recalled")))
 
 
+_OPEN = (
+    sa.select(*(column for column in batches.c if column.name not in _ONLY_FOR_LEASES))
+    .where(batches.c.state.in_(OPEN_STATES))
+    .order_by(batches.c.id)
+)
+
+
 def open_batches(connection: sa.Connection) -> Sequence[Row]:
-    columns = (column for column in batches.c if column.name not in ("work", "context"))
-    return connection.execute(sa.select(*columns).where(batches.c.state.in_(OPEN_STATES)).order_by(batches.c.id)).all()
+    return connection.execute(_OPEN).all()
 
 
 def open_work(connection: sa.Connection, run_id: int) -> dict[int, list[Work]]:

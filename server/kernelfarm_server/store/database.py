@@ -74,8 +74,6 @@ class Database:
                 yield connection
         else:
             with self.engine.begin() as connection:
-                # A frozen replica must not keep its row locks for ever. PgBouncer refuses this as a start-up option.
-                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
                 yield connection
 
     @contextmanager
@@ -143,7 +141,7 @@ def _create_engine(text: str) -> sa.Engine:
     except (sa.exc.ArgumentError, ValueError):
         url = sa.URL.create("unknown")
     if url.get_backend_name() in ("postgres", "postgresql"):
-        return sa.create_engine(
+        engine = sa.create_engine(
             url.set(drivername="postgresql+psycopg"),
             pool_size=12,
             max_overflow=4,
@@ -152,6 +150,8 @@ def _create_engine(text: str) -> sa.Engine:
             json_deserializer=from_json,
             connect_args={} if "connect_timeout" in url.query else {"connect_timeout": 3},
         )
+        sa.event.listen(engine, "connect", _prepare_postgres)
+        return engine
     if url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
         raise InputError("the database URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE")
     engine = sa.create_engine(
@@ -159,6 +159,12 @@ def _create_engine(text: str) -> sa.Engine:
     )
     sa.event.listen(engine, "connect", _prepare_sqlite)
     return engine
+
+
+def _prepare_postgres(connection: Any, _record: object) -> None:
+    # A frozen replica must not keep its row locks for ever. PgBouncer refuses this as a start-up option.
+    connection.execute("SET idle_in_transaction_session_timeout = '60s'")
+    connection.commit()
 
 
 def _prepare_sqlite(connection: Any, _record: object) -> None:

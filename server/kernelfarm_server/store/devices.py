@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -40,7 +40,11 @@ _SORT_KEYS = {"host": devices.c.host, "model": _MODEL.scalar_subquery(), "state"
 _ONE = _DEVICES.where(devices.c.id == sa.bindparam("device_id"))
 _SEEN = devices.update().where(devices.c.id == sa.bindparam("device_id")).values(seen_at=Now())
 _IS_LOCAL = sa.func.substr(devices.c.owner, 1, len(LOCAL_OWNER)) == LOCAL_OWNER
-_ENVIRONMENT_IDS = sa.select(device_environments.c.environment_id).filter_by(device_id=sa.bindparam("device_id"))
+_IN_EACH_ENVIRONMENT = (
+    sa.select(devices.c.owner, devices.c.quarantine, device_environments.c.environment_id)
+    .join_from(devices, device_environments)
+    .where(devices.c.id == sa.bindparam("device_id"))
+)
 
 # The scheduler takes a census at every tick, and meets the same few environments each time.
 _parsed_environment = lru_cache(maxsize=256)(Environment.model_validate_json)
@@ -149,8 +153,8 @@ def restart_record(connection: sa.Connection, device_id: int) -> None:
     update(connection, device_id, record_after=latest, calibration_ns=None)
 
 
-def census(connection: sa.Connection, *, local: bool = False) -> list[Headcount]:
-    """Counts the farm's devices, or else those of `kernelfarm tune`. A device counts in each of its environments."""
+@cache
+def _census_query(local: bool) -> sa.Executable:
     each = sa.select(device_environments.c.environment_id, _STATE.label("state"))
     each = each.add_columns(sa.case((_WORKING, 0), else_=1).label("idle")).join_from(devices, device_environments)
     listed = each.where(_IS_LOCAL if local else ~_IS_LOCAL, ~_RETIRED).subquery()
@@ -159,9 +163,14 @@ def census(connection: sa.Connection, *, local: bool = False) -> list[Headcount]
     counted = sa.select(*groups, *totals).group_by(*groups).subquery()
     query = sa.select(counted, sa.cast(environments.c.definition, sa.Text).label("definition"))
     query = query.join_from(counted, environments, environments.c.id == counted.c.environment_id)
+    return query.order_by(counted.c.environment_id)
+
+
+def census(connection: sa.Connection, *, local: bool = False) -> list[Headcount]:
+    """Counts the farm's devices, or else those of `kernelfarm tune`. A device counts in each of its environments."""
     return [
         Headcount(row.environment_id, _parsed_environment(row.definition), row.state, row.devices, int(row.idle))
-        for row in connection.execute(query.order_by(counted.c.environment_id))
+        for row in connection.execute(_census_query(local))
     ]
 
 
@@ -179,8 +188,11 @@ def baseline_versions(connection: sa.Connection, environment_id: str) -> set[str
     return set(filter(None, connection.scalars(query.distinct())))
 
 
-def environment_ids(connection: sa.Connection, device_id: int) -> Sequence[str]:
-    return connection.scalars(_ENVIRONMENT_IDS, {"device_id": device_id}).all()
+def in_each_environment(connection: sa.Connection, device_id: int) -> Sequence[Row]:
+    """Returns the device's owner and quarantine, once with each of its environments."""
+    if rows := connection.execute(_IN_EACH_ENVIRONMENT, {"device_id": device_id}).all():
+        return rows
+    raise NotFound(f"there is no device {device_id}")
 
 
 def environment(connection: sa.Connection, environment_id: str) -> Environment:

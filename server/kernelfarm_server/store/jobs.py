@@ -1,6 +1,7 @@
 """Jobs, and the lock that gives each to one scheduler."""
 
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -129,27 +130,44 @@ def finish(connection: sa.Connection, job_id: int, state: JobState, failure: str
     connection.execute(jobs.update().where(jobs.c.id == job_id).values(finished_at=Now()))
 
 
-def hold_unfinished(connection: sa.Connection, scheduler: str, seconds: float, only_job: int | None) -> Sequence[Row]:
-    """Takes the jobs that nobody holds, keeps those already held, and returns both."""
+_SECONDS = sa.bindparam("seconds", type_=sa.Double)
+_HELD = jobs.c.scheduler == sa.bindparam("holder")
+_RENEW = (
+    jobs.update()
+    .where(jobs.c.id == sa.bindparam("job_id"), jobs.c.scheduler_epoch == sa.bindparam("epoch"))
+    .values(scheduler_until=Now() + _SECONDS)
+)
+
+
+@cache
+def _holding(only_job: int | None) -> tuple[sa.Executable, sa.Executable]:
+    """Builds the two statements of every tick once."""
     unfinished = sa.and_(jobs.c.finished_at.is_(None), in_scope(only_job))
-    held = jobs.c.scheduler == scheduler
-    due = sa.select(jobs.c.id).where(unfinished, jobs.c.scheduler_until < Now() + sa.case((held, seconds / 2), else_=0))
-    connection.execute(
+    is_due = jobs.c.scheduler_until < Now() + sa.case((_HELD, _SECONDS / 2), else_=0)
+    due = sa.select(jobs.c.id).where(unfinished, is_due).with_for_update(skip_locked=True, key_share=True)
+    take = (
         jobs.update()
-        .where(jobs.c.id.in_(due.with_for_update(skip_locked=True, key_share=True)))
+        .where(jobs.c.id.in_(due))
         .values(
-            scheduler=scheduler,
-            scheduler_until=Now() + seconds,
-            scheduler_epoch=jobs.c.scheduler_epoch + sa.case((held, 0), else_=1),
+            scheduler=sa.bindparam("holder"),
+            scheduler_until=Now() + _SECONDS,
+            scheduler_epoch=jobs.c.scheduler_epoch + sa.case((_HELD, 0), else_=1),
         )
     )
-    return connection.execute(_JOBS.where(unfinished, held).order_by(jobs.c.priority.desc(), jobs.c.id)).all()
+    held = sa.select(*jobs.c["id", "owner", "kind", "state", "options", "local_environment_id", "scheduler_epoch"])
+    return take, held.where(unfinished, _HELD).order_by(jobs.c.priority.desc(), jobs.c.id)
+
+
+def hold_unfinished(connection: sa.Connection, scheduler: str, seconds: float, only_job: int | None) -> Sequence[Row]:
+    """Takes the jobs that nobody holds, keeps those already held, and returns both."""
+    take, held = _holding(only_job)
+    connection.execute(take, {"holder": scheduler, "seconds": seconds})
+    return connection.execute(held, {"holder": scheduler}).all()
 
 
 def still_held(connection: sa.Connection, job_id: int, epoch: int, seconds: float) -> bool:
     """Says whether the scheduler of this epoch holds the job. If so, it stays held until the transaction ends."""
-    statement = jobs.update().where(jobs.c.id == job_id, jobs.c.scheduler_epoch == epoch)
-    return connection.execute(statement.values(scheduler_until=Now() + seconds)).rowcount == 1
+    return connection.execute(_RENEW, {"job_id": job_id, "epoch": epoch, "seconds": seconds}).rowcount == 1
 
 
 def let_go(connection: sa.Connection, **which: Any) -> None:

@@ -54,23 +54,28 @@ def reported(connection: sa.Connection, batch_id: int, after: int, through: int)
     return [dict(zip(names, row, strict=True)) for row in result.all()]
 
 
+_POSITIONS = sa.select(m.task, m.position).where(m.batch_id == sa.bindparam("batch_id"))
+
+
 def measured_positions(connection: sa.Connection, batch_id: int) -> set[tuple[int, int]]:
-    query = sa.select(m.task, m.position).where(m.batch_id == batch_id)
-    return {(task, position) for task, position in connection.execute(query).all()}
+    return {(task, position) for task, position in connection.execute(_POSITIONS, {"batch_id": batch_id}).all()}
+
+
+_OTHERS = sa.select(targets.c.id, targets.c.experiment).where(
+    targets.c.experiment.in_(sa.bindparam("experiments", expanding=True)), targets.c.run_id != sa.bindparam("run_id")
+)
 
 
 def reusable(
     connection: sa.Connection, run_id: int, experiments: Collection[str], solution_ids: Collection[str]
 ) -> dict[tuple[str, str], Row]:
     """Returns other runs' latest verdicts, by experiment and solution. A failed race overrules a screen."""
-    others = sa.select(targets.c.id, targets.c.experiment).where(
-        targets.c.experiment.in_(experiments), targets.c.run_id != run_id
-    )
-    experiment_of = {row.id: row.experiment for row in connection.execute(others)}
+    others = {"experiments": list(experiments), "run_id": run_id}
+    experiment_of = {row.id: row.experiment for row in connection.execute(_OTHERS, others).all()}
     if not experiment_of:
         return {}
     query = _BRIEF.where(
-        m.target_id.in_(others.with_only_columns(targets.c.id)),
+        m.target_id.in_(_OTHERS.with_only_columns(targets.c.id)),
         m.solution_id.in_(solution_ids),
         m.reused_from.is_(None),
         sa.or_(m.purpose == "screen", m.outcome != Outcome.OK),
@@ -79,7 +84,7 @@ def reusable(
         TRUSTED,
         _CURRENT,
     )
-    rows = sorted(connection.execute(query), key=lambda row: row.id)
+    rows = sorted(connection.execute(query, others).all(), key=lambda row: row.id)
     return {(experiment_of[row.target_id], row.solution_id): row for row in rows if row.target_id in experiment_of}
 
 

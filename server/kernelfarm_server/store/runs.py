@@ -1,6 +1,8 @@
 """A job's runs, one in each environment, with their sweeps, candidates and targets."""
 
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -42,13 +44,28 @@ def add(connection: sa.Connection, job_id: int, environment_id: str) -> None:
     connection.execute(runs.insert().values(job_id=job_id, environment_id=environment_id, state="running", tally=tally))
 
 
+# Building a statement costs more than running it, so those of every tick and claim are built once.
+_OF_JOBS = (
+    sa.select(runs, environments.c.name.label("environment"), environments.c.device_model)
+    .join(environments)
+    .where(runs.c.job_id.in_(sa.bindparam("job_ids", expanding=True)))
+    .order_by(runs.c.id)
+)
+_DEFINITIONS = sa.select(solutions).where(solutions.c.id.in_(sa.bindparam("ids", expanding=True)))
+_FOR_TASKS = (
+    sa.select(*targets.c["id", "run_id", "problem_id", "size", "settings", "least_ns", "best_time_ns"])
+    .add_columns(*targets.c["yardstick_solution_id", "yardstick_score_ns"], *problems.c["kind", "name", "definition"])
+    .join_from(targets, problems)
+    .where(targets.c.id.in_(sa.bindparam("ids", expanding=True)))
+)
+
+
 def of_jobs(connection: sa.Connection, job_ids: Collection[int]) -> Sequence[Row]:
-    query = sa.select(runs, environments.c.name.label("environment"), environments.c.device_model).join(environments)
-    return connection.execute(query.where(runs.c.job_id.in_(job_ids)).order_by(runs.c.id)).all()
+    return connection.execute(_OF_JOBS, {"job_ids": list(job_ids)}).all()
 
 
 def update(connection: sa.Connection, run_id: int, **values: Any) -> None:
-    connection.execute(runs.update().where(runs.c.id == run_id).values(values))
+    _update_each(connection, runs, {run_id: values})
 
 
 def stop_all(connection: sa.Connection, job_id: int, state: str) -> None:
@@ -75,7 +92,8 @@ def sweeps_of(connection: sa.Connection, run_id: int) -> Sequence[Row]:
 
 def targets_of(connection: sa.Connection, run_id: int) -> Iterable[Row]:
     columns = (column for column in targets.c if column.name not in ("run_id", "settings", "least_ns"))
-    return connection.execute(sa.select(*columns).where(targets.c.run_id == run_id).order_by(targets.c.id))
+    query = sa.select(*columns).where(targets.c.run_id == run_id).order_by(targets.c.id)
+    return itertools.chain.from_iterable(connection.execute(query).partitions(1000))
 
 
 def candidates_of(connection: sa.Connection, run_id: int) -> Iterable[Row]:
@@ -89,8 +107,11 @@ def add_candidates(connection: sa.Connection, definitions: Mapping[str, Json], r
 
 
 def solution_definitions(connection: sa.Connection, solution_ids: Collection[str]) -> dict[str, Json]:
-    query = sa.select(solutions.c.id, solutions.c.definition).where(solutions.c.id.in_(solution_ids))
-    return {row.id: row.definition for row in connection.execute(query)}
+    return dict(connection.execute(_DEFINITIONS, {"ids": list(solution_ids)}).all())
+
+
+def targets_for_tasks(connection: sa.Connection, target_ids: Collection[int]) -> dict[int, Row]:
+    return {row.id: row for row in connection.execute(_FOR_TASKS, {"ids": list(target_ids)}).all()}
 
 
 def targets_with_problems(connection: sa.Connection, target_ids: Collection[int]) -> dict[int, Row]:
@@ -106,7 +127,9 @@ def save_targets(connection: sa.Connection, values: Mapping[int, Json]) -> None:
     _update_each(connection, targets, values)
 
 
+_update_by_id = cache(lambda table: table.update().where(table.c.id == sa.bindparam("row_id")))
+
+
 def _update_each(connection: sa.Connection, table: sa.Table, values: Mapping[int, Json]) -> None:
     if values:
-        statement = table.update().where(table.c.id == sa.bindparam("row_id"))
-        connection.execute(statement, [{"row_id": key, **each} for key, each in values.items()])
+        connection.execute(_update_by_id(table), [{"row_id": key, **each} for key, each in values.items()])
