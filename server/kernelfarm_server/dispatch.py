@@ -137,12 +137,15 @@ def _take_report(farm: Farm, owner: str, batch_id: int, news: Report) -> Receipt
         if batch.fencing_token != news.fencing_token or batch.ending not in (None, "final"):
             metrics.STALE_REPORTS.inc()
             raise LeaseLost(f"the lease on batch {batch_id} is lost, and its work has gone to another claim")
+        new = _not_yet_stored(connection, batch, news.measurements)
         if batch.ending == "final":
-            _check_is_repeat(connection, batch, news)
+            if new:
+                metrics.STALE_REPORTS.inc()
+                raise LeaseLost(f"batch {batch_id} has had its final report")
             return Receipt(proceed=False)
-        measurements.add(connection, list(_stored(batch, news.measurements)))
+        measurements.add(connection, list(_stored(batch, new)))
         changes: Json = {
-            "reports": batch.reports + bool(news.measurements),
+            "reports": batch.reports + bool(new),
             "lease_until": batch.now + farm.lease_seconds,
         }
         if news.final:
@@ -153,7 +156,7 @@ def _take_report(farm: Farm, owner: str, batch_id: int, news: Report) -> Receipt
         # Apart from the rest, because a heartbeat locks the device before its batches.
         with farm.database.write() as connection:
             devices.mark_seen(connection, batch.device_id)
-    for outcome, count in Counter(each.outcome for each in news.measurements).items():
+    for outcome, count in Counter(each.outcome for each in new).items():
         metrics.MEASUREMENTS.labels(outcome).inc(count)
     if news.final:
         farm.news.set()
@@ -234,12 +237,15 @@ def _upcoming(farm: Farm, run_id: int) -> tuple[Task, ...]:
         return tuple(task for task in _tasks(connection, following)[0] if task.solutions) if following else ()
 
 
-def _check_is_repeat(connection: sa.Connection, batch: Row, news: Report) -> None:
-    if {(each.task, each.solution) for each in news.measurements} - measurements.measured_positions(
-        connection, batch.id
-    ):
-        metrics.STALE_REPORTS.inc()
-        raise LeaseLost(f"batch {batch.id} has had its final report")
+def _not_yet_stored(connection: sa.Connection, batch: Row, reported: Sequence[Measurement]) -> list[Measurement]:
+    """Leaves out what is repeated. The batch is locked, so no other report can store the same meanwhile."""
+    by_position: dict[tuple[int, int], Measurement] = {}
+    for each in reported:
+        by_position.setdefault((each.task, each.solution), each)
+    if by_position and batch.reports:
+        for position in measurements.measured_positions(connection, batch.id, from_task=min(by_position)[0]):
+            by_position.pop(position, None)
+    return list(by_position.values())
 
 
 def _stored(batch: Row, reported: Sequence[Measurement]) -> Iterator[Json]:
@@ -267,12 +273,12 @@ def _stored(batch: Row, reported: Sequence[Measurement]) -> Iterator[Json]:
             "uuid": each.id,
             "target_id": target_id,
             "problem_id": problem_id,
-            "size": size,
+            "size": tuple(size),
             "solution_id": solution_id,
             "task": each.task,
             "position": each.solution,
             "kernel_hash": each.kernel_hash,
-            "outcome": each.outcome.value,
+            "outcome": each.outcome,
             "detail": each.detail,
             "time_ns": each.time_ns,
             "yardstick_ns": each.yardstick_ns,

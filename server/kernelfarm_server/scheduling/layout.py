@@ -1,7 +1,7 @@
 """Lays a run out in the store as sweeps and targets, and reads it back with whatever progress it has made."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from kernelfarm_server.scheduling.history import axis_names_digest, describe_axes
 from kernelfarm_server.scheduling.progress import FencedWrite, RunProgress
@@ -30,11 +30,12 @@ def lay_out(
 ) -> None:
     """Stores a run's targets a piece at a time. Its sweeps come last, so a run that has them is whole.
 
-    If it is cut short, it can be done again.
+    If it is cut short, the next scheduler goes on from there.
     """
     with write() as connection:
         runs.add_problems(connection, _problems(spaces))
-    rows = _target_rows(run, environment, kind, spaces, options)
+        stored = runs.target_keys(connection, run.id)
+    rows = _target_rows(run, environment, kind, spaces, options, stored)
     while piece := list(itertools.islice(rows, _TARGETS_PER_PIECE)):
         with write() as connection:
             runs.add_targets(connection, piece)
@@ -48,11 +49,16 @@ def lay_out(
 
 
 def _target_rows(
-    run: Row, environment: Environment, kind: Kind, spaces: Sequence[Space], options: JobOptions
+    run: Row,
+    environment: Environment,
+    kind: Kind,
+    spaces: Sequence[Space],
+    options: JobOptions,
+    stored: Iterable[tuple[str, SizeKey]],
 ) -> Iterator[Json]:
     keyed = [(problem_id(space.problem), space) for space in spaces]
     contested = {(key, size) for key, space in keyed if not space.contest.is_qualifier for size in space.sizes}
-    seen: set[tuple[str, SizeKey]] = set()
+    seen = set(stored)
     for key, space in keyed:
         timing = space.timing.model_dump(mode="json") | options.model_dump(
             include={"protocol", "cache"}, exclude_none=True

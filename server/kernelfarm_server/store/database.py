@@ -5,8 +5,8 @@ All SQL must run on RHEL 9's SQLite 3.34, which cannot return the rows that a st
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cache
+from contextlib import closing, contextmanager
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -111,24 +111,33 @@ def insert_new(connection: sa.Connection, table: sa.Table, rows: Sequence[Mappin
         connection.execute(insert(table).on_conflict_do_nothing(), rows)
 
 
-def insert_many_new(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Does what `insert_new` does, faster on Postgres. The rows must fill every column but `id`."""
-    if connection.dialect.name != "postgresql" or not rows:
-        return insert_new(connection, table, rows)
-    coded = [(column.name, column.type) for column in table.c if isinstance(column.type, sa.TypeDecorator)]
-    plain = [
-        {**row, **{name: kind.process_bind_param(row[name], connection.dialect) for name, kind in coded}}
-        for row in rows
-    ]
-    connection.execute(_insert_from_json(table), {"rows": to_json(plain).decode()})
-    return None
+def insert_many(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Inserts rows that all have the same keys. On Postgres it uses COPY, which takes half of the time of an INSERT."""
+    if not rows:
+        return
+    if connection.dialect.name != "postgresql":
+        connection.execute(table.insert(), rows)
+        return
+    columns = [_for_copy(table.c[name], list(map(itemgetter(name), rows)), connection.dialect) for name in rows[0]]
+    names = ", ".join(f'"{name}"' for name in rows[0])
+    statement = f"COPY {table.name} ({names}) FROM STDIN"
+    driver_error = connection.dialect.loaded_dbapi.Error
+    try:
+        with closing(connection.connection.cursor()) as cursor, cursor.copy(statement) as copy:
+            for row in zip(*columns, strict=True):
+                copy.write_row(row)
+    except driver_error as error:
+        # SQLAlchemy has no COPY, so it is not there to turn the driver's errors into those that callers know.
+        raise sa.exc.DBAPIError.instance(statement, None, error, driver_error) from error
 
 
-@cache
-def _insert_from_json(table: sa.Table) -> sa.TextClause:
-    names = ", ".join(f'"{column.name}"' for column in table.c if not column.primary_key)
-    source = f"json_populate_recordset(NULL::{table.name}, CAST(:rows AS json))"
-    return sa.text(f"INSERT INTO {table.name} ({names}) SELECT {names} FROM {source} ON CONFLICT DO NOTHING")
+def _for_copy(column: sa.Column[Any], values: list[Any], dialect: sa.Dialect) -> list[Any]:
+    if isinstance(column.type, sa.TypeDecorator):
+        coded = {each: column.type.process_bind_param(each, dialect) for each in set(values)}
+        return [coded[each] for each in values]
+    if isinstance(column.type, sa.JSON):
+        return [None if each is None else to_json(each).decode() for each in values]
+    return values
 
 
 def now(connection: sa.Connection) -> float:

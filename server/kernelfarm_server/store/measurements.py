@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import sqlalchemy as sa
 
-from kernelfarm_server.store.database import Row, insert_many_new
+from kernelfarm_server.store.database import Row, insert_many
 from kernelfarm_server.store.schema import batches, measurements, solutions, targets
 from kernelfarm_server.store.trust import DOUBT, FAULTY, TRUSTED
 from kernelfarm_shared.canonical import Json
@@ -45,7 +45,7 @@ def reused_values(original: Row) -> Json:
 
 
 def add(connection: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> None:
-    insert_many_new(connection, measurements, rows)
+    insert_many(connection, measurements, rows)
 
 
 def reported(connection: sa.Connection, batch_id: int, after: int, through: int) -> list[Json]:
@@ -54,11 +54,12 @@ def reported(connection: sa.Connection, batch_id: int, after: int, through: int)
     return [dict(zip(names, row, strict=True)) for row in result.all()]
 
 
-_POSITIONS = sa.select(m.task, m.position).where(m.batch_id == sa.bindparam("batch_id"))
+_POSITIONS = sa.select(m.task, m.position).where(m.batch_id == sa.bindparam("batch_id"), m.task >= sa.bindparam("task"))
 
 
-def measured_positions(connection: sa.Connection, batch_id: int) -> set[tuple[int, int]]:
-    return {(task, position) for task, position in connection.execute(_POSITIONS, {"batch_id": batch_id}).all()}
+def measured_positions(connection: sa.Connection, batch_id: int, from_task: int = 0) -> set[tuple[int, int]]:
+    rows = connection.execute(_POSITIONS, {"batch_id": batch_id, "task": from_task}).all()
+    return {(task, position) for task, position in rows}
 
 
 _OTHERS = sa.select(targets.c.id, targets.c.experiment).where(

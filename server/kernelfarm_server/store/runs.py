@@ -8,11 +8,11 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from kernelfarm_server.store.database import Row, insert_many_new, insert_new
+from kernelfarm_server.store.database import Row, insert_many, insert_new
 from kernelfarm_server.store.schema import candidates, environments, problems, runs, solutions, sweeps, targets
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.protocol import Outcome
-from kernelfarm_shared.spaces import Problem
+from kernelfarm_shared.spaces import Problem, SizeKey
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -77,12 +77,17 @@ def add_problems(connection: sa.Connection, used: Mapping[str, Problem]) -> None
     insert_new(connection, problems, [{"id": key, **used[key].model_dump(mode="json")} for key in sorted(used)])
 
 
+def target_keys(connection: sa.Connection, run_id: int) -> set[tuple[str, SizeKey]]:
+    query = sa.select(targets.c.problem_id, targets.c.size).where(targets.c.run_id == run_id)
+    return {(problem_id, size) for problem_id, size in connection.execute(query).all()}
+
+
 def add_targets(connection: sa.Connection, rows: Rows) -> None:
-    insert_many_new(connection, targets, rows)
+    insert_many(connection, targets, rows)
 
 
 def add_sweeps(connection: sa.Connection, rows: Rows) -> None:
-    insert_many_new(connection, sweeps, rows)
+    insert_many(connection, sweeps, rows)
 
 
 def sweeps_of(connection: sa.Connection, run_id: int) -> Sequence[Row]:
