@@ -160,7 +160,10 @@ def _take_report(farm: Farm, owner: str, batch_id: int, news: Report) -> Receipt
         metrics.MEASUREMENTS.labels(outcome).inc(count)
     if news.final:
         farm.news.set()
-    return Receipt(proceed=bool(batch.wanted), upcoming=_upcoming(farm, batch.run_id) if news.look_ahead else ())
+    # Only a batch that has measured something gives way, so that each claim gets its run further.
+    gives_way = bool(new or batch.reports) and not news.final and farm.bell.asks_to_give_way(batch.run_id)
+    upcoming = _upcoming(farm, batch.run_id) if news.look_ahead else ()
+    return Receipt(proceed=bool(batch.wanted) and not gives_way, upcoming=upcoming)
 
 
 def _check_versions(versions: Versions) -> None:
@@ -189,6 +192,7 @@ def _lease(connection: sa.Connection, batch: Row, run: Row, device_id: int, owne
         limit = min(limit, max(run.screening_seconds_left, _SHORTEST_LIMIT_SECONDS))
     return Batch(
         id=batch.id,
+        job=run.job_id,
         fencing_token=fencing_token,
         lease_seconds=lease_seconds,
         tasks=tuple(tasks),

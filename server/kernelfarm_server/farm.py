@@ -1,6 +1,8 @@
 """What the routes and the scheduler of one process share."""
 
+import math
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,22 +10,44 @@ from functools import partial
 from kernelfarm_server.side_pool import SidePool
 from kernelfarm_server.store.database import Database
 
+# A worker that was asked to give way has done so by then.
+_ASK_AGAIN_SECONDS = 2
+
+# For each batch that needs a device, the runs that could give one up.
+Wishes = Mapping[int, frozenset[int]]
+
 
 class Bell:
     """Tells waiting claims that their environment has work, so that they need not poll the database.
 
-    Each queued batch lets one claim through, so that a small job does not send a whole idle fleet to look.
+    Each queued batch lets one claim through, so that a small job does not send a whole idle fleet to look. Where
+    no device is idle, it tells reports which runs should give way.
     """
 
     def __init__(self) -> None:
         self._turns: dict[str, int] = {}
+        self._wishes: Wishes = {}
+        self._asked_at: dict[int, float] = {}
         self._rung = threading.Condition()
         self.closed = False
 
-    def ring(self, batches_by_environment: Mapping[str, int]) -> None:
+    def ring(self, batches_by_environment: Mapping[str, int], wishes: Wishes) -> None:
         with self._rung:
-            self._turns = dict(batches_by_environment)
+            self._turns, self._wishes = dict(batches_by_environment), wishes
+            self._asked_at = {key: moment for key, moment in self._asked_at.items() if key in wishes}
             self._rung.notify_all()
+
+    def asks_to_give_way(self, run_id: int) -> bool:
+        """Says whether a device of this run should end its batch. Each wish is put to one device at a time."""
+        with self._rung:
+            for batch_id, run_ids in self._wishes.items():
+                if (
+                    run_id in run_ids
+                    and time.monotonic() - self._asked_at.get(batch_id, -math.inf) > _ASK_AGAIN_SECONDS
+                ):
+                    self._asked_at[batch_id] = time.monotonic()
+                    return True
+            return False
 
     def take_turn(self, environment_ids: Sequence[str], wait_seconds: float = 0) -> bool:
         def with_work() -> str | None:
@@ -39,7 +63,7 @@ class Bell:
     def close(self) -> None:
         """Ends all long polls and event streams, because the process is about to end."""
         self.closed = True
-        self.ring({})
+        self.ring({}, {})
 
 
 # The pools are apart, so that no number of plans keeps a job from being submitted.

@@ -23,6 +23,7 @@ from kernelfarm_kinds.tensile.export import export_logic
 from kernelfarm_kinds.tensile.library_names import LibraryNames
 from kernelfarm_kinds.tensile.notes import config_notes
 from kernelfarm_kinds.tensile.plan import plan_config
+from kernelfarm_kinds.tensile.resizing import resized_text
 from kernelfarm_kinds.workloads.submission import has_workload, workload_notes, workload_spaces
 from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.canonical import Json
@@ -91,7 +92,8 @@ class GemmKind(Kind):
         return broken_by_call(*subject, TimedData.model_validate(data)) if data else broken_promise(*subject)
 
     def config(self, submission: Submission) -> str | None:
-        return submission.definition.get("config")
+        text: str | None = submission.definition.get("config")
+        return resized_text(text, submitted_config(submission)) if text and submitted_sizes(submission) else text
 
     def outline(self, submission: Submission, architecture: Architecture, most_candidates: int) -> Outline | None:
         if not has_config(submission):

@@ -9,6 +9,8 @@ from kernelfarm_kinds.gemm_kind.explanation import Explanation, explain
 from kernelfarm_kinds.tensile.config import read_config
 from kernelfarm_kinds.tensile.document import config_text
 from kernelfarm_kinds.tensile.plan import plan_config
+from kernelfarm_kinds.user_kernels.planning import MOST_WORK_ON_A_SERVER, plan_kernel
+from kernelfarm_kinds.user_kernels.reading import is_kernel_file, read_kernel_file
 from kernelfarm_server.api import beside
 from kernelfarm_server.api.dependencies import READER, Reader
 from kernelfarm_server.api.jobs import CONFIG_BODY, raw_body
@@ -41,11 +43,14 @@ class Question(Value, extra="forbid"):
 async def plan(
     request: Request, caller: Reader, asked: Annotated[PlanRequest, Query()], body: Annotated[bytes, Depends(raw_body)]
 ) -> Response:
-    """What `kernelfarm plan --json` writes. The body is a Tensile config as it stands in its file."""
+    """What `kernelfarm plan --json` writes. The body is a Tensile config or a kernel's file, as it stands."""
     return Response(await beside.plan(request, caller, _plan_as_json, asked, body), media_type="application/json")
 
 
 def _plan_as_json(asked: PlanRequest, body: bytes) -> bytes:
+    if is_kernel_file(body):
+        kernel, architecture = read_kernel_file(asked.name, body).submission, architecture_named(asked.arch)
+        return to_json(plan_kernel(kernel, architecture, rules=asked.rules, most_work=MOST_WORK_ON_A_SERVER))
     architecture, config = architecture_named(asked.arch), read_config(asked.name, config_text(asked.name, body))
     return to_json(plan_config(config, architecture, rules=asked.rules, most_candidates=_MOST_CANDIDATES))
 

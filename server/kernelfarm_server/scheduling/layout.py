@@ -80,7 +80,8 @@ def _target_rows(
                 "problem_id": key,
                 "size": size,
                 "operations": None if operations is None else float(operations),
-                "least_ns": trust.least_ns(environment, operations),
+                # A user's own count of operations must not get a card quarantined.
+                "least_ns": 0 if kind.runs_users_code else trust.least_ns(environment, operations),
                 "settings": settings,
                 "experiment": digest([setup, size]),
                 "state": TargetState.SCREENING if (key, size) in contested else TargetState.QUALIFIER,

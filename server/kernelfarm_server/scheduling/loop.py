@@ -3,13 +3,14 @@
 import logging
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from uuid import uuid4
 
 from kernelfarm_server import metrics
+from kernelfarm_server.fair_share import who_gives_way
 from kernelfarm_server.farm import Farm
 from kernelfarm_server.scheduling.job import Job, Presence, Survey
 from kernelfarm_server.scheduling.progress import LockLost
@@ -148,14 +149,19 @@ class Scheduler:
         return fleet
 
     def _announce(self, fleet: Mapping[str, Presence]) -> None:
+        backlog: defaultdict[str, list[Row]] = defaultdict(list)
         with self._farm.database.read() as connection:
-            backlog = batches.backlog(connection, self._farm.only_job)
-        self._farm.bell.ring({row.environment_id: row.batches for row in backlog})
+            for row in batches.backlog(connection, self._farm.only_job):
+                backlog[row.environment_id].append(row)
+        queued = {key: sum(row.queued for row in rows) for key, rows in backlog.items()}
+        wishes: dict[int, frozenset[int]] = {}
+        wanted: Counter[str] = Counter()
+        for key in backlog.keys() & fleet.keys():
+            wanted[backlog[key][0].device_model] += min(queued[key], fleet[key].idle)
+            if not fleet[key].idle:
+                wishes |= who_gives_way(backlog[key], fleet[key].ready)
+        self._farm.bell.ring(queued, wishes)
         if self._wake:
-            wanted: defaultdict[str, int] = defaultdict(int)
-            for row in backlog:
-                if row.environment_id in fleet:
-                    wanted[row.device_model] += min(row.batches, fleet[row.environment_id].idle)
             self._wake(wanted)
 
 

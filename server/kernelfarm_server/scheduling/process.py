@@ -12,7 +12,7 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from kernelfarm_server import metrics
-from kernelfarm_server.farm import Bell, Farm
+from kernelfarm_server.farm import Bell, Farm, Wishes
 from kernelfarm_server.logs import log_as_json
 from kernelfarm_server.side_pool import forker
 
@@ -68,17 +68,17 @@ class SchedulerProcess:
     def _listen(self, child: Connection) -> None:
         with suppress(EOFError, OSError):
             while True:
-                backlog, self.exposition = child.recv()
-                self._farm.bell.ring(backlog)
+                backlog, wishes, self.exposition = child.recv()
+                self._farm.bell.ring(backlog, wishes)
 
 
 class _DistantBell(Bell):
     def __init__(self, parent: Connection) -> None:
         self._parent = parent
 
-    def ring(self, batches_by_environment: Mapping[str, int]) -> None:
+    def ring(self, batches_by_environment: Mapping[str, int], wishes: Wishes) -> None:
         with suppress(OSError):
-            self._parent.send((batches_by_environment, metrics.scheduler_exposition()))
+            self._parent.send((batches_by_environment, wishes, metrics.scheduler_exposition()))
 
 
 def _schedule(parent: Connection, farm: Farm, broker_url: str | None) -> None:

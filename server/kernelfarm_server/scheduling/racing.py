@@ -180,7 +180,8 @@ class Racing:
             if earlier is None or earlier.solution_id not in target.entrants:
                 return False
             results = {row.solution_id: row for row in measurements.trusted_race(connection, earlier.target_id)}
-            offered = devices.baseline_versions(connection, self._environment.id)
+            # No library races against a user's own kernel.
+            offered = () if self._kind.runs_users_code else devices.baseline_versions(connection, self._environment.id)
         if (offered and earlier.baseline_version not in offered) or is_noise(earlier.low_ns, earlier.high_ns):
             return False
         if not all(each in results and results[each].outcome == Outcome.OK for each in target.entrants):

@@ -37,7 +37,7 @@ def add(connection: sa.Connection, run_id: int, values: Mapping[str, Any]) -> in
 _OWN = batches.c.run_id == runs.c.id
 _COUNT = sa.select(sa.func.count()).select_from(batches)
 _CONTENDERS = (
-    sa.select(runs.c.id, runs.c.screening_seconds_left, jobs.c.owner, jobs.c.priority)
+    sa.select(runs.c.id, runs.c.job_id, runs.c.screening_seconds_left, jobs.c.owner, jobs.c.priority)
     .add_columns(
         sa.exists().where(_OWN, batches.c.state == "queued").label("has_work"),
         _COUNT.where(_OWN, batches.c.state == "leased").scalar_subquery().label("leased"),
@@ -183,11 +183,26 @@ def count_open(connection: sa.Connection) -> Sequence[Row]:
     return connection.execute(query.group_by(*groups)).all()
 
 
+_IS_QUEUED = batches.c.state == "queued"
+_LOADS = (
+    sa.select(batches.c.run_id, sa.func.min(batches.c.id).filter(_IS_QUEUED).label("next_batch_id"))
+    .add_columns(
+        sa.func.count().filter(_IS_QUEUED).label("queued"), sa.func.count().filter(~_IS_QUEUED).label("leased")
+    )
+    .where(batches.c.state.in_(("queued", "leased")))
+    .group_by(batches.c.run_id)
+    .subquery()
+)
+_BACKLOG = (
+    sa.select(_LOADS, runs.c.environment_id, environments.c.device_model, jobs.c.owner, jobs.c.priority)
+    .add_columns(runs.c.tally["eta_seconds"].as_float().label("eta_seconds"))
+    .select_from(runs.join(_LOADS, _LOADS.c.run_id == runs.c.id).join(jobs))
+    .join(environments, environments.c.id == runs.c.environment_id)
+    .where(_CLAIMABLE)
+)
+_backlog_within = cache(lambda only_job: _BACKLOG.where(in_scope(only_job)))
+
+
 def backlog(connection: sa.Connection, only_job: int | None) -> Sequence[Row]:
-    """Counts the batches that could be claimed in each environment."""
-    groups = runs.c.environment_id, environments.c.device_model
-    query = sa.select(*groups, sa.func.count().label("batches")).select_from(batches.join(runs).join(jobs))
-    query = query.join(environments, environments.c.id == runs.c.environment_id)
-    return connection.execute(
-        query.where(batches.c.state == "queued", _CLAIMABLE, in_scope(only_job)).group_by(*groups)
-    ).all()
+    """Counts the queued and the leased batches of each run that has any and may be served."""
+    return connection.execute(_backlog_within(only_job)).all()
