@@ -1,0 +1,130 @@
+"""A job's measurements, as the `results` and the `env` that Kernel Tuner returns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kernelfarm.kernel_tuning.errors import KernelError
+from kernelfarm.kernel_tuning.metrics import Metrics, Objective, Result
+from kernelfarm.kernel_tuning.parameters import Parameters
+from kernelfarm.kernel_tuning.running import EndedJob
+from kernelfarm_kinds.user_kernels.definition import KernelJob
+from kernelfarm_kinds.user_kernels.kind import NOT_VALIDATED
+from kernelfarm_shared.canonical import canonical_json
+from kernelfarm_shared.jobs import JobState
+from kernelfarm_shared.phrases import counted, solution_text
+from kernelfarm_shared.protocol import Outcome
+from kernelfarm_shared.views import MeasurementView
+
+Env = dict[str, Any]
+
+# Kernel Tuner's word for a failure. Every other outcome is a "RuntimeFailedConfig".
+_ERROR_OF = {
+    Outcome.REJECTED: "InvalidConfig",
+    Outcome.SKIPPED: "InvalidConfig",
+    Outcome.COMPILE_ERROR: "CompilationFailedConfig",
+}
+
+
+def results_of(
+    ended: EndedJob, job: KernelJob, parameters: Parameters, metrics: Metrics, objective: Objective
+) -> tuple[list[Result], Env]:
+    """Returns the results of every card model, and the `env` of the best. Raises KernelError if none has a winner."""
+    verdicts = _verdicts(ended.measurements, parameters)
+    totals = _total_timings(ended)
+    measured = sum(not each.reused_from for each in verdicts)
+    shares = {name: total / max(measured, 1) for name, total in totals.items()}
+    results = []
+    for each in verdicts:
+        result = parameters.configuration(each.solution) | _measured(each)
+        result |= dict.fromkeys(shares, 0.0) if each.reused_from else shares
+        if each.outcome is Outcome.OK:
+            metrics.add_to(result)
+        result |= {"timestamp": str(each.created_at), "outcome": each.outcome.value, "detail": _detail(each)}
+        results.append(result | {"environment": each.environment})
+    if ended.job.state is not JobState.DONE or not ended.job.winners:
+        raise KernelError(_why_no_winner(ended, verdicts), results)
+
+    notes = [each for each in ended.job.notes if each != NOT_VALIDATED]
+    notes += [f"{run.environment}: {run.failure}" for run in ended.job.runs if run.failure]
+    devices = []
+    for winner in ended.job.winners:
+        own = [pair for pair in zip(verdicts, results, strict=True) if pair[0].environment == winner.environment]
+        valid = [result for verdict, result in own if verdict.outcome is Outcome.OK]
+        best = next(result for verdict, result in own if _key(verdict) == canonical_json(winner.solution))
+        if not objective.ranks_as_time_does(valid):
+            best = objective.best_of(valid)
+            notes.append(
+                f"{objective.name} does not rank as time does, so best_config is the result with the best "
+                f"{objective.name}. The search and the final race went by time"
+            )
+        devices.append(_described(ended, winner.environment) | {"best_config": best})
+    best = objective.best_of([each["best_config"] for each in devices])
+    env = next(each for each in devices if each["best_config"] is best).copy()
+    env |= {"devices": devices, "job": ended.job.id, "validated": job.data.is_validated}
+    env |= {"notes": list(dict.fromkeys(notes)), "compiler_options": list(job.code.options)}
+    return results, env | {f"total_{name}": total for name, total in totals.items()}
+
+
+def _verdicts(measurements: Sequence[MeasurementView], parameters: Parameters) -> list[MeasurementView]:
+    """Returns one measurement for each environment and configuration, in the order of the space.
+
+    A finalist's race comes after its screen, and so it counts.
+    """
+    latest = {(each.environment, _key(each)): each for each in measurements}
+    return sorted(latest.values(), key=lambda each: (each.environment, parameters.position(each.solution)))
+
+
+def _key(measurement: MeasurementView) -> str:
+    return canonical_json(measurement.solution)
+
+
+def _measured(measurement: MeasurementView) -> Result:
+    if measurement.outcome is not Outcome.OK or measurement.time_ns is None:
+        return {"__error__": _ERROR_OF.get(measurement.outcome, "RuntimeFailedConfig")}
+    # Old samples may have been pruned.
+    samples = measurement.samples_ns or [measurement.time_ns]
+    return {"time": measurement.time_ns / 1e6, "times": [each / 1e6 for each in samples]}
+
+
+def _total_timings(ended: EndedJob) -> dict[str, float]:
+    """Returns where the devices' time went, in milliseconds. The search runs beside them, and takes none of it."""
+    spent = ended.job.spent
+    return {
+        "compile_time": 1000 * spent.compiling,
+        "verification_time": 1000 * spent.validating,
+        "benchmark_time": 1000 * spent.timing,
+        "strategy_time": 0.0,
+        "framework_time": 1000 * spent.idle,
+    }
+
+
+def _detail(measurement: MeasurementView) -> str:
+    if measurement.outcome is Outcome.COMPILE_ERROR:
+        return max(measurement.detail, measurement.build_log, key=len)
+    return measurement.detail
+
+
+def _described(ended: EndedJob, name: str) -> Env:
+    environment = ended.environments[name]
+    return {
+        "device_name": environment.device_model,
+        "driver_version": environment.driver,
+        "compiler": environment.compiler,
+        "environment": name,
+    }
+
+
+def _why_no_winner(ended: EndedJob, verdicts: Sequence[MeasurementView]) -> str:
+    job = ended.job
+    if job.state is JobState.CANCELLED:
+        return f"job {job.id} was cancelled"
+    if not verdicts or any(each.outcome is Outcome.OK for each in verdicts):
+        return f"job {job.id} failed: {job.failure}"
+    by_outcome: dict[Outcome, list[MeasurementView]] = {}
+    for each in verdicts:
+        by_outcome.setdefault(each.outcome, []).append(each)
+    lines = [f"{job.name} has no valid configuration."]
+    for outcome, (first, *others) in by_outcome.items():
+        count = counted(1 + len(others), "configuration")
+        lines += [f"{count} ended in {outcome}. The first is {solution_text(first.solution)}:", _detail(first)]
+    return "\n".join(lines)
