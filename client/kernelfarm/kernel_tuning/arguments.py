@@ -82,9 +82,9 @@ class Arguments:
             return Fill()
         step = elements.dtype.itemsize
         # The first few elements tell most arrays from a constant one.
-        if all(np.array_equal(part[step:], part[:-step]) for part in (content[: 64 * step], content)):
-            if formula := _exact_formula(elements[0]):
-                return Fill(formula=formula)
+        is_constant = all(np.array_equal(part[step:], part[:-step]) for part in (content[: 64 * step], content))
+        if is_constant and (formula := _exact_formula(elements[0])):
+            return Fill(formula=formula)
         digest = hashlib.sha256(content.data).hexdigest()
         if digest not in self.files:
             self.files[digest] = content.tobytes()

@@ -42,13 +42,13 @@ class KernelCall:
         arguments: Any,
         parameters: Parameters,
         *,
-        divisors: Sequence[Any],
-        lang: Any,
-        smem_args: Any,
-        cmem_args: Any,
-        compiler_options: Any,
-        defines: Any,
-        block_size_names: Any,
+        divisors: Sequence[Any] = (None, None, None),
+        lang: Any = None,
+        smem_args: Any = None,
+        cmem_args: Any = None,
+        compiler_options: Any = None,
+        defines: Any = None,
+        block_size_names: Any = None,
     ) -> None:
         if not (isinstance(kernel_name, str) and kernel_name.strip()):
             raise InputError("kernel_name must be the name of the kernel's function")
