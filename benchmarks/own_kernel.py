@@ -90,14 +90,15 @@ def in_cold_child(python: str, *arguments: str | Path) -> Any:
     """Runs Python with empty caches, and returns the JSON that it wrote to the file in its last argument."""
     with tempfile.TemporaryDirectory() as folder:
         caches = "KERNELFARM_DATA", "XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"
-        variables = os.environ | {name: f"{folder}/{name}" for name in caches}
+        # kernelfarm would use every card, and Kernel Tuner uses one.
+        variables = {"CUDA_VISIBLE_DEVICES": "0"} | os.environ | {name: f"{folder}/{name}" for name in caches}
         out = Path(folder, "out.json")
         subprocess.run([python, *arguments, out], env=variables, cwd=folder, stdout=subprocess.DEVNULL, check=True)
         return json.loads(out.read_text())
 
 
 def valid_among(results: list[dict[str, Any]]) -> dict[str, float]:
-    """Returns the time of each valid configuration. Kernel Tuner puts the time, or its counts, after the parameters."""
+    """Returns the time of each valid configuration. In a result, the parameters come before the time."""
     valid = {}
     for result in (each for each in results if "__error__" not in each):
         count = list(result).index("time")
@@ -133,13 +134,11 @@ def compare_speed(python: str, *, opencl: bool, small: bool) -> bool:
         tuned(sys.executable, "kernelfarm", restrictions=[" or ".join(winners)], iterations=200)["results"]
     )
 
-    print(f"On {ours['device']}:")
     for name, run in runs.items():
         run["raced"] = raced[json.dumps(run["winner"], sort_keys=True)]
         valid = len(valid_among(run["results"]))
-        print(
-            f"  {name}: {run['seconds']:.1f} s, {valid} valid; its winner races at {run['raced']:.4f} ms: {run['winner']}"
-        )
+        print(f"{name}: {run['seconds']:.1f} s on {run['device']}, {valid} valid")
+        print(f"  its winner races at {run['raced']:.4f} ms: {run['winner']}")
     share, loss = ours["seconds"] / theirs["seconds"], hurried["raced"] / min(raced.values()) - 1
     goals = {
         "the same configurations are valid": valid_among(ours["results"]).keys()
