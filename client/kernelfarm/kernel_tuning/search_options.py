@@ -7,19 +7,10 @@ from typing import Any
 
 from kernelfarm.kernel_tuning.parameters import Parameters
 from kernelfarm_kinds.user_kernels.space import MOST_EXHAUSTIVE_CONFIGURATIONS
+from kernelfarm_kinds.user_kernels.strategies import SEARCH_OF_STRATEGY
 from kernelfarm_shared.errors import InputError
 
-# Kernel Tuner's optimisers. Each stands for our guided search.
-_OPTIMISERS = (
-    "adaptive_tabu_greywolf", "basinhopping", "bayes_opt", "diff_evo", "dual_annealing", "firefly_algorithm",
-    "genetic_algorithm", "greedy_ils", "greedy_mls", "hybrid_vndx", "minimize", "mls", "nsga2", "nsga3",
-    "ordered_greedy_mls", "pso", "pyatf_strategies", "simulated_annealing", "skopt",
-)  # fmt: skip
-SEARCH_OF = {
-    **dict.fromkeys(("brute_force", "exhaustive"), "exhaustive"),
-    **dict.fromkeys(("random_sample", "random"), "random"),
-    **dict.fromkeys((*_OPTIMISERS, "model"), "model"),
-}
+SEARCH_OF = SEARCH_OF_STRATEGY | {each: each for each in ("exhaustive", "random", "model")}
 _DEFAULT_FRACTION = 0.1
 _DEFAULT_GUIDED_KERNELS = 200
 
