@@ -65,7 +65,8 @@ class Arguments:
             argument = self._array(place, name, self.arrays[at], "read" if is_read_only else "unknown")
         else:
             argument = _scalar(place, name, given)
-        if declared and all(each.differs_from(argument.type) for each in declared):
+        is_record = at in self.arrays and self.arrays[at].dtype.fields
+        if declared and not is_record and all(each.differs_from(argument.type) for each in declared):
             warn(f"{place} is {argument.type}, but the kernel declares {name} as {declared[0].type}")
         return argument
 
