@@ -3,7 +3,6 @@
 import sys
 from typing import Any, Literal, get_args
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,8 +15,12 @@ def on_host(given: Any) -> NDArray[Any] | None:
     """Returns an array's content in this machine's byte order, or None if it is no array."""
     if _is_tensor(given):
         torch, tensor = sys.modules["torch"], given.detach().cpu()
-        is_bfloat16 = tensor.dtype == torch.bfloat16
-        given = tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16) if is_bfloat16 else tensor.numpy()
+        if tensor.dtype == torch.bfloat16:
+            # This import takes most of a second.
+            import ml_dtypes
+
+            return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
+        given = tensor.numpy()
     elif hasattr(given, "__cuda_array_interface__") and hasattr(given, "get"):
         given = given.get()
     if not isinstance(given, np.ndarray):
