@@ -20,6 +20,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -125,14 +126,13 @@ def compare_speed(python: str, *, opencl: bool, small: bool) -> bool:
         return dict(in_cold_child(interpreter, Path(__file__).absolute(), "child", tool, asked))
 
     theirs = tuned(python, "kernel_tuner")
-    ours = tuned(sys.executable, "kernelfarm")
+    tuned_by_us = partial(tuned, sys.executable, "kernelfarm", device=theirs["device"])
+    ours = tuned_by_us()
     budget = BUDGET_SHARE * theirs["seconds"]
-    hurried = tuned(sys.executable, "kernelfarm", strategy_options={"time_limit": budget})
+    hurried = tuned_by_us(strategy_options={"time_limit": budget})
     runs = {"Kernel Tuner": theirs, "kernelfarm": ours, f"kernelfarm, time_limit {budget:.1f} s": hurried}
     winners = (" and ".join(f"{name} == {value}" for name, value in run["winner"].items()) for run in runs.values())
-    raced = valid_among(
-        tuned(sys.executable, "kernelfarm", restrictions=[" or ".join(winners)], iterations=200)["results"]
-    )
+    raced = valid_among(tuned_by_us(restrictions=[" or ".join(winners)], iterations=200)["results"])
 
     for name, run in runs.items():
         run["raced"] = raced[json.dumps(run["winner"], sort_keys=True)]

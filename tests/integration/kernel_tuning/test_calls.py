@@ -44,7 +44,9 @@ def test_run_kernel_returns_what_the_kernel_wrote(script):
 
 
 def test_every_configuration_has_a_result_in_the_order_of_the_space(script):
-    assert [(each["block_size_x"], each["fault"], each["outcome"], each.get("__error__")) for each in script.results] == [
+    assert [
+        (each["block_size_x"], each["fault"], each["outcome"], each.get("__error__")) for each in script.results
+    ] == [
         (16, 0, "ok", None),
         (16, 1, "compile_error", "CompilationFailedConfig"),
         (16, 2, "wrong_result", "RuntimeFailedConfig"),

@@ -255,7 +255,10 @@ def test_the_templated_example_compiles():
     [
         ({}, {"search": "exhaustive"}),
         ({"tune_params": {"a": range(200), "b": range(200)}}, {"search": "exhaustive", "max_kernels": 40_000}),
-        ({"strategy": "brute_force", "strategy_options": {"max_fevals": 3}}, {"search": "exhaustive", "max_kernels": 3}),
+        (
+            {"strategy": "brute_force", "strategy_options": {"max_fevals": 3}},
+            {"search": "exhaustive", "max_kernels": 3},
+        ),
         ({"strategy_options": {"time_limit": 9}, "seed": 5}, {"search": "model", "budget_seconds": 9, "seed": 5}),
         ({"strategy": "genetic_algorithm"}, {"search": "model", "max_kernels": 200}),
         (
