@@ -25,7 +25,7 @@ def comparison(database: Database, a: str, b: str, page: int, farm_url: str) -> 
     if not (a and b):
         return form
     try:
-        compared = compare(a, b, partial(queries.every_winner, database))
+        compared = compare(a, b, partial(queries.every_winner, database), partial(queries.every_job, database))
     except InputError as error:
         return form | {"refusal": str(error)}
     part = paged(compared.sizes, page)

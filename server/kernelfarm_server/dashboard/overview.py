@@ -1,7 +1,7 @@
 """The Overview page: is the farm healthy, and when is my turn?"""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -15,7 +15,7 @@ from kernelfarm_server.store import activity, devices
 from kernelfarm_server.store.database import Database, now
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.jobs import JobState
-from kernelfarm_shared.views import CalibrationView, DeviceFilter, DeviceView, Filter, JobFilter, JobSummary
+from kernelfarm_shared.views import CalibrationView, DeviceFilter, DeviceView, Filter, JobFilter
 
 _CALIBRATIONS = Filter(limit=24)
 _MINUTES = 60
@@ -50,7 +50,7 @@ def overview(database: Database) -> Json:
     fleet = queries.device_page(database, DeviceFilter(limit=1000)).items
     fleet.sort(key=lambda each: (_TROUBLE_FIRST.index(each.state), each.host, each.slot))
     waiting = (JobState.RUNNING, JobState.QUEUED, JobState.PAUSED)
-    queue = [job for state in waiting for job in _every_job(database, state)]
+    queue = [job for state in waiting for job in queries.every_job(database, JobFilter(state=state, limit=250))]
     queue.sort(key=lambda job: (waiting.index(job.state), -job.options.priority, job.id))
     final = (JobFilter(state=state, limit=_RECENT) for state in JobState if state.is_final)
     ended = [job for wanted in final for job in queries.job_page(database, wanted).items]
@@ -68,15 +68,6 @@ def overview(database: Database) -> Json:
             "failures": activity.latest_failures(connection, _RECENT),
             "throughput": _throughput(connection),
         }
-
-
-def _every_job(database: Database, state: JobState) -> Iterator[JobSummary]:
-    before = None
-    while True:
-        page = queries.job_page(database, JobFilter(state=state, before=before, limit=250))
-        yield from page.items
-        if (before := page.next) is None:
-            return
 
 
 def _throughput(connection: sa.Connection) -> Json | None:

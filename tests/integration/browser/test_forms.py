@@ -1,0 +1,163 @@
+"""What is typed or clicked is not lost."""
+
+import re
+
+from playwright.sync_api import expect
+
+from kernelfarm_kinds.tensile.config import read_config
+from kernelfarm_server import queries
+from kernelfarm_server.access import revoke_tokens
+from kernelfarm_shared.views import JobFilter
+from tests.integration.server.simulation import LARGE
+from tests.unit.clblast.test_spaces import architecture
+
+CONFIG = """\
+BenchmarkProblems:
+  - - {OperationType: GEMM, DataType: s, TransposeB: True, Batched: True}
+    - ForkParameters:
+        - WorkGroup: [[8, 8, 1]]
+        - ThreadTile: [[4, 4]]
+      BenchmarkFinalParameters:
+        - ProblemSizes: [Exact: [32, 32, 1, 32]]
+"""
+
+
+def file(name, text):
+    return {"name": name, "mimeType": "text/plain", "buffer": text.encode()}
+
+
+def plan(visit):
+    """Presses the button, and returns the plan once the answer has replaced it."""
+    key = visit.locator("[name=key]")
+    before = key.input_value()
+    visit.button("Show the plan").click()
+    expect(key).not_to_have_value(before)
+    return visit.locator("#plan")
+
+
+def queue(visit):
+    visit.button("Queue the job").dblclick()
+    visit.wait_for_url(re.compile("/jobs/[0-9]+$"))
+    return visit.farm.job(int(visit.page.url.rpartition("/")[2]))
+
+
+def job_count(visit):
+    return len(queries.job_page(visit.farm.database, JobFilter()).items)
+
+
+def test_a_table_takes_the_type_and_the_name_that_are_chosen_and_a_draft_outlives_its_job(visit):
+    visit.begin("/submit", "submitter")
+    visit.get_by_label("Name").fill("my layers")
+    visit.get_by_label("Or upload a log").set_input_files(file("layers.csv", "\ufeffM,N,K\r\n64,32,16\r\n48,32,16\r\n"))
+    expect(plan(visit)).to_contain_text("its sizes are float. The field Type says otherwise")
+    expect(visit.locator("#plan")).to_contain_text(re.compile(r"64x32x16,\s+48x32x16|48x32x16,\s+64x32x16"))
+    visit.get_by_role("combobox", name="Type").select_option("D")
+    visit.get_by_role("combobox", name="Transposes").select_option("TN")
+    expect(plan(visit)).to_contain_text("Cijk_Alik_Bljk_DB")
+    expect(visit.locator("#plan")).not_to_contain_text("says otherwise")
+    visit.locator("#workload").fill("type,trans,M,N,K\nS,TN,8,8,8")
+    expect(plan(visit)).to_contain_text("the workload names its own types, and none is D")
+    visit.locator("#workload").fill("M,N,K\n24,8,8")
+    plan(visit)
+    first = queue(visit)
+    assert (first.name, job_count(visit)) == ("my layers", 1)
+    expect(visit.table("Size groups")).to_contain_text("24x8x8")
+
+    visit.button("Cancel").click()
+    expect(visit.locator("h1 .state")).to_have_text("cancelled")
+    while not visit.page.url.endswith("/submit"):
+        visit.go_back()
+    expect(visit.locator("#workload")).to_have_value("M,N,K\n24,8,8")
+    plan(visit)
+    assert queue(visit).id == first.id + 1
+    visit.follow("Submit")
+    expect(visit.locator("#workload")).to_have_value("")
+
+
+def test_a_config_is_refused_in_plain_words_and_outlives_the_session(visit):
+    visit.begin("/submit", "submitter")
+    editor, transposes = visit.locator("#config"), visit.get_by_role("combobox", name="Transposes")
+    slips = CONFIG.replace("TransposeB", "TransposB").replace("ForkParameters", "ForkParameter")
+    visit.get_by_label("Or upload one").set_input_files(file("slips.yaml", slips))
+    expect(plan(visit).get_by_role("button")).to_have_text(["Line 2", "Line 3"])
+    editor.fill(CONFIG.replace("[[4, 4]]", "[[3, 3]]\n        - VectorWidth: [4]"))
+    expect(plan(visit)).to_contain_text("No candidate can run here")
+    expect(visit.button("Queue the job")).to_have_count(0)
+    editor.fill(CONFIG)
+    transposes.select_option("TN")
+    expect(plan(visit)).to_contain_text("a config names its own types and transposes")
+    transposes.select_option("")
+    visit.get_by_label("Priority").fill("high")
+    expect(plan(visit)).to_contain_text("Priority must be a whole number. It is “high”")
+
+    typed = {"Priority": "5", "Name": "nightly run", "Project": "vision", "Labels": "nightly, commit=3f2a"}
+    for label, text in (typed | {"Sizes, which": "16x24x8,8x8x8:2"}).items():
+        visit.get_by_label(label).fill(text)
+    revoke_tokens(visit.farm.database, "first")
+    visit.button("Show the plan").click()
+    expect(visit.get_by_role("alert")).to_contain_text("Your session has ended")
+    visit.sign_in("submitter", max_priority=2)
+    expect(editor).to_have_value(CONFIG)
+    plan(visit)
+    visit.button("Queue the job").click()
+    expect(visit.locator("#plan")).to_contain_text("priority 5 is above this token's ceiling of 2")
+    visit.get_by_label("Priority").fill("2")
+    plan(visit)
+    job = queue(visit)
+    assert (job.name, job.project, sorted(job.labels)) == ("nightly run", "vision", ["commit=3f2a", "nightly"])
+
+    visit.button("Sign out").click()
+    expect(visit.get_by_label("Token")).to_be_visible()
+    assert visit.evaluate("sessionStorage.length") == 0
+    visit.goto(f"/jobs/{job.id}/config.yaml")
+    with visit.expect_download() as saving:
+        visit.sign_in("viewer")
+    expect(visit.locator("h1")).to_have_text("You are signed in")
+    [group] = read_config("", saving.value.path().read_text()).groups
+    assert group.sizes == ((16, 24, 1, 8), (8, 8, 2, 8))
+
+
+def test_clblast_is_submitted_by_family(visit):
+    card = visit.farm.card(lambda _, each: each["WGS1"] + each["WPT1"], clblast=architecture(XgemvSingle=(512, 1)))
+    visit.begin("/submit", "submitter")
+    visit.locator("#config").fill("this belongs to the other kind")
+    visit.get_by_label("CLBlast", exact=True).check()
+    expect(plan(visit)).to_contain_text("choose at least one family")
+    visit.get_by_label("Xgemv", exact=True).check()
+    visit.get_by_label("Sizes, if not").fill("64x32")
+    expect(plan(visit)).to_contain_text("64x32")
+    job = visit.farm.finish(queue(visit).id, card)
+    assert (job.kind, [each.size for each in job.winners]) == ("clblast", [(64, 32)])
+
+
+def test_a_running_page_updates_without_losing_a_selection_or_a_click(visit):
+    farm, card = visit.farm, visit.farm.card()
+    finished, running = farm.finish(farm.submit(), card).id, farm.submit(LARGE)
+    farm.tick()
+    visit.begin(f"/jobs/{running}")
+    verdicts = visit.locator(".tile", has_text="verdicts").locator("b")
+
+    def let_it_advance():
+        card.work()
+        farm.tick()
+        count = f"{sum(farm.job(running).outcomes.values()):,}"
+        expect(verdicts).to_have_text(count)
+        return count
+
+    visit.get_by_role("heading", name="Winners").select_text()
+    first = let_it_advance()
+    assert visit.evaluate("String(getSelection())").strip() == "Winners"
+    visit.button("Pause").hover()
+    visit.mouse.down()
+    assert let_it_advance() != first != "0"
+    visit.mouse.up()
+    expect(visit.locator("h1 .state")).to_have_text("paused")
+    expect(visit.locator(".tile").first).to_contain_text("waiting to be resumed")
+    expect(visit.locator("main")).not_to_contain_text("kernelfarm resume")
+
+    visit.goto(f"/jobs/{finished}")
+    form = {name: visit.locator(f"form[action$=retime] [name={name}]").input_value() for name in ("csrf", "key")}
+    visit.button("Race again").dblclick()
+    expect(visit.locator("main")).to_contain_text(f"It races the finalists of job {finished} again")
+    assert visit.request.post(f"/jobs/{finished}/retime", form=form).url == visit.page.url
+    assert job_count(visit) == 3
