@@ -64,7 +64,8 @@ def _read(model: type[Model], fields: QueryParams | FormData) -> Model:
 
 def page(request: Request, template: str, status: int = 200, /, **context: Any) -> Response:
     common = {
-        "caller": getattr(request.state, "caller", None),
+        # Within a call block, Jinja takes the name `caller` for itself.
+        "user": getattr(request.state, "caller", None),
         "csrf": csrf_token(request.cookies.get(SESSION_COOKIE, "")),
         "url": request.url,
     }

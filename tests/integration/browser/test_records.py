@@ -71,7 +71,7 @@ def test_jobs_are_found_edited_and_deleted_and_a_device_is_retired(visit):
     visit.get_by_label("Labels").fill("nightly")
     visit.keyboard.press("Enter")
     expect(names).to_have_text(["2: Alpha", "1: beta"])
-    visit.get_by_label("Project").select_option("default")
+    visit.locator("[name=project]").select_option("default")
     expect(names).to_have_text(["1: beta"])
 
     visit.follow("1: beta")
