@@ -4,7 +4,7 @@ import hashlib
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import IO, Self
+from typing import IO, NamedTuple, Self
 
 from pydantic import ValidationError
 from starlette.datastructures import FormData
@@ -12,6 +12,9 @@ from starlette.datastructures import FormData
 from kernelfarm_kinds.clblast.submission import clblast_submission
 from kernelfarm_kinds.gemm_kind.request import gemm_submission
 from kernelfarm_kinds.tensile.document import config_text
+from kernelfarm_kinds.user_kernels.companions import uploaded
+from kernelfarm_kinds.user_kernels.draft import KernelFile
+from kernelfarm_kinds.user_kernels.reading import is_kernel_file, read_kernel_file
 from kernelfarm_kinds.workloads.logs import read_log
 from kernelfarm_kinds.workloads.submission import workload_submission
 from kernelfarm_kinds.workloads.type_names import named_type
@@ -26,6 +29,14 @@ from kernelfarm_shared.spaces import Submission
 
 # A longer log would make the browser crawl, so the form gets the table that it comes to.
 _LONGEST_LOG_SHOWN = 2 << 20
+_PASTED_NAMES = {"config": "config.yaml", "workload": "workload", "kernel": "kernel.yaml"}
+
+
+class Request(NamedTuple):
+    submission: Submission
+    options: JobOptions
+    # The arrays that the farm must hold before the job is submitted.
+    data: Sequence[bytes] = ()
 
 
 @dataclass(frozen=True)
@@ -35,7 +46,7 @@ class Draft:
     kind: str = "gemm"
     config: str = ""
     workload: str = ""
-    # The names of the files that the two texts came from.
+    # The names of the files that the texts came from.
     config_file: str = ""
     workload_file: str = ""
     # For a log that gave way to its table: that table's digest, and then what the log's reading ignored.
@@ -46,6 +57,9 @@ class Draft:
     families: tuple[str, ...] = ()
     precisions: tuple[str, ...] = ()
     clblast_sizes: str = ""
+    kernel: str = ""
+    kernel_file: str = ""
+    kernel_sizes: str = ""
     name: str = ""
     project: str = ""
     labels: str = ""
@@ -74,26 +88,54 @@ class Draft:
         """An upload takes the place of the pasted text, so that it can be mended on the page."""
         draft = self
         try:
-            for upload in self.uploads if self.kind == "gemm" else ():
-                if reader := {"file": draft._with_config, "log": draft._with_log}.get(upload.field):
-                    with upload.path.open("rb") as file:
-                        draft = reader(upload.name, file)
+            for upload in self.uploads:
+                with upload.path.open("rb") as file:
+                    match self.kind, upload.field:
+                        case ("gemm", "file") | ("kernel", "kernel_upload"):
+                            draft = draft._with_text("config" if self.kind == "gemm" else "kernel", upload.name, file)
+                        case "gemm", "log":
+                            draft = draft._with_log(upload.name, file)
         except InputError as error:
             return replace(draft, unreadable=error.mistakes)
         return draft
 
-    def request(self) -> tuple[Submission, JobOptions]:
+    @property
+    def editor(self) -> str:
+        """Returns the field whose text is read."""
+        return "kernel" if self.kind == "kernel" else "workload" if self.workload.strip() else "config"
+
+    @property
+    def file_name(self) -> str:
+        """Returns what messages call that text."""
+        return getattr(self, f"{self.editor}_file") or _PASTED_NAMES[self.editor]
+
+    def request(self) -> Request:
         if self.unreadable:
             raise InputError(*self.unreadable)
-        submission = self._clblast() if self.kind == "clblast" else self._gemm()
+        if self.kind == "kernel":
+            read = self._kernel()
+            return Request(read.submission, read.job_options(self._options()), list(read.files.values()))
+        return Request(self._clblast() if self.kind == "clblast" else self._gemm(), self._options())
+
+    def _options(self) -> JobOptions:
         texts = {name: getattr(self, name).strip() for name in ("budget", "priority", "fresh", "project")}
-        texts["job_name"] = self.name.strip()
-        asked: Json = {name: text for name, text in texts.items() if text}
+        asked: Json = {name: text for name, text in (texts | {"job_name": self.name.strip()}).items() if text}
         asked["on"] = [model.strip() for model in self.on.split(",") if model.strip()]
         try:
-            return submission, OptionsRequest(**asked, label=tuple(wording.words(self.labels))).options
+            return OptionsRequest(**asked, label=tuple(wording.words(self.labels))).options
         except ValidationError as error:
             raise InputError(*wording.complaints(error.errors())) from None
+
+    def _kernel(self) -> KernelFile:
+        if not self.kernel.strip():
+            raise InputError("paste or upload the kernel's YAML or T1 file")
+        files: dict[str, bytes] = {}
+        for upload in (each for each in self.uploads if each.field == "companions"):
+            if upload.name in files:
+                raise InputError(f"two of the files are called {upload.name}, and a browser sends no folders")
+            files[upload.name] = upload.path.read_bytes()
+        content = self.kernel.encode(errors="replace")
+        return read_kernel_file(self.file_name, content, self.kernel_sizes.strip() or None, uploaded(files))
 
     def _clblast(self) -> Submission:
         if not self.families:
@@ -109,10 +151,12 @@ class Draft:
             return self._workload()
         if not (config or (self.type and sizes)):
             raise InputError("paste or upload a config or a log, or else pick a type and give sizes")
-        return gemm_submission(self.config_file or "config.yaml", config, self.type or None, self.trans or None, sizes)
+        if config and is_kernel_file(config):
+            raise InputError("this describes a kernel of your own. Choose “Your own kernel” above, and give it there")
+        return gemm_submission(self.file_name, config, self.type or None, self.trans or None, sizes)
 
     def _workload(self) -> Submission:
-        name = self.workload_file or "workload"
+        name = self.file_name
         workload = self._read(name, io.BytesIO(self.workload.encode(errors="replace")))
         table_digest, *remarks = self.remarks.split("\n")
         if table_digest == _digest(self.workload):
@@ -127,9 +171,10 @@ class Draft:
             )
         return workload_submission(name, workload)
 
-    def _with_config(self, name: str, file: IO[bytes]) -> Self:
+    def _with_text(self, editor: str, name: str, file: IO[bytes]) -> Self:
         text = config_text(name, file.read(MAX_CONFIG_BYTES + 1)).replace("\r\n", "\n")
-        return replace(self, config_file=name, config=text, uploaded=(*self.uploaded, "config"))
+        changes: Json = {editor: text, f"{editor}_file": name, "uploaded": (*self.uploaded, editor)}
+        return replace(self, **changes)
 
     def _with_log(self, name: str, log: IO[bytes]) -> Self:
         """Keeps the log's own text where it can, so that a type that is chosen later still applies to it."""

@@ -67,6 +67,8 @@ def details(database: Database, name: str, farm_url: str) -> Json:
         "scaled_ns": scaled_ns,
         "kernel": kernel,
         "source": _highlighted(kernel.source) if kernel and kernel.source else None,
+        "source_name": kernel and _file_name(kernel),
+        "headers": kernel.build.headers if kernel and kernel.build else {},
         "build_log": build_log,
         "resources": {**planned, **_reported(build_log)},
         "samples": samples,
@@ -76,13 +78,18 @@ def details(database: Database, name: str, farm_url: str) -> Json:
     }
 
 
-def source(database: Database, name: str) -> str:
+def source(database: Database, name: str) -> tuple[str, str]:
+    """Returns a name for the kernel's file, and its text."""
     record = queries.kernel_record(database, name)
     with database.read() as connection:
         kernel = _kernel(connection, record)
     if not (kernel and kernel.source):
         raise NotFound("the farm has no source for this kernel")
-    return kernel.source
+    return _file_name(kernel), kernel.source
+
+
+def _file_name(kernel: Kernel) -> str:
+    return "kernel.cu" if kernel.build and kernel.build.language == "cuda" else "kernel.cl"
 
 
 def _kernel(connection: sa.Connection, record: KernelRecord) -> Kernel | None:
@@ -97,7 +104,7 @@ def _kernel(connection: sa.Connection, record: KernelRecord) -> Kernel | None:
 
 def _highlighted(text: str) -> Markup:
     """Marks source up as HTML. Pygments escapes the text."""
-    return Markup(highlight(text, get_lexer_by_name("c"), HtmlFormatter(linenos="inline", cssclass="source")))
+    return Markup(highlight(text, get_lexer_by_name("cpp"), HtmlFormatter(linenos="inline", cssclass="source")))
 
 
 def _reported(build_log: str) -> dict[str, int]:

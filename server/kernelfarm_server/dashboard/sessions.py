@@ -28,6 +28,8 @@ VISITOR_COOKIE = "kernelfarm_visitor"
 # A pasted config or a workload's table, in which the browser doubles each line's end. Uploads go to the disk.
 _MAX_FIELD_BYTES = 3 * MAX_CONFIG_BYTES
 _MAX_SIGN_IN_BYTES = 4096
+# Each may hold a descriptor open.
+_MAX_FILES = 200
 
 
 class SignInNeeded(Exception):
@@ -70,7 +72,7 @@ async def _checked_form(request: Request, cookie: str, limit: int, longest_field
         raise HTTPException(411, "a form must state its length")
     if int(request.headers.get("content-length", 0)) > limit:
         raise HTTPException(413, f"the form is over the limit of {limit:,} bytes")
-    form = await request.form(max_files=2, max_fields=200, max_part_size=longest_field)
+    form = await request.form(max_files=_MAX_FILES, max_fields=200, max_part_size=longest_field)
     secret, given = request.cookies.get(cookie), str(form.get("csrf", ""))
     if not secret or not hmac.compare_digest(given.encode(errors="replace"), csrf_token(secret).encode()):
         await form.close()

@@ -8,7 +8,7 @@ from kernelfarm_kinds.clblast.families import FAMILIES
 from kernelfarm_kinds.clblast.precisions import PRECISIONS
 from kernelfarm_kinds.gemm.problem_type import EVERY_TRIPLE
 from kernelfarm_kinds.registry import kind_named
-from kernelfarm_server import projects, submitting
+from kernelfarm_server import data_files, projects, submitting
 from kernelfarm_server.access import Caller
 from kernelfarm_server.dashboard import plans
 from kernelfarm_server.dashboard.draft import Draft
@@ -64,7 +64,7 @@ def form(database: Database) -> Json:
 def preview(database: Database, draft: Draft) -> Json:
     draft = draft.with_uploads_read()
     try:
-        submission, options = draft.request()
+        submission, options, _ = draft.request()
         forecasts = _forecasts(database, draft, submission, options)
         return _answer(draft) | {"kind": submission.kind, "forecasts": forecasts}
     except InputError as error:
@@ -75,7 +75,10 @@ def queue(farm: Farm, caller: Caller, draft: Draft) -> int | Json:
     """Submits the draft and returns the job's id, or else the form with its mistakes."""
     draft = draft.with_uploads_read()
     try:
-        submission, options = draft.request()
+        submission, options, data = draft.request()
+        for content in data:
+            caller.require_own_kernels()
+            data_files.put(farm.database, content)
         key = f"{draft.key[:64]}-{submitting.request_digest(submission, options)}" if draft.key else None
         return submitting.submit(farm, caller, submission, options, idempotency_key=key)
     except InputError as error:
@@ -89,12 +92,10 @@ def _answer(draft: Draft) -> Json:
 
 
 def _refusal(draft: Draft, error: InputError) -> Json:
-    editor = "workload" if draft.workload.strip() else "config"
-    lines = {} if draft.unreadable else dict(enumerate(getattr(draft, editor).split("\n"), 1))
-    return _answer(draft) | {
-        "editor": editor,
-        "mistakes": [(each, lines.get(each.line or 0, "")[:_LONGEST_EXCERPT]) for each in error.mistakes],
-    }
+    """Gives each mistake its line of the text on the page, or None if it lies elsewhere."""
+    lines = {} if draft.unreadable else dict(enumerate(getattr(draft, draft.editor).split("\n"), 1))
+    found = ((each, lines.get(each.line or 0) if each.file == draft.file_name else None) for each in error.mistakes)
+    return _answer(draft) | {"mistakes": [(each, line and line[:_LONGEST_EXCERPT]) for each, line in found]}
 
 
 def _forecasts(database: Database, draft: Draft, submission: Submission, options: JobOptions) -> list[Forecast]:

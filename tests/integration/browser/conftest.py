@@ -53,7 +53,11 @@ class Visit:
 
     def cells(self, name):
         """Returns a table's rows, each a list of its cells' first lines."""
-        rows = self.table(name).locator("tbody tr").evaluate_all("all => all.map(row => [...row.cells].map(cell => cell.innerText))")
+        rows = (
+            self.table(name)
+            .locator("tbody tr")
+            .evaluate_all("all => all.map(row => [...row.cells].map(cell => cell.innerText))")
+        )
         return [[cell.strip().partition("\n")[0] for cell in row] for row in rows]
 
     def download(self, element):

@@ -95,7 +95,9 @@ def test_winners_are_trusted_worst_first_and_kept_apart_by_conditions(visit, tmp
     card = farm.card(lambda task, _: times[task.size[0]], baseline_version="12.1")
 
     def tune(*sides, cards=(card,), **options):
-        return farm.finish(farm.submit(config([(m, 8, 1, 8) for m in sides], DepthU=[8]), fresh=True, **options), *cards)
+        return farm.finish(
+            farm.submit(config([(m, 8, 1, 8) for m in sides], DepthU=[8]), fresh=True, **options), *cards
+        )
 
     tune(32, 48)
     tune(16, project="other")
@@ -125,7 +127,9 @@ def test_winners_are_trusted_worst_first_and_kept_apart_by_conditions(visit, tmp
 
     visit.goto("/compare?a=1&b=1")
     assert visit.fits_a_phone(visit.locator("td b"), visit.locator("td .state"))
-    expect(visit.locator("#command")).to_have_text(f"KERNELFARM_URL={visit.url} kernelfarm compare 1 1 --max-regression 5")
+    expect(visit.locator("#command")).to_have_text(
+        f"KERNELFARM_URL={visit.url} kernelfarm compare 1 1 --max-regression 5"
+    )
     with farm.database.write() as connection:
         connection.execute(schema.jobs.update().values(local_environment_id="a"))
     visit.reload()

@@ -1,12 +1,16 @@
 """What is typed or clicked is not lost."""
 
+import hashlib
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from kernelfarm_kinds.tensile.config import read_config
-from kernelfarm_server import queries
+from kernelfarm_server import data_files, queries
 from kernelfarm_server.access import revoke_tokens
+from kernelfarm_server.errors import NotFound
+from kernelfarm_shared.architectures import GENERIC, UserKernelSupport
 from kernelfarm_shared.views import JobFilter
 from tests.integration.server.simulation import LARGE
 from tests.unit.clblast.test_spaces import architecture
@@ -19,6 +23,16 @@ BenchmarkProblems:
         - ThreadTile: [[4, 4]]
       BenchmarkFinalParameters:
         - ProblemSizes: [Exact: [32, 32, 1, 32]]
+"""
+KERNEL = """\
+kernel: twice
+source: twice.cl
+parameters: {block: [16, 32, 64]}
+sizes: [{n: 64}]
+arguments:
+  y: {type: float32, shape: [n], access: write}
+  x: {type: float32, shape: [n], access: read, fill: {file: data/x.bin}}
+launch: {block: [block], problem_size: [n]}
 """
 
 
@@ -108,7 +122,7 @@ def test_a_config_is_refused_in_plain_words_and_outlives_the_session(visit):
 
     visit.button("Sign out").click()
     expect(visit.get_by_label("Token")).to_be_visible()
-    assert visit.evaluate("sessionStorage.length") == 0
+    assert "nightly run" not in visit.evaluate("JSON.stringify(sessionStorage)")
     visit.goto(f"/jobs/{job.id}/config.yaml")
     with visit.expect_download() as saving:
         visit.sign_in("viewer")
@@ -161,3 +175,49 @@ def test_a_running_page_updates_without_losing_a_selection_or_a_click(visit):
     expect(visit.locator("main")).to_contain_text(f"It races the finalists of job {finished} again")
     assert visit.request.post(f"/jobs/{finished}/retime", form=form).url == visit.page.url
     assert job_count(visit) == 3
+
+
+def test_a_kernel_of_ones_own_comes_with_its_files_and_is_shown_in_times(visit):
+    source = '#include "twice.h"\n__kernel void twice(__global float *y, __global const float *x) { TWICE; }\n'
+    companions = [
+        file("twice.cl", source),
+        file("twice.h", "#define TWICE y[0] = 2 * x[0]\n"),
+        file("x.bin", "abcd" * 64),
+    ]
+    visit.begin("/submit", "submitter")
+
+    def fill_in():
+        visit.get_by_label("Your own kernel").check()
+        visit.get_by_label("Or upload that file").set_input_files(file("twice.yaml", KERNEL))
+        expect(plan(visit)).to_contain_text(re.compile(r"Line 2\s+there is no file 'twice.cl'"))
+        visit.get_by_label("The source, headers and arrays").set_input_files(companions)
+        expect(plan(visit)).to_contain_text("Up to 3 measurements")
+
+    fill_in()
+    expect(visit.locator("#plan")).to_contain_text("takes a token with that right")
+    form = {"csrf": visit.locator("[name=csrf]").first.input_value(), "kind": "kernel", "action": "queue"}
+    inline = KERNEL.replace("twice.cl", '"{}"').replace("data/x.bin", "x.bin")
+    answer = visit.request.post("/submit", multipart=form | {"kernel": inline, "companions": companions[2]})
+    assert "may not submit kernels of its own" in answer.text()
+    with pytest.raises(NotFound):
+        data_files.size(visit.farm.database, digest := hashlib.sha256(b"abcd" * 64).hexdigest())
+
+    visit.begin("/submit", "submitter", own_kernels=True)
+    fill_in()
+    job_id = queue(visit).id
+    assert data_files.get(visit.farm.database, digest) == b"abcd" * 64
+    offering = GENERIC.model_copy(update={"user_kernels": UserKernelSupport()})
+    card = visit.farm.card(lambda _, each: 64_000 // each["block"], clblast=offering)
+    card.architectures["kernel"] = offering
+    visit.farm.finish(job_id, card)
+
+    visit.reload()
+    assert visit.cells("Winners")[0][:2] == ["64", "1.00"]
+    expect(visit.locator("main")).not_to_contain_text("GFLOPS")
+    visit.goto(f"/explore?job={job_id}")
+    assert [row[1] for row in visit.cells("The fastest kernels")] == ["1.00", "2.00", "4.00"]
+    expect(visit.locator("main")).not_to_contain_text("GFLOPS")
+    visit.table("The fastest kernels").get_by_role("link").last.click()
+    expect(visit.locator("#rank")).to_contain_text("the winner took 1.00 µs")
+    expect(visit.locator("details", has_text="#define TWICE").locator("summary")).to_have_text("twice.h")
+    expect(visit.locator("main")).not_to_contain_text("GFLOPS")

@@ -33,7 +33,8 @@ def kernel_page(request: Request, farm: TheFarm, name: str) -> Response:
 
 @downloads.get("/kernels/{name}/source.cl")
 def download_source(farm: TheFarm, name: str) -> Response:
-    return saved_as("kernel.cl", Response(kernel.source(farm.database, name), media_type="text/plain"))
+    file_name, text = kernel.source(farm.database, name)
+    return saved_as(file_name, Response(text, media_type="text/plain"))
 
 
 @pages.get("/explore")
