@@ -159,6 +159,7 @@ def time_pages(url: str, token: str, size_count: int) -> dict[str, list[float]]:
             "Job: its plan": seconds("/jobs/1/plan"),
             "Failures of a job": seconds("/jobs/1/measurements?outcome=compile_error"),
             "Kernel": seconds(found(r'href="(/kernels/[\w-]+)"', "/jobs/1")),
+            "Winners": seconds("/winners"),
             "Explore": seconds("/explore?job=1"),
             "Explore, filtered": seconds("/explore?job=1&size=64x64x512&where=DepthU%3D8"),
             "Explore, no match": seconds("/explore?job=1&size=64x64x512&where=DepthU%3D3"),

@@ -59,7 +59,6 @@ def test_from_signing_in_to_the_logic_and_a_rerun(page, tmp_path):
         page.get_by_label("Name").fill(NAME)
         page.keyboard.press("Enter")
         expect(page.get_by_role("alert")).to_contain_text("unknown parameter 'DepthV'. Did you mean 'DepthU'?")
-        page.wait_for_load_state()
         page.get_by_role("button", name="Line 7").click()
         page.keyboard.insert_text("        - DepthU: [4, 8]")
         page.get_by_role("button", name="Show the plan").click()

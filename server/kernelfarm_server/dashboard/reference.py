@@ -67,8 +67,8 @@ def reference(document: Json) -> Json:
     schemas = document["components"]["schemas"]
     return {
         "version": document["info"]["version"],
-        # Users never call the workers' routes themselves.
-        "sections": dict(sorted(sections.items(), key=lambda each: each[0] == "workers")),
+        # Users begin with jobs, and never call the workers' routes themselves.
+        "sections": dict(sorted(sections.items(), key=lambda each: {"jobs": -1, "workers": 1}.get(each[0], 0))),
         "schemas": [_schema(name, schemas[name]) for name in sorted(schemas) if name not in _UNUSED_SCHEMAS],
     }
 
@@ -108,6 +108,9 @@ def _field(name: str, schema: Json, required: bool, place: str = "") -> Field:
         limits = ((words, part[key]) for key, words in _LIMITS.items() if key in part)
         facts += [words.format(_limit(value)) for words, value in limits if _limit(value)]
         facts += [f"such as {json.dumps(each)}" for each in part.get("examples", ())]
+    # An address cannot spell null. A parameter that may be null is one that may be left out.
+    if place and "anyOf" in schema:
+        schema = schema | {"anyOf": [each for each in schema["anyOf"] if each.get("type") != "null"]}
     return Field(name, _type(schema), required, schema.get("description", ""), facts, place)
 
 

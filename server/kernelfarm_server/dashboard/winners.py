@@ -22,7 +22,7 @@ from kernelfarm_shared.canonical import Json, Value, digest
 from kernelfarm_shared.jobs import Labels, ProjectName
 from kernelfarm_shared.kernel_records import record_name
 from kernelfarm_shared.spaces import gflops
-from kernelfarm_shared.views import Name, ProjectFilter
+from kernelfarm_shared.views import Doubt, Name, ProjectFilter
 
 _MOST_BARS = 500
 _COLOURS = {"slower": "bad", "level": "muted", "faster": "good"}
@@ -53,6 +53,10 @@ class Size:
     text: str
     speedup: float | None
 
+    @property
+    def doubt(self) -> Doubt | None:
+        return Doubt(self.winner.doubt) if self.winner.doubt else None
+
     @cached_property
     def verdict(self) -> Verdict | None:
         return None if self.speedup is None else verdict_on(self.winner.time_ns, self.winner)
@@ -67,6 +71,8 @@ class Group:
     # A group's sizes share their kind, and so the library that they are compared with.
     kind: str
     sizes: Sequence[Size]
+    # The sizes that have winners, but no trusted one.
+    untrusted: Sequence[Size]
 
     @property
     def key(self) -> str:
@@ -134,20 +140,22 @@ def _cells(group: Group, size: Size) -> Sequence[object]:
 
 def _rows(database: Database, wanted: Selection) -> Sequence[Row]:
     with database.read() as connection:
-        return standings.newest_trusted_winners(connection, ProjectFilter(project=wanted.project, label=wanted.label))
+        return standings.newest_winners(connection, ProjectFilter(project=wanted.project, label=wanted.label))
 
 
 def _groups(rows: Sequence[Row], wanted: Selection) -> list[Group]:
-    """Keeps each size's newest winner under each set of conditions. The largest group comes first."""
+    """Keeps each size's newest trusted winner under each set of conditions. The largest group comes first."""
     alike: defaultdict[tuple[str, str, str], dict[object, Size]] = defaultdict(dict)
     part = wanted.size.strip().lower().replace("\u00d7", "x")
-    for row in rows:
+    for row in sorted(rows, key=lambda row: row.doubt is not None):
         if wanted.problem_type in ("", row.problem_type) and part in (text := size_text(row.kind, row.size)).lower():
             sizes = alike[row.environment, conditions_of(row).text, row.kind]
             sizes.setdefault((row.problem_id, row.size), Size(row, text, results.speedup_of(row)))
-    groups = (
-        Group(*key, sorted(sizes.values(), key=lambda each: each.speedup or math.inf)) for key, sizes in alike.items()
-    )
+    groups = []
+    for key, sizes in alike.items():
+        ranked = sorted(sizes.values(), key=lambda each: each.speedup or math.inf)
+        trusted = [each for each in ranked if not each.doubt]
+        groups.append(Group(*key, trusted, [each for each in ranked if each.doubt]))
     return sorted(groups, key=lambda group: -len(group.sizes))
 
 

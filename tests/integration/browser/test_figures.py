@@ -113,6 +113,7 @@ def test_winners_are_trusted_worst_first_and_kept_apart_by_conditions(visit, tmp
         ["32x8x8", "2.00\u00d7", "0.450", "0.900", "1"],
     ]
     expect(visit.locator(".tile b")).to_have_text(["1.00\u00d7", "1", "1", "1"])
+    expect(visit.locator("#untrusted li")).to_have_text(["80x8x8 of job 4: its device was quarantined afterwards"])
     expect(visit.locator(".chart .point")).to_have_count(3)
     assert visit.fits_a_phone(visit.locator("td b.slower"))
     visit.get_by_label("Verdict").select_option("faster")

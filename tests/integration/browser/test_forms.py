@@ -31,7 +31,7 @@ parameters: {block: [16, 32, 64]}
 sizes: [{n: 64}]
 arguments:
   y: {type: float32, shape: [n], access: write}
-  x: {type: float32, shape: [n], access: read, fill: {file: data/x.bin}}
+  x: {type: float32, shape: [n], access: read, file: data/x.bin}
 launch: {block: [block], problem_size: [n]}
 """
 
@@ -190,7 +190,7 @@ def test_a_kernel_of_ones_own_comes_with_its_files_and_is_shown_in_times(visit):
         visit.get_by_label("Your own kernel").check()
         visit.get_by_label("Or upload that file").set_input_files(file("twice.yaml", KERNEL))
         expect(plan(visit)).to_contain_text(re.compile(r"Line 2\s+there is no file 'twice.cl'"))
-        visit.get_by_label("The source, headers and arrays").set_input_files(companions)
+        visit.get_by_label("Its source, headers and arrays").set_input_files(companions)
         expect(plan(visit)).to_contain_text("Up to 3 measurements")
 
     fill_in()

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import re
+from dataclasses import replace
 from html import unescape
 from html.parser import HTMLParser
 
@@ -13,7 +14,9 @@ from kernelfarm_server import submitting
 from kernelfarm_server.access import create_token, revoke_tokens
 from kernelfarm_server.app import create_app
 from kernelfarm_server.dashboard import explore, routes
+from kernelfarm_server.dashboard.draft import Draft
 from kernelfarm_server.dashboard.overview import overview
+from kernelfarm_server.dashboard.uploads import Upload
 from kernelfarm_server.store import schema
 from kernelfarm_shared.jobs import JobOptions
 from kernelfarm_shared.views import Role
@@ -85,7 +88,8 @@ def hostile_job(farm):
 
 def test_every_link_leads_to_a_page_in_which_other_peoples_text_stays_text(farm, visitor):
     job, client = hostile_job(farm), visitor("admin", HOSTILE)
-    waiting, pages = ["/", f"/compare?a={job.id}&b={job.id}", f"/jobs/{job.id}/plan"], {}
+    farm.release(note=HOSTILE)
+    waiting, pages = ["/", "/releases/preview?jobs=1", f"/compare?a={job.id}&b={job.id}", f"/jobs/{job.id}/plan"], {}
     while waiting:
         if (path := waiting.pop()) in pages:
             continue
@@ -101,6 +105,7 @@ def test_every_link_leads_to_a_page_in_which_other_peoples_text_stays_text(farm,
     assert sum("Why it failed" in page.text for page in kernels) == 4
     for path in ("/", "/jobs", f"/jobs/{job.id}", f"/jobs/{job.id}/report.html", "/explore"):
         assert f"{job.id}: {HOSTILE}" in pages[path].text
+    assert all(HOSTILE in pages[path].text for path in ("/releases", "/releases/1?project=default"))
     assert all(each.startswith("data:") for each in pages[f"/jobs/{job.id}/report.html"].values("href"))
     assert not pages[f"/jobs/{job.id}/report.html"].values("src")
 
@@ -117,6 +122,7 @@ def test_every_link_leads_to_a_page_in_which_other_peoples_text_stays_text(farm,
 def test_an_empty_farm_says_what_to_do(visitor):
     client = visitor("viewer")
     advice = {"/": "kernelfarm worker", "/jobs": "Submit one", "/explore": "Submit one", "/compare": "Submit"}
+    advice |= {"/winners": "Submit a job", "/releases": "no release yet", "/releases/preview": "nothing to release"}
     for path, words in advice.items():
         assert words in client.page(path).text
     refusals = {"/jobs/9": 404, "/kernels/x": 422, f"/kernels/1-{'0' * 32}": 404, "/explore?job=x": 422}
@@ -165,7 +171,15 @@ def test_roles_apply(farm, visitor):
     assert farm.job(job_id).state == "paused"
     assert ["Resume" in each.page(f"/jobs/{job_id}").text for each in callers] == [False, False, True]
     assert viewer.send_form("/submit", action="queue", config=config().decode()).status_code == 403
-    assert callers[2].send_form(f"/devices/{farm.card().id}/release").status_code == 403
+    (card := farm.card()).quarantine()
+    for action in ("release", "retire"):
+        assert callers[2].send_form(f"/devices/{card.id}/{action}").status_code == 403
+    assert ["Clear the quarantine" in each.page("/").text for each in (viewer, visitor("admin"))] == [False, True]
+    fields = {"name": "mine", "project": "mine", "kernel": "0" * 32, "reason": "none"}
+    for path in ("/releases/preview", "/revocations", f"/revocations/{'0' * 32}/restore"):
+        assert viewer.send_form(path, **fields).status_code == 403
+    for path in (f"/jobs/{job_id}/edit", f"/jobs/{job_id}/delete"):
+        assert [each.send_form(path, **fields).status_code for each in callers[:2]] == [403, 403]
 
 
 @ON_SQLITE
@@ -198,6 +212,15 @@ def test_an_uploaded_log_is_planned_and_then_queued_from_its_table(farm, visitor
     assert queued.headers["location"] == "/jobs/1"
     job = farm.finish(1, farm.card())
     assert sorted(each.size for each in job.winners) == [(48, 32, 1, 16), (64, 32, 1, 16)]
+
+
+def test_a_long_log_gives_way_to_its_table_and_its_remarks_go_with_that(tmp_path, monkeypatch):
+    monkeypatch.setattr("kernelfarm_server.dashboard.draft._LONGEST_LOG_SHOWN", 10)
+    (path := tmp_path / "0").write_text("M,N,K\n8,8,8\n8,8,8\n8,8,many\n")
+    draft = Draft(uploads=(Upload("log", "app.csv", path),)).with_uploads_read()
+    assert "\nS,NN,2," in draft.workload
+    edited = replace(draft, workload=draft.workload.replace("S,NN", "D,NN"))
+    assert ["1 ignored" in str(each.request().submission.definition) for each in (draft, edited)] == [True, False]
 
 
 @ON_SQLITE
