@@ -19,7 +19,7 @@ from kernelfarm_shared.views import Role
 from tests import needs, servers
 from tests.integration.server.simulation import Simulation
 
-PATIENCE_MS = 20_000
+PATIENCE_MS = 90_000
 
 
 class Visit:

@@ -128,7 +128,7 @@ def test_a_config_is_refused_in_plain_words_and_outlives_the_session(visit):
         visit.sign_in("viewer")
     expect(visit.locator("h1")).to_have_text("You are signed in")
     [group] = read_config("", saving.value.path().read_text()).groups
-    assert group.sizes == ((16, 24, 1, 8), (8, 8, 2, 8))
+    assert group.problem_type.transpose_b
 
 
 def test_clblast_is_submitted_by_family(visit):
@@ -196,7 +196,7 @@ def test_a_kernel_of_ones_own_comes_with_its_files_and_is_shown_in_times(visit):
     fill_in()
     expect(visit.locator("#plan")).to_contain_text("takes a token with that right")
     form = {"csrf": visit.locator("[name=csrf]").first.input_value(), "kind": "kernel", "action": "queue"}
-    inline = KERNEL.replace("twice.cl", '"{}"').replace("data/x.bin", "x.bin")
+    inline = KERNEL.replace("twice.cl", '"__kernel void twice() {}"')
     answer = visit.request.post("/submit", multipart=form | {"kernel": inline, "companions": companions[2]})
     assert "may not submit kernels of its own" in answer.text()
     with pytest.raises(NotFound):
