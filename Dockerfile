@@ -3,7 +3,8 @@ ARG BASE=debian:bookworm-slim
 FROM ${BASE}
 
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates python3 python3-venv pocl-opencl-icd libclblast1 \
+    && apt-get install --yes --no-install-recommends ca-certificates python3 python3-venv \
+        pocl-opencl-icd libclblast1 libseccomp2 \
     && rm -rf /var/lib/apt/lists/*
 # NVIDIA's container runtime mounts the driver, but does not register it with OpenCL.
 RUN echo libnvidia-opencl.so.1 > /etc/OpenCL/vendors/nvidia.icd

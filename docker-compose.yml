@@ -89,7 +89,8 @@ services:
       migrate: {condition: service_completed_successfully}
       redis: {condition: service_healthy}
 
-  # A device is known by its host's name, so each worker keeps one.
+  # A device is known by its host's name, so each worker keeps one. Add --own-kernels to a worker's command to let
+  # users run their own code on it; docs/security.md says what that means.
   worker-cpu:
     <<: *worker
     hostname: compose-cpu
