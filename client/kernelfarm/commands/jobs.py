@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernelfarm.commands import options as o
+from kernelfarm.commands.tune import refuse_beside_kernel
 from kernelfarm.errors import FarmError
 from kernelfarm.terminal import say
 from kernelfarm_shared.errors import InputError
@@ -18,8 +19,12 @@ from kernelfarm_shared.errors import InputError
 if TYPE_CHECKING:
     from kernelfarm.client import Client
     from kernelfarm.records import Records
+    from kernelfarm_kinds.user_kernels.draft import KernelFile
     from kernelfarm_shared.jobs import JobOptions
     from kernelfarm_shared.views import JobView
+
+    # A kernel's file as it has been read, or a config's name and content.
+    _File = KernelFile | tuple[str, bytes]
 
 _REFUSALS_OF_ONE_JOB = (403, 404, 409)
 
@@ -47,9 +52,9 @@ def submit(
     timeout: o.Timeout = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Send configs to the farm. They share one budget."""
+    """Send configs, or kernels' YAML or T1 files, to the farm. They share one budget."""
     from kernelfarm.client import Client
-    from kernelfarm.files import config_name, make_folder, read_config
+    from kernelfarm.files import make_folder
     from kernelfarm_kinds.gemm_kind.request import gemm_submission
 
     chosen = {"search": search, "seed": seed, "protocol": protocol, "cache": cache, "fresh": fresh}
@@ -58,10 +63,8 @@ def submit(
     options = o.job_options(budget, shared_by=len(configs or [""]), on=on or (), priority=priority, **chosen, **filed)
     if logs:
         o.refuse_beside_workload(configs, sizes)
-    contents = [(config_name(path), read_config(path)) for path in configs or ()]
     # A mistake in the last config must not leave the first ones running.
-    for file_name, content in contents:
-        gemm_submission(file_name, content, letters, transposes, sizes)
+    contents = [_checked_file(path, letters, transposes, sizes) for path in configs or ()]
     if not (contents or logs):
         gemm_submission("", None, letters, transposes, sizes)
     if out:
@@ -139,7 +142,10 @@ def export(
     job_ids: o.JobIds,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files are written.")],
     export_format: Annotated[
-        str | None, typer.Option("--format", metavar="FORMAT", help="logic (the default) or c. For CLBlast, clblast.")
+        str | None,
+        typer.Option(
+            "--format", metavar="FORMAT", help="logic (the default) or c; clblast; header, t4 or kernel-tuner."
+        ),
     ] = None,
     local: o.Local = False,
     data: o.LocalData = None,
@@ -209,14 +215,28 @@ def edit(
                 )
 
 
+def _checked_file(path: str, letters: str | None, transposes: str | None, sizes: str | None) -> "_File":
+    from kernelfarm.files import config_name, read_config, read_kernel
+    from kernelfarm_kinds.gemm_kind.request import gemm_submission
+
+    if kernel := read_kernel(path, content := read_config(path), sizes):
+        refuse_beside_kernel(letters, transposes)
+        return kernel
+    gemm_submission(config_name(path), content, letters, transposes, sizes)
+    return config_name(path), content
+
+
 def _submit_all(
-    client: "Client", configs: Sequence[tuple[str, bytes]], options: "JobOptions", sizes: str | None, key: str | None
+    client: "Client", configs: "Sequence[_File]", options: "JobOptions", sizes: str | None, key: str | None
 ) -> "list[JobView]":
     submitted: list[JobView] = []
     try:
-        for number, (name, content) in enumerate(configs, 1):
+        for number, config in enumerate(configs, 1):
             own_key = key if key is None or number == 1 else f"{key}#{number}"
-            submitted.append(client.submit_content(name, content, options, sizes=sizes, idempotency_key=own_key))
+            if isinstance(config, tuple):
+                submitted.append(client.submit_content(*config, options, sizes=sizes, idempotency_key=own_key))
+            else:
+                submitted.append(client.submit_kernel(config, options, idempotency_key=own_key))
     except (InputError, FarmError) as error:
         for job in submitted:
             # With a key, the command takes these jobs up when it is run again.

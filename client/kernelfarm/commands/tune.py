@@ -37,7 +37,7 @@ def tune(
     from kernelfarm_kinds.workloads.submission import workload_submission
 
     chosen = {"search": search, "seed": seed, "protocol": protocol, "cache": cache, "fresh": fresh}
-    options = o.job_options(budget, labels=labels or (), **chosen | {"project": project, "name": name})
+    options = o.job_options(budget, shared_by=1, project=project, name=name, labels=labels or (), **chosen)
     files: list[bytes] = []
     if logs:
         o.refuse_beside_workload(config, sizes)

@@ -102,7 +102,8 @@ class Sources:
         return source, dict(sorted(headers.items()))
 
     def _followed(self, path: str, text: str) -> str:
-        """Finds the headers of one file. They will lie in one folder, so an `#include` gets their names there."""
+        """Finds the headers of one file. A worker puts them all in one tree, so an `#include` gets its path there."""
+        own_folder = posixpath.dirname(self._stored_name(path))
 
         def followed(directive: re.Match[str]) -> str:
             operand = directive["operand"]
@@ -110,7 +111,8 @@ class Sources:
             nearby = [posixpath.dirname(path), self._root] if is_quoted else []
             paths = (posixpath.normpath(posixpath.join(folder, name)) for folder in (*nearby, *self._include_folders))
             if not posixpath.isabs(name) and (found := next(filter(self._exists, paths), None)):
-                return f'{directive[0].removesuffix(operand)}"{self._stored_name(found)}"'
+                name = posixpath.relpath(f"/{self._stored_name(found)}", f"/{own_folder}")
+                return f'{directive[0].removesuffix(operand)}"{name}"'
             if is_quoted:
                 self.not_found[name] = None
             return directive[0]
@@ -133,7 +135,9 @@ class Sources:
             raise self._item.error(f"with {shortened(path)}, the source is over the limit of {limits}")
 
     def _stored_name(self, path: str) -> str:
-        parts = path.removeprefix(f"{self._root}/" if self._root else "").split("/")
+        """Returns a header's path from the source's folder. A `_` stands for each way out of that."""
+        prefix = f"{self._root}/" if self._root else ""
+        parts = (path.removeprefix(prefix) if path.startswith(prefix) else f"../{path}").split("/")
         return "/".join("_" if part in ("", "..") else part for part in parts)
 
 

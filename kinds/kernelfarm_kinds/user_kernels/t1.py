@@ -19,7 +19,7 @@ _OTHER_SECTIONS = "Search", "Budget", "General", "BenchmarkConfig", "$schema"
 _SPECIFICATION = (
     *("GlobalSize", "LocalSize", "GlobalSizeType", "ProblemSize", "GridDivX", "GridDivY", "GridDivZ"),
     *("CompilerOptions", "SharedMemory", "KernelTypeNames", "Arguments", "ReferenceArguments"),
-    *("Device", "Profiling", "SimulationInput"),
+    *("Device", "Profiling", "SimulationInput", "BenchmarkName", "Stream"),
 )
 _LANGUAGES = {"OpenCL": "opencl", "CUDA": "cuda"}
 _PARAMETER_TYPES: dict[str, tuple[type, ...]] = {
@@ -152,7 +152,8 @@ def _kernel_tuner_launch(draft: Draft, entries: Mapping[str, Item], problem_size
     tuned: list[Formula | None] = [parameters.get(f"block_size_{axis}") for axis in _AXES]
     if not any(tuned) and "LocalSize" in entries:
         # T1 has no other place for the names of a block's parameters.
-        tuned = [each if names_in(each) else None for each in _axes(draft, entries["LocalSize"], "block")]
+        local_size = _axes(draft, entries["LocalSize"], "block")
+        tuned = [*local_size] if any(map(names_in, local_size)) else tuned
     block = [side or usual for side, usual in zip(tuned, _KERNEL_TUNER_BLOCK, strict=True)]
     grid = []
     for position, (axis, extent, side) in enumerate(zip(_AXES, (*problem_size, 1, 1), tuned, strict=False)):
@@ -177,6 +178,9 @@ def _refuse_what_we_lack(draft: Draft, entries: Mapping[str, Item]) -> None:
     with draft.findings.attempt():
         if "Profiling" in entries and entries["Profiling"].flag():
             raise entries["Profiling"].error("kernelfarm lacks Profiling: it collects no counters. Set it to false")
+    with draft.findings.attempt():
+        if item := entries.get("Stream"):
+            raise item.error("kernelfarm lacks Stream: it launches on a stream of its own. Remove it")
     with draft.findings.attempt():
         if item := entries.get("SimulationInput"):
             raise item.error("kernelfarm lacks SimulationInput: it replays no recording. Remove it to measure")

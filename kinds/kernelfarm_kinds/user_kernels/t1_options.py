@@ -54,7 +54,8 @@ def read_search_and_budget(draft: Draft, search: Item | None, budget: Item | Non
                 _limit(draft, _BUDGET_OF_ATTRIBUTE[key], value)
             else:
                 known = ", ".join([*_BUDGET_OF_ATTRIBUTE, "seed"])
-                raise item.error(f"kernelfarm's search lacks the attribute {key!r}. Remove it: there are only {known}")
+                lacking = f"kernelfarm's search lacks the attribute {key!r}"
+                raise attribute["Name"].error(f"{lacking}. Remove it: there are only {known}")
     for item in budget.items() if budget else ():
         with draft.findings.attempt():
             limit = values.fields(item.called("a budget"), ("Type", "BudgetValue"))

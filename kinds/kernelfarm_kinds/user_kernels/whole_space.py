@@ -64,7 +64,7 @@ class WholeSpace:
     def configuration(self, flat_index: int) -> dict[str, Any]:
         indexes = np.unravel_index(flat_index, self.shape)
         return self._fixed | {
-            name: values[at] for (name, values), at in zip(self._varied.items(), indexes, strict=True)
+            name: values[int(at)] for (name, values), at in zip(self._varied.items(), indexes, strict=True)
         }
 
     def truth(self, formula: Formula, size: Mapping[str, int]) -> NDArray[np.bool_]:

@@ -198,7 +198,7 @@ def _defines_for_reference(job: Json, reference: Json) -> Json:
     """
     first = {name: found[0] for name, found in job["parameters"]}
     shares_source = reference["source"] == job["code"]["source"]
-    defines = {name: repr(value) for name, value in first.items()} if shares_source else {}
+    defines: Json = {name: repr(value) for name, value in first.items()} if shares_source else {}
     for name, formula in job["code"]["defines"].items():
         if shares_source or not names_in(formula) & first.keys():
             defines[name] = values.substituted(formula, first)

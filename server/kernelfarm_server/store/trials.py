@@ -20,7 +20,7 @@ def of_target(connection: sa.Connection, target_id: int) -> list[Trial]:
     query = query.where(m.target_id == target_id, ~m.void, ~FAULTY).order_by(m.purpose.desc(), m.id)
     latest = {row.solution_id: row for row in connection.execute(query)}.values()
     reuses = any(row.reused_from for row in latest)
-    originals = dict(connection.execute(_originals(target_id)).tuples().all()) if reuses else {}
+    originals = {row.uuid: row.samples_ns for row in connection.execute(_originals(target_id))} if reuses else {}
     return [
         Trial(
             solution=row.definition,
