@@ -292,8 +292,10 @@ def show_jobs(
         shown = [records.job(job.id) for job in shown]
     for job in shown:
         display.show_job(job, () if as_json else failure_examples(records, job), as_json=as_json)
-    if out and (with_winners := [job for job in shown if job.winners and job.state.is_final]):
-        save_results(records, with_winners, out, as_json=as_json)
+    if out:
+        with_winners = [job for job in shown if job.winners and job.state.is_final]
+        for kind in dict.fromkeys(job.kind for job in with_winners):
+            save_results(records, [job for job in with_winners if job.kind == kind], out, as_json=as_json)
     for job in (job for job in shown if waits and not job.state.is_final):
         say(f"The timeout has passed, and job {job.id} goes on. 'kernelfarm status {job.id} --wait' waits again")
     if waits and any(job.state != "done" for job in shown):

@@ -1,10 +1,12 @@
 """Reads what a user sends as a job for a kernel of their own: our YAML, T1, or a `KernelJob` as JSON."""
 
 import re
+from dataclasses import replace
 
 from pydantic import ValidationError
 
 from kernelfarm_kinds.tensile.document import config_text, read_document, repeated_keys
+from kernelfarm_kinds.tensile.item import Item
 from kernelfarm_kinds.user_kernels.companions import Companions, no_companions
 from kernelfarm_kinds.user_kernels.definition import KernelJob
 from kernelfarm_kinds.user_kernels.draft import Draft, KernelFile
@@ -16,7 +18,8 @@ from kernelfarm_shared.spaces import Submission
 
 
 def _key(*names: str) -> re.Pattern[bytes]:
-    return re.compile(rf"""(?m)(^|[{{,\xbf])[ \t]*["']?({"|".join(names)})["']?[ \t]*:""".encode("latin-1"))
+    """Matches a key at the start of a line, after a byte order mark, or inside braces."""
+    return re.compile(rf"""(?m)(^|[{{,\r\xbf])[ \t]*["']?({"|".join(names)})["']?[ \t]*:""".encode("latin-1"))
 
 
 _OWN_KEY = _key(*REQUIRED, *SECTIONS)
@@ -36,7 +39,7 @@ def read_kernel_file(
     if content.lstrip().startswith(b"{") and _STORED_JOB_KEY.search(content):
         return KernelFile(_stored_job(name, content, sizes))
     text = config_text(name, content)
-    root = read_document(name, text, "file")
+    root = _document(name, text)
     draft = Draft(root, text, companions)
     for earlier, line in repeated_keys(root):
         with draft.findings.attempt():
@@ -51,6 +54,17 @@ def read_kernel_file(
 def read_submission(name: str, content: bytes, sizes: str | None) -> Submission:
     """Reads a file that comes alone."""
     return read_kernel_file(name, content, sizes).submission
+
+
+def _document(name: str, text: str) -> Item:
+    """Reads JSON as YAML too, which gives its values their lines."""
+    try:
+        return read_document(name, text, "file")
+    except InputError as error:
+        if not text.lstrip().startswith("{"):
+            raise
+        mistakes = (replace(each, message=each.message.replace("valid YAML", "valid JSON")) for each in error.mistakes)
+        raise InputError(*mistakes) from None
 
 
 def _stored_job(name: str, content: bytes, sizes: str | None) -> Submission:

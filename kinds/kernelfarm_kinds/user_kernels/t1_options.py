@@ -5,6 +5,7 @@ import math
 from kernelfarm_kinds.tensile.item import Item
 from kernelfarm_kinds.user_kernels import values
 from kernelfarm_kinds.user_kernels.draft import Draft
+from kernelfarm_kinds.user_kernels.space import MOST_EXHAUSTIVE_CONFIGURATIONS
 from kernelfarm_kinds.user_kernels.strategies import SEARCH_OF_STRATEGY
 from kernelfarm_kinds.user_kernels.submission import submitted_job
 from kernelfarm_shared.jobs import MAX_DURATION_SECONDS
@@ -60,6 +61,10 @@ def read_search_and_budget(draft: Draft, search: Item | None, budget: Item | Non
         with draft.findings.attempt():
             limit = values.fields(item.called("a budget"), ("Type", "BudgetValue"))
             _limit(draft, values.choice(limit["Type"], _BUDGETS), limit["BudgetValue"])
+    count = math.prod(len(each) for _, each in draft.job["parameters"])
+    if draft.options.get("search") == "exhaustive" and MOST_EXHAUSTIVE_CONFIGURATIONS < count <= _LARGEST:
+        # Without a count, so large a space would get a default budget.
+        draft.options.setdefault("max_kernels", count)
 
 
 def _limit(draft: Draft, budget_type: str, item: Item) -> None:

@@ -112,3 +112,12 @@ def test_what_we_lack_is_refused_by_name_at_its_line(content, name):
     _, line, message = refusal(content, BESIDE).split(":", 2)
     assert name in message
     assert name.encode() in content.splitlines()[int(line) - 1]
+
+
+def test_a_search_of_everything_gets_no_default_budget():
+    content = t1({"Search": {"Name": "brute_force"}}).replace(b"range(1, 4)", b"range(5000)")
+    assert read(content, BESIDE).options == {"search": "exhaustive", "max_kernels": 20_000}
+
+
+def test_broken_json_is_called_so():
+    assert refusal(t1().replace(b'"uint",', b'"uint"'), BESIDE).startswith("k.yaml:7: not valid JSON")

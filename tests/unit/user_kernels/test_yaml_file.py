@@ -60,6 +60,7 @@ def test_a_file_is_told_by_its_keys():
     assert is_kernel_file(codecs.BOM_UTF8 + b"kernel: a")
     assert is_kernel_file(b'{"ConfigurationSpace":{}}')
     assert is_kernel_file(yaml_file(kernel=None) + b"broken: [")
+    assert is_kernel_file(b"# a comment\r" + yaml_file().replace(b"\n", b"\r"))
     assert not is_kernel_file(config())
     assert not is_kernel_file(b"# source: a paper\nGlobalParameters: {}\n")
 
