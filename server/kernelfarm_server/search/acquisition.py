@@ -1,5 +1,7 @@
 """Decides which predicted points are worth timing."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import ndtr
 
@@ -14,21 +16,21 @@ def log_expected_improvement(mean: Floats, variance: Floats, best: float) -> Flo
 
 
 def choose_batch(
-    mean: Floats, covariance: Floats, bonus: Floats, *, best: float, noise: float, pending: int, count: int
+    mean: Floats, covariance: Floats, bonuses: Sequence[Floats], *, best: float, noise: float, pending: int
 ) -> list[int]:
-    """Returns up to `count` rows to time, the most promising first.
+    """Returns rows to time while any are left: one for each of `bonuses`, which adds to the rows' log worth.
 
     The first `pending` rows are being timed already. Each choice is assumed to come out as predicted. That removes the
     doubt about points like it, and so spreads the batch out.
     """
-    steps = min(pending + count, len(mean))
+    steps = min(pending + len(bonuses), len(mean))
     variance = covariance.diagonal().copy()
     explained = np.zeros((steps, len(mean)))
     chosen: list[int] = []
     for step in range(steps):
         row = step
         if step >= pending:
-            worth = log_expected_improvement(mean, variance, best) + bonus
+            worth = log_expected_improvement(mean, variance, best) + bonuses[step - pending]
             worth[chosen] = -np.inf
             row = int(worth.argmax())
         chosen.append(row)

@@ -11,7 +11,7 @@ from kernelfarm_shared.spaces import Point
 
 DRAWS_PER_POOL = 1000
 # The rules cost more per point than the model does, and may pass only a few points in a hundred.
-CHECKS_PER_POOL = 250
+CHECKS_PER_POOL = 200
 REMEMBERED_REJECTIONS = 4096
 
 
@@ -26,18 +26,25 @@ class Candidates:
         self._rejected = np.empty(0, np.int64)
 
     def pools(self, parents: Points, suggested: Points, seen: Sequence[Point]) -> list[Points]:
-        """Points one step from a parent, a few steps from one, and anywhere. None is seen or comes twice.
+        """Returns four pools of points, of which none is seen or comes twice.
 
-        The pools stay apart because far fewer points are admissible in the last than in the first.
+        They lie one step from the first parent that has such points left, one step from any parent, a few steps from
+        one, and anywhere. The pools stay apart because far fewer points are admissible in the last than in the first.
         """
-        drawn = [np.vstack([suggested, self._neighbours(parents)]), self._offspring(parents), self._anywhere()]
-        excluded = np.append(self._rejected, self._hashes(as_rows(seen, len(self._shape))))
+        excluded = self._excluded(seen)
+        neighbours = self._distinct(self._neighbours(parents), excluded)
+        is_adjacent = (neighbours != parents[:, None]).sum(axis=2) == 1
+        nearest = next((neighbours[rows] for rows in is_adjacent if rows.any()), neighbours)
         pools = []
-        for points in drawn:
-            hashes, rows = np.unique(self._hashes(points), return_index=True)
-            pools.append(points[rows[~np.isin(hashes, excluded)]])
-            excluded = np.append(excluded, hashes)
+        for points in (nearest, np.vstack([suggested, neighbours]), self._offspring(parents), self._anywhere()):
+            pools.append(self._distinct(points, excluded))
+            excluded = np.append(excluded, self._hashes(pools[-1]))
         return pools
+
+    def among(self, choices: Sequence[Sequence[int]], seen: Sequence[Point]) -> Points:
+        """Returns points that are not seen, in random order, whose index on each axis is one of that axis's choices."""
+        drawn = np.column_stack([self._random.choice(indices, DRAWS_PER_POOL) for indices in choices])
+        return self._random.permutation(self._distinct(drawn, self._excluded(seen)))
 
     def admit(self, ranked: Points, count: int) -> Points:
         """The first `count` admissible points, or as many as turn up within the allowed checks."""
@@ -49,6 +56,13 @@ class Candidates:
                 break
         self._rejected = np.append(self._rejected[-REMEMBERED_REJECTIONS:], self._hashes(ranked[rejected]))
         return ranked[admitted]
+
+    def _excluded(self, seen: Sequence[Point]) -> NDArray[np.int64]:
+        return np.append(self._rejected, self._hashes(as_rows(seen, len(self._shape))))
+
+    def _distinct(self, points: Points, excluded: NDArray[np.int64]) -> Points:
+        hashes, rows = np.unique(self._hashes(points), return_index=True)
+        return points[rows[~np.isin(hashes, excluded)]]
 
     def _hashes(self, points: Points) -> NDArray[np.int64]:
         return points @ self._hash_weights

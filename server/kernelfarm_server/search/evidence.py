@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -50,7 +51,19 @@ class Evidence:
         return cls(as_rows(ranked, axis_count), np.array([speeds[point] for point in ranked]))
 
     @property
-    def standardised_speeds(self) -> Floats:
+    def targets(self) -> Floats:
+        """What the model predicts: the speeds and their ranks in equal parts, with a mean of 0 and a deviation of 1.
+
+        By speed alone, one lucky point would make all the others look alike. By rank alone, differences that are only
+        noise would look large.
+        """
         if not len(self.speeds):
             return self.speeds
-        return np.asarray((self.speeds - self.speeds.mean()) / max(self.speeds.std(), 1e-6))
+        _, groups, ties = np.unique(self.speeds, return_inverse=True, return_counts=True)
+        quantiles = (ties.cumsum() - ties / 2) / len(self.speeds)
+        normal_scores = np.array([NormalDist().inv_cdf(quantile) for quantile in quantiles])[groups]
+        return _standardised(_standardised(self.speeds) + normal_scores)
+
+
+def _standardised(values: Floats) -> Floats:
+    return np.asarray((values - values.mean()) / max(values.std(), 1e-6))

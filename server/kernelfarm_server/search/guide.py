@@ -8,13 +8,13 @@ from kernelfarm_server.search.acquisition import choose_batch, log_expected_impr
 from kernelfarm_server.search.arrays import Floats, Points, as_rows
 from kernelfarm_server.search.candidates import Candidates
 from kernelfarm_server.search.evidence import Evidence, relative_speeds
-from kernelfarm_server.search.features import Features
+from kernelfarm_server.search.features import Encoded, Features
 from kernelfarm_server.search.history import History
-from kernelfarm_server.search.surrogate import Surrogate, learn_settings, single_threaded
+from kernelfarm_server.search.surrogate import Settings, Surrogate, learn_settings, single_threaded
 from kernelfarm_shared.spaces import Axis, Point
 
 PARENTS = 16
-SHORTLIST_PER_POOL = 100
+SHORTLIST_PER_POOL = 80
 LATEST_PENDING = 120
 FEWEST_POINTS_FOR_SETTINGS = 8
 MOST_POINTS_FOR_SETTINGS = 80
@@ -23,6 +23,10 @@ GROWTH_BEFORE_NEW_SETTINGS = 1.15
 PULL = 10
 # An earlier winner that runs below this share of the best speed here has misled, and loses its pull.
 TRUSTED_SPEED = 0.5
+# A smooth model misses cliffs, so one choice in this many is a hill climb's: it changes one axis of a fastest point.
+CHOICES_PER_CLIMB = 4
+# This outweighs any log expected improvement.
+CLIMB_BONUS = 1e4
 
 
 class Guide:
@@ -32,7 +36,7 @@ class Guide:
         self._axes = axes
         self._candidates = candidates
         self._history = history
-        self._settings: Floats | None = None
+        self._settings: Settings | None = None
         self._told_at_last_settings = 0
 
     def choose(self, costs: Mapping[Point, float | None], pending: Sequence[Point], count: int) -> list[Point]:
@@ -50,26 +54,28 @@ class Guide:
 
         with single_threaded():
             encode = self._encoder()
-            targets = evidence.standardised_speeds
+            targets = evidence.targets
             best = float(targets.max(initial=0))
-            surrogate = self._fit(encode(evidence.points), targets, len(costs))
+            surrogate = self._fit(encode, evidence.points, targets, len(costs))
 
             in_flight = self._rows(pending[-LATEST_PENDING:])
             shortlists = [in_flight]
-            for pool in filter(len, self._candidates.pools(parents, self._rows(self._history.leaders), seen)):
+            for pool in self._candidates.pools(parents, self._rows(self._history.leaders), seen):
                 worth = log_expected_improvement(*surrogate.mean_and_variance(encode(pool)), best) + pull(pool)
                 shortlists.append(self._candidates.admit(pool[np.argsort(-worth, kind="stable")], SHORTLIST_PER_POOL))
             shortlist = np.vstack(shortlists)
             if len(shortlist) == len(in_flight):
                 return []
 
+            usual = pull(shortlist)
+            climbing = usual.copy()
+            climbing[len(in_flight) :][: len(shortlists[1])] += CLIMB_BONUS
+            bonuses = [usual if (len(seen) + place) % CHOICES_PER_CLIMB else climbing for place in range(count)]
             mean, covariance = surrogate.mean_and_covariance(encode(shortlist))
-            rows = choose_batch(
-                mean, covariance, pull(shortlist), best=best, noise=surrogate.noise, pending=len(in_flight), count=count
-            )
+            rows = choose_batch(mean, covariance, bonuses, best=best, noise=surrogate.noise, pending=len(in_flight))
         return [tuple(point) for point in shortlist[rows].tolist()]
 
-    def _encoder(self) -> Callable[[Points], Floats]:
+    def _encoder(self) -> Callable[[Points], Encoded]:
         """Returns what turns points into features. History's predicted speed is one, so the model learns its worth."""
         features = Features(self._axes)
         past = self._history.evidence
@@ -77,18 +83,18 @@ class Guide:
             return features.encode
         past_surrogate = Surrogate(features.encode(past.points), past.speeds)
 
-        def encode(points: Points) -> Floats:
+        def encode(points: Points) -> Encoded:
             own = features.encode(points)
-            return np.column_stack([own, past_surrogate.mean(own) if len(own) else np.empty(0)])
+            return Encoded(np.column_stack([own.features, past_surrogate.mean(own)]), own.magnitudes)
 
         return encode
 
-    def _fit(self, features: Floats, targets: Floats, told: int) -> Surrogate:
+    def _fit(self, encode: Callable[[Points], Encoded], points: Points, targets: Floats, told: int) -> Surrogate:
         if told >= max(FEWEST_POINTS_FOR_SETTINGS, GROWTH_BEFORE_NEW_SETTINGS * self._told_at_last_settings):
             rows = np.linspace(0, len(targets) - 1, min(len(targets), MOST_POINTS_FOR_SETTINGS)).round().astype(int)
-            self._settings = learn_settings(features[rows], targets[rows], self._settings)
+            self._settings = learn_settings(encode(points[rows]), targets[rows], self._settings)
             self._told_at_last_settings = told
-        return Surrogate(features, targets, self._settings)
+        return Surrogate(encode(points), targets, self._settings)
 
     def _rows(self, points: Sequence[Point]) -> Points:
         return as_rows(points, len(self._axes))

@@ -8,13 +8,14 @@ from kernelfarm_server.search.candidates import Candidates
 from kernelfarm_server.search.grid import Grid
 from kernelfarm_server.search.history import History
 from kernelfarm_server.search.proposals import Search
+from kernelfarm_server.search.starts import choose_starts
 from kernelfarm_shared.spaces import Axis, Point
 
 if TYPE_CHECKING:
     from kernelfarm_server.search.guide import Guide
 
 # With no earlier winner to start from, the model waits for this many costs.
-RANDOM_STARTS = 8
+STARTS = 8
 # Before any cost is known, earlier experiments' runners-up get one place in this many.
 PLACES_PER_RUNNER_UP = 4
 
@@ -38,19 +39,27 @@ class ModelSearch(Search):
         points = self._take(iter(self._history.winners), count)
         if not self._costs:
             points += self._take(iter(self._history.leaders), (count - len(points)) // PLACES_PER_RUNNER_UP)
-        if self._model_can_help(count - len(points)):
-            chosen = self._guide.choose(self._costs, list(self._pending), count - len(points))
-            self._pending.update(dict.fromkeys(chosen))
-            points += chosen
+        chosen = self._choose(count - len(points))
+        self._pending.update(dict.fromkeys(chosen))
+        points += chosen
         # The walk also finds the last points of a space, which random draws would miss.
         return points + self._take(self._walk, count - len(points))
 
-    def _model_can_help(self, count: int) -> bool:
-        if not 0 < count < self._grid.size - len(self._costs) - len(self._pending):
-            return False
+    def _choose(self, count: int) -> list[Point]:
+        seen_count = len(self._costs) + len(self._pending)
+        if not 0 < count < self._grid.size - seen_count:
+            return []
+        if self._model_can_help():
+            return self._guide.choose(self._costs, list(self._pending), count)
+        if seen_count < STARTS:
+            seen = [*self._costs, *self._pending]
+            return choose_starts(self._axes, self._candidates, seen, min(count, STARTS - seen_count))
+        return []
+
+    def _model_can_help(self) -> bool:
         if self._history.winners:
             return True
-        return len(self._costs) >= RANDOM_STARTS and any(cost is not None for cost in self._costs.values())
+        return len(self._costs) >= STARTS and any(cost is not None for cost in self._costs.values())
 
     @cached_property
     def _history(self) -> History:
@@ -60,8 +69,12 @@ class ModelSearch(Search):
         )
 
     @cached_property
+    def _candidates(self) -> Candidates:
+        return Candidates(self._grid, self._admissible, self._seed)
+
+    @cached_property
     def _guide(self) -> "Guide":
-        # This brings in scikit-learn, which a job that never fits a model should not wait for.
+        # This brings in SciPy, which a job that never fits a model should not wait for.
         from kernelfarm_server.search.guide import Guide
 
-        return Guide(self._axes, Candidates(self._grid, self._admissible, self._seed), self._history)
+        return Guide(self._axes, self._candidates, self._history)

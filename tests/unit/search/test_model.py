@@ -4,6 +4,7 @@ import math
 import random
 
 import numpy as np
+import pytest
 
 from kernelfarm_server.search import Strategy, make_search
 from kernelfarm_server.search.acquisition import choose_batch
@@ -73,7 +74,7 @@ def test_recovers_from_history_that_is_backwards():
 
 def test_a_batch_avoids_twins_of_its_own_and_of_pending_points():
     twins = np.kron(np.eye(3), np.ones((2, 2)))
-    rows = choose_batch(np.zeros(6), twins, np.zeros(6), best=0, noise=0.01, pending=1, count=2)
+    rows = choose_batch(np.zeros(6), twins, [np.zeros(6)] * 2, best=0, noise=0.01, pending=1)
     assert sorted(row // 2 for row in rows) == [1, 2]
 
 
@@ -84,3 +85,48 @@ def test_a_long_search_is_sampled_without_losing_its_fastest_slow_or_latest_poin
     assert kept[:3] == [999, 998, 997]
     assert kept[-1] < 50
     assert list(speeds)[-1][0] in kept
+
+
+SIZES = [Axis("threads", tuple(range(16, 257, 16))), Axis("rows", tuple(range(1, 9))), Axis("unroll", (1, 2, 3, 4, 8))]
+
+
+def sizes(point):
+    return [axis.values[index] for axis, index in zip(SIZES, point, strict=True)]
+
+
+def test_starts_with_powers_of_two_that_differ_from_each_other():
+    search = make_search(Strategy.MODEL, SIZES, seed=1, admissible=lambda _: True)
+    starts = np.array([sizes(point) for _ in range(4) for point in search.ask(1)])
+    assert set(starts.flat) <= {2**power for power in range(9)}
+    assert min(len(set(column)) for column in starts.T) >= 3
+
+
+@pytest.mark.parametrize("powers_of_two", ["slow", "failing", "inadmissible"])
+def test_finds_a_best_point_without_any_power_of_two(powers_of_two):
+    def is_round(point):
+        return sizes(point)[0].bit_count() == 1
+
+    def cost(point):
+        if powers_of_two == "failing" and is_round(point):
+            return None
+        return 1 + sum(math.log2(size / best) ** 2 for size, best in zip(sizes(point), (96, 5, 3), strict=True))
+
+    search = make_search(
+        Strategy.MODEL, SIZES, seed=1, admissible=lambda point: powers_of_two != "inadmissible" or not is_round(point)
+    )
+    tried = []
+    for _ in range(15):
+        for point in search.ask(4):
+            search.tell(point, cost(point))
+            tried.append(sizes(point))
+    assert [96, 5, 3] in tried
+
+
+@pytest.mark.parametrize("batch", [1, 8])
+def test_every_fourth_choice_changes_one_axis_of_the_fastest_point(batch):
+    costs = run(16, strategy=Strategy.RANDOM)
+    search = make_search(Strategy.MODEL, AXES, seed=1, admissible=admissible)
+    for point, time in costs.items():
+        search.tell(point, time)
+    chosen = np.array([point for _ in range(16 // batch) for point in search.ask(batch)])
+    assert (chosen[::4] != min(costs, key=costs.get)).sum(axis=1).tolist() == [1, 1, 1, 1]

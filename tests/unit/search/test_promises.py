@@ -121,12 +121,12 @@ def test_refuses_a_cost_for_a_point_outside_the_space(strategy):
         make_search(strategy, AXES, seed=1, admissible=admissible).tell((5, 0, 0), 1.0)
 
 
-def test_scikit_learn_is_not_imported_before_a_model_is_fitted():
+def test_scipy_is_not_imported_before_a_model_is_fitted():
     script = """
 import sys
 from kernelfarm_server.search import Strategy, make_search
 from kernelfarm_shared.spaces import Axis
 points = make_search(Strategy.MODEL, [Axis("a", tuple(range(99)))], seed=1, admissible=bool).ask(8)
-print(len(points), "sklearn" in sys.modules)
+print(len(points), "scipy" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["8", "False"]

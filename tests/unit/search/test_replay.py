@@ -46,3 +46,9 @@ def test_recorded_cards_need_few_evaluations():
     for recording, other in [(first, second), (second, first)]:
         assert search_replay.replay(recording, runs=5, batch=8)["median_evaluations"] <= 120
         assert search_replay.replay(recording, [other], runs=5, batch=8)["median_evaluations"] <= 20
+
+
+@pytest.mark.parametrize(("card", "most"), [("A4000", 90), ("MI250X", 50)])
+def test_recorded_convolutions_need_few_evaluations(card, most):
+    recording = search_replay.read_recording(needs.corpus() / f"corpus/search-spaces/convolution_milo_{card}.json.gz")
+    assert search_replay.replay(recording, runs=15, batch=4, limit=most)["median_evaluations"] is not None
