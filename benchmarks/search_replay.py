@@ -99,6 +99,7 @@ def replay(
         "runs": runs,
         "batch": batch,
         "median_evaluations": _finite(statistics.median(counts)),
+        "quartiles": [_finite(sorted(counts)[place]) for place in (runs // 4, -1 - runs // 4)],
         "runs_within_200": sum(count <= 200 for count in counts),
         "median_ask_seconds": round(statistics.median(ask_seconds), 4),
         "evaluations": [_finite(count) for count in counts],

@@ -25,6 +25,8 @@ PULL = 10
 TRUSTED_SPEED = 0.5
 # A smooth model misses cliffs, so one choice in this many is a hill climb's: it changes one axis of a fastest point.
 CHOICES_PER_CLIMB = 4
+# The fastest of fewer points is not yet worth climbing from.
+FEWEST_POINTS_FOR_CLIMBS = 8
 # This outweighs any log expected improvement.
 CLIMB_BONUS = 1e4
 
@@ -69,7 +71,8 @@ class Guide:
 
             usual = pull(shortlist)
             climbing = usual.copy()
-            climbing[len(in_flight) :][: len(shortlists[1])] += CLIMB_BONUS
+            if len(costs) >= FEWEST_POINTS_FOR_CLIMBS:
+                climbing[len(in_flight) :][: len(shortlists[1])] += CLIMB_BONUS
             bonuses = [usual if (len(seen) + place) % CHOICES_PER_CLIMB else climbing for place in range(count)]
             mean, covariance = surrogate.mean_and_covariance(encode(shortlist))
             rows = choose_batch(mean, covariance, bonuses, best=best, noise=surrogate.noise, pending=len(in_flight))

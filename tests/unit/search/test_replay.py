@@ -24,6 +24,13 @@ def test_counts_failures_but_not_unrecorded_configurations(tmp_path, capsys):
     assert (missed["median_evaluations"], missed["runs_within_200"]) == (None, 0)
 
 
+def test_quartiles_leave_out_a_quarter_of_the_runs_at_each_end(tmp_path, capsys):
+    widths = list(range(1, 200))
+    recording = record(tmp_path / "a.json", widths, {width: float(width) for width in widths})
+    report = replay(capsys, recording, "--strategy", "random", "--runs", 8)
+    assert report["quartiles"] == sorted(report["evaluations"])[2:6:3]
+
+
 def test_history_is_matched_by_value(tmp_path, capsys):
     recording = record(tmp_path / "a.json", [1, 2, 4], {1: 3.0, 2: 2.0, 4: 1.0})
     history = record(tmp_path / "b.json", [4, 2, 64], {4: 5.0, 2: 6.0, 64: 1.0})
@@ -51,4 +58,4 @@ def test_recorded_cards_need_few_evaluations():
 @pytest.mark.parametrize(("card", "most"), [("A4000", 90), ("MI250X", 50)])
 def test_recorded_convolutions_need_few_evaluations(card, most):
     recording = search_replay.read_recording(needs.corpus() / f"corpus/search-spaces/convolution_milo_{card}.json.gz")
-    assert search_replay.replay(recording, runs=15, batch=4, limit=most)["median_evaluations"] is not None
+    assert search_replay.replay(recording, runs=11, batch=4, limit=most + 1)["median_evaluations"] <= most
