@@ -12,7 +12,6 @@ from kernelfarm_server.errors import Conflict, NotFound
 from kernelfarm_server.store import data_pieces
 from kernelfarm_server.store.database import Database
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.jobs import MAX_DATA_BYTES
 
 # Each piece has a transaction of its own, so that other writers get their turns. Stored files depend on this size.
 _PIECE_BYTES = 1 << 20
@@ -24,8 +23,7 @@ def put(database: Database, content: bytes) -> str:
 
 
 def put_stream(database: Database, stream: IO[bytes], claimed_sha256: str | None = None) -> str:
-    if (byte_count := stream.seek(0, io.SEEK_END)) > MAX_DATA_BYTES:
-        raise InputError(f"a data file of {byte_count:,} bytes is over the limit of {MAX_DATA_BYTES >> 20} MiB")
+    byte_count = stream.seek(0, io.SEEK_END)
     checksum = hashlib.sha256()
     for piece in _pieces_of(stream):
         checksum.update(piece)

@@ -21,7 +21,7 @@ from kernelfarm_shared.spaces import Rejection, Submission
 from kernelfarm_shared.views import Role
 
 _PROOF_SECONDS = 0.8
-_LATER_FIELDS = ("data", "project", "name", "labels")
+_LATER_FIELDS = ("data", "project", "name", "labels", "max_kernels")
 
 
 def request_digest(submission: Submission, options: JobOptions) -> str:

@@ -63,6 +63,8 @@ class JobState(StrEnum):
 
 class JobOptions(Value):
     budget_seconds: float | None = Field(default=None, gt=0, le=MAX_DURATION_SECONDS)
+    # The most kernels that are tried in each space. With it, a job has no budget unless it asks for one.
+    max_kernels: int | None = Field(default=None, ge=1, le=1 << 31)
     # Parts of device model names. With none, the job runs on every model.
     on: tuple[ModelPattern, ...] = Field(default=(), max_length=100)
     priority: Priority = 0

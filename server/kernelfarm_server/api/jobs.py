@@ -35,6 +35,7 @@ IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=200)]
 
 class OptionsRequest(Value, extra="forbid"):
     budget: str | None = Field(default=None, examples=["90s"])
+    max_kernels: int | None = Field(default=None, ge=1, le=1 << 31)
     on: list[ModelPattern] = Field(default=[], max_length=100)
     priority: Priority = 0
     search: Literal["exhaustive", "random", "model"] | None = None
