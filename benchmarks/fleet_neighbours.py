@@ -5,6 +5,7 @@ import json
 import statistics
 import sys
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -26,9 +27,10 @@ from kernelfarm_shared.views import Role
 Figures = dict[str, float | str]
 
 _USUAL_RUNS = 5
+_PAUSE_SECONDS = 0.3
 _PLANS_AT_ONCE = 12
 _QUEUED_JOBS, _QUEUEING_USERS = 1000, 10
-# A large job is watched until it has had measurements for this long.
+# A large job is watched until it has had measurements for this long, and a plan is waited for as long.
 _WATCH_SECONDS = 12
 _OPEN_RELEASE = "import sys, kernelfarm; kernelfarm.Library.load(sys.argv[1])"
 
@@ -56,6 +58,7 @@ class Neighbourhood:
         self._usual_seconds = 0.0
 
     async def alone(self) -> Figures:
+        await self._small_job()  # The server's processes are still loading.
         self._usual_seconds = statistics.median([await self._small_job() for _ in range(_USUAL_RUNS)])
         return {"small_job_usual_seconds": self._usual_seconds}
 
@@ -79,6 +82,7 @@ class Neighbourhood:
         working = asyncio.ensure_future(load())
         while not (took and working.done()):
             took.append(await self._small_job())
+            await asyncio.sleep(_PAUSE_SECONDS)
         claims = self._fleet.milliseconds("claim", started, time.monotonic())
         figures = {
             "came_to": f"{working.result()}; {len(took)} small jobs and {len(claims)} claims "
@@ -115,9 +119,15 @@ class Neighbourhood:
         return f"cancelled after {job['outcomes']['ok']:,} measurements"
 
     async def _plan_at_once(self, case: Path) -> str:
-        plans = (self._large.post("plans", content=case.read_bytes()) for _ in range(_PLANS_AT_ONCE))
-        statuses = [each.status_code for each in await asyncio.gather(*plans)]
-        return ", ".join(f"{statuses.count(status)} got {status}" for status in sorted(set(statuses)))
+        async def plan() -> str:
+            try:
+                answer = await self._large.post("plans", content=case.read_bytes(), timeout=_WATCH_SECONDS)
+            except httpx.ReadTimeout:
+                return "left before the answer"
+            return f"got {answer.status_code}"
+
+        endings = Counter(await asyncio.gather(*(plan() for _ in range(_PLANS_AT_ONCE))))
+        return ", ".join(f"{count} {ending}" for ending, count in sorted(endings.items()))
 
     async def _open_release(self, case: Path) -> str:
         command = sys.executable, "-c", _OPEN_RELEASE, case
@@ -130,7 +140,7 @@ class Neighbourhood:
         for number in range(_QUEUED_JOBS):
             owner = f"user-{number % _QUEUEING_USERS}"
             job_id = await asyncio.to_thread(submitting.submit, farm, owner, submission, JobOptions(fresh=True))
-        job = {"id": job_id, "eta_seconds": None, "runs": []}
+        job = {"id": job_id, "runs": []}
         while not any(run["sizes"] for run in job["runs"]):
             job = await _progress(self._large, job, 0.5)
         await asyncio.sleep(_WATCH_SECONDS)

@@ -19,6 +19,8 @@ from typing import TypeVar
 Result = TypeVar("Result")
 
 _LOOK_SECONDS = 0.1
+# A database's driver is imported only when it is first used, so no module of ours brings it in.
+_PRELOADED = ("kernelfarm", "psycopg", "sqlalchemy")
 
 
 class PoolFull(Exception):
@@ -28,7 +30,7 @@ class PoolFull(Exception):
 def forker() -> ForkServerContext:
     """Returns the maker of child processes. It has loaded all that this process has, so they start in milliseconds."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([name for name in list(sys.modules) if name.startswith("kernelfarm")])
+    context.set_forkserver_preload([name for name in list(sys.modules) if name.startswith(_PRELOADED)])
     return context
 
 

@@ -1,7 +1,8 @@
 """When each job in the queue gets its turn, and when it ends."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from kernelfarm_shared.jobs import JobState
@@ -27,9 +28,19 @@ def turns(queue: Sequence[JobSummary]) -> dict[int, Turn]:
                 loads[run.environment].append((job, run.eta_seconds))
     found: dict[int, Turn] = {}
     for load in loads.values():
-        for job, own in load:
-            start = sum(seconds for other, seconds in load if other.options.priority > job.options.priority)
-            shared = (min(seconds, own) for other, seconds in load if other.options.priority == job.options.priority)
-            earlier = found.get(job.id, turn := Turn(start, start + sum(shared)))
-            found[job.id] = Turn(min(turn.start, earlier.start), max(turn.end, earlier.end))
+        for job_id, turn in _turns_in_environment(load):
+            earlier = found.get(job_id, turn)
+            found[job_id] = Turn(min(turn.start, earlier.start), max(turn.end, earlier.end))
     return {key: turn for key, turn in found.items() if key not in unknown}
+
+
+def _turns_in_environment(load: Sequence[tuple[JobSummary, float]]) -> Iterator[tuple[int, Turn]]:
+    start = 0.0
+    in_order = sorted(load, key=lambda pair: (-pair[0].options.priority, pair[1]))
+    for _, group in groupby(in_order, key=lambda pair: pair[0].options.priority):
+        equals, shorter_seconds = list(group), 0.0
+        for place, (job, own) in enumerate(equals):
+            # By its end the shorter ones have ended, and each of the others has had as much time as it has.
+            yield job.id, Turn(start, start + shorter_seconds + own * (len(equals) - place))
+            shorter_seconds += own
+        start += shorter_seconds
