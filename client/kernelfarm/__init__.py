@@ -56,6 +56,8 @@ _MODULE_OF = {
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, which keeps `kernelfarm --help` quick.
+    if name == "__version__":
+        return import_module("importlib.metadata").version("kernelfarm")
     if name == "torch":
         return import_module("kernelfarm.torch")
     if name in __all__:

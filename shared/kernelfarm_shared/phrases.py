@@ -45,7 +45,8 @@ def spelled(value: object) -> str:
 
 
 def solution_text(solution: Mapping[str, object]) -> str:
-    if not _HEADLINE.keys() & solution.keys():
+    # A user's own kernel may have parameters of the same names, but none whose value is a list.
+    if not isinstance(solution.get("MacroTile"), list | tuple):
         return " ".join(f"{name}={spelled(value)}" for name, value in solution.items())
     said = {name: value for name, value in solution.items() if (name, value) != ("GlobalSplitU", 1)}
     return " ".join(short + spelled(said[name]) for name, short in _HEADLINE.items() if name in said)

@@ -5,7 +5,6 @@ import sys
 import threading
 from collections import defaultdict
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -24,6 +23,7 @@ from kernelfarm_runtime.binary_cache import BinaryCache
 from kernelfarm_runtime.errors import DeviceError
 from kernelfarm_runtime.library.arranging import MOST_REMEMBERED, Arranged, arranged, factor_key
 from kernelfarm_runtime.library.device import kernels_without_driver, paired
+from kernelfarm_runtime.library.folding import folded, needs_folding
 from kernelfarm_runtime.library.kernels import Kernels
 from kernelfarm_runtime.library.operands import Operands, View, packed_like, plan_names
 from kernelfarm_runtime.opencl.devices import listing_of
@@ -67,7 +67,8 @@ class Library:
         environment = self._backends.listing.environment(catalogue.environment.architecture)
         self._binaries = BinaryCache(data, environment.id)
         self._context = self._backends.opencl.context
-        self._opencl_queue = self._queue_on(self._backends.opencl)
+        self._queues: dict[Backend, _Queue] = {}
+        self._is_closed = False
         self._without = kernels_without_driver(catalogue)
         self._remembered: dict[tuple[Any, ...], _Ready] = {}
         self._cards: dict[Any, TensorGemm] = {}
@@ -112,12 +113,10 @@ class Library:
         elif c is None and (c := out) is None:
             raise InputError("a beta other than 0 needs c, or out")
         operands = Operands(a, b, c, out, bias, scale_a, scale_b)
-        if _is_tensor(a):
-            return self.on_card(a.device).gemm(operands, alpha, beta, conjugate, type)
-        with self._lock:
-            if isinstance(a, Array):
-                return self._on_device(operands, alpha, beta, conjugate, type)
-            return self._on_host(operands, alpha, beta, conjugate, type)
+        if needs_folding(a, b):
+            operands, unfolded = folded(operands)
+            return unfolded(self._multiply(operands, alpha, beta, conjugate, type))
+        return self._multiply(operands, alpha, beta, conjugate, type)
 
     def choice(
         self,
@@ -132,11 +131,31 @@ class Library:
     ) -> Choice:
         """Returns the kernel that `gemm` runs on these, and why."""
         operands = Operands(a, b, None, out, bias, scale_a, scale_b)
+        if needs_folding(a, b):
+            operands, _ = folded(operands)
         if _is_tensor(a):
             return self.on_card(a.device).arranged(operands, 1, 0, (False, False), type).arrangement.choice
         with self._lock:
             operands = operands if isinstance(a, Array) else operands.as_numpy()
             return self._ready(operands, 1, 0, (False, False), type).found.arrangement.choice
+
+    def close(self) -> None:
+        """Waits for the work on `queue`, and frees the kernels and the scratch memory.
+
+        Kernels that ran on CUDA tensors stay loaded, as the caller's graphs may hold them.
+        """
+        with self._lock:
+            self.queue.finish()
+            self._is_closed = True
+            self._remembered.clear()
+            self._cards.clear()
+            self._queues.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def on_card(self, device: Any) -> "TensorGemm":
         """Returns what runs the kernels on a `torch.device`. It is for `kernelfarm.torch`, and may change."""
@@ -144,10 +163,23 @@ class Library:
             from kernelfarm_runtime.library.tensors import TensorGemm
 
             with self._lock:
+                self._refuse_if_closed()
                 self._cards.setdefault(
                     device, TensorGemm(self.catalogue, self._without, self._backends, self._binaries, device)
                 )
         return self._cards[device]
+
+    def _multiply(self, operands: Operands, alpha: complex, beta: complex, conjugate: Any, letters: Any) -> Any:
+        if _is_tensor(operands.a):
+            return self.on_card(operands.a.device).gemm(operands, alpha, beta, conjugate, letters)
+        with self._lock:
+            if isinstance(operands.a, Array):
+                return self._on_device(operands, alpha, beta, conjugate, letters)
+            return self._on_host(operands, alpha, beta, conjugate, letters)
+
+    def _refuse_if_closed(self) -> None:
+        if self._is_closed:
+            raise InputError("this Library is closed. Load it again")
 
     def _on_device(self, operands: Operands, alpha: complex, beta: complex, *options: Any) -> Array:
         after: list[cl.Event] = []
@@ -193,12 +225,10 @@ class Library:
         return out
 
     def _queue_on(self, backend: Backend) -> _Queue:
-        is_nvidia = backend.listing.compute_capability is not None
-        return _Queue(Kernels(backend, self._binaries, checks_all=is_nvidia), SharedScratch(backend))
-
-    @cached_property
-    def _cuda_queue(self) -> _Queue:
-        return self._queue_on(self._backends.preferred)
+        if backend not in self._queues:
+            kernels = Kernels(backend, self._binaries, checks_all=backend.listing.compute_capability is not None)
+            self._queues[backend] = _Queue(kernels, SharedScratch(backend))
+        return self._queues[backend]
 
     def _ready(self, operands: Operands, alpha: complex, beta: complex, conjugates: Any, letters: Any) -> _Ready:
         key = (
@@ -216,18 +246,21 @@ class Library:
         return ready
 
     def _prepare(self, operands: Operands, alpha: complex, beta: complex, conjugates: Any, letters: Any) -> _Ready:
+        self._refuse_if_closed()
         request = operands.request(alpha, beta, conjugates=conjugates, letters=letters)
         if any(each.offset or not each.flags.forc for each in operands[4:] if isinstance(each, Array)):
             raise InputError("on the device, a bias or a scale must be contiguous and begin its buffer")
         found = arranged(self.catalogue, self._without, operands, request)
         names = plan_names(swapped=found.arrangement.swapped)
+        opencl = self._queue_on(self._backends.opencl)
         if not all(found.shape):
-            return _Ready(found, names, self._opencl_queue, None)
+            return _Ready(found, names, opencl, None)
         # NumPy's arrays go through the back end that the farm uses, unless the host's CUDA is missing or too old.
         if self._backends.listing.compute_capability and not isinstance(operands.a, Array):
             with suppress(DeviceError):
-                return _Ready(found, names, self._cuda_queue, self._cuda_queue.launcher(found.arrangement))
-        return _Ready(found, names, self._opencl_queue, self._opencl_queue.launcher(found.arrangement))
+                cuda = self._queue_on(self._backends.preferred)
+                return _Ready(found, names, cuda, cuda.launcher(found.arrangement))
+        return _Ready(found, names, opencl, opencl.launcher(found.arrangement))
 
 
 def _whole_buffer(array: Array) -> tuple[object, int]:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,20 @@ _SWAPPED_PLAN_NAMES = tuple(each.counterpart or each.name for each in OPERANDS)
 def plan_names(*, swapped: bool) -> tuple[str, ...]:
     """Returns what a launch plan calls each field of `Operands`. A swapped kernel computes the transposed product."""
     return _SWAPPED_PLAN_NAMES if swapped else _PLAN_NAMES
+
+
+def batch_of_product(a: Sequence[int], b: Sequence[int]) -> tuple[int, ...]:
+    """Returns the batch dimensions of `a @ b`, from the two shapes. Raises InputError if they do not match."""
+    a, b = tuple(a), tuple(b)
+    if not a or not b:
+        raise InputError(f"cannot multiply {a} by {b}: {'b' if a else 'a'} is a scalar. Give it as alpha")
+    if a[-1] != (depth := b[-2:][0]):
+        columns, rows = "columns" if a[1:] else "elements", "rows" if b[1:] else "elements"
+        raise InputError(f"cannot multiply {a} by {b}: a has {a[-1]} {columns}, and b has {depth} {rows}")
+    try:
+        return np.broadcast_shapes(a[:-2], b[:-2])
+    except ValueError:
+        raise InputError(f"cannot multiply {a} by {b}: the batches {a[:-2]} and {b[:-2]} do not broadcast") from None
 
 
 class View(NamedTuple):
@@ -64,9 +78,7 @@ class Operands(NamedTuple):
         return Request(a, b, c, out, alpha, beta, bias_axis=axis, scaled=self.scale_a is not None, **options)
 
     def check_shapes(self) -> None:
-        a, b = self.a.shape, self.b.shape
-        if not {len(a), len(b)} <= {2, 3} or a[-1] != b[-2] or len({*a[:-2], *b[:-2]} - {1}) > 1:
-            raise InputError(f"cannot multiply {a} by {b}. Give (M, K) and (K, N), with or without a batch before them")
+        batch_of_product(self.a.shape, self.b.shape)
         *_, m, n = shape = self.result_shape
         allowed = {"c": [shape, (m, n)], "out": [shape], "bias": [(n,), (m, 1)]}
         for name, shapes in allowed.items():

@@ -1,3 +1,6 @@
+import weakref
+from functools import partial
+
 import numpy as np
 import pytest
 from pyopencl.array import Array, to_device
@@ -70,6 +73,42 @@ def test_device_arrays_are_used_where_they_lie(library):
         library.gemm(a[:, ::2], b[:20])
 
 
+MATMUL_SHAPES = [((5,), (5,)), ((5,), (5, 8)), ((8, 5), (5,)), ((3, 8, 5), (5,)), ((5,), (2, 3, 5, 8))]
+MATMUL_SHAPES += [((2, 3, 4, 5), (5, 8)), ((2, 3, 4, 5), (2, 3, 5, 8)), ((1, 1, 4, 5), (3, 1, 2, 5, 8))]
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+@pytest.mark.parametrize(("left", "right"), MATMUL_SHAPES)
+def test_vectors_and_several_batch_dimensions_are_as_in_matmul(library, left, right, on_device):
+    there, back = (partial(to_device, library.queue), Array.get) if on_device else (np.array, np.array)
+    a, b = small(*left), small(*right)
+    np.testing.assert_array_equal(back(library.gemm(there(a), there(b))), a @ b, strict=True)
+    c = np.asarray(small(*(a @ b).shape))
+    out = there(c)
+    assert library.gemm(there(a), there(b), beta=2, out=out) is out
+    np.testing.assert_array_equal(back(out), a @ b + 2 * c, strict=True)
+
+
+def test_batches_that_are_not_evenly_spaced_are_copied_on_the_host_and_refused_on_a_device(library):
+    a, b, out = small(2, 1, 4, 5), small(3, 5, 8), small(3, 2, 4, 8).swapaxes(0, 1)
+    np.testing.assert_array_equal(library.gemm(a, b, out=out), a @ b)
+    with pytest.raises(InputError, match=r"the matrices of a, .* are not evenly spaced"):
+        library.gemm(to_device(library.queue, a), to_device(library.queue, b))
+    with pytest.raises(InputError, match=r"the matrices of a, .* are not evenly spaced"):
+        library.gemm(to_device(library.queue, small(2, 4, 4, 5))[:, :3], to_device(library.queue, b[0]))
+
+
+def test_a_closed_library_has_let_go_of_its_kernels(library, release):
+    a = small(16, 16)
+    with Library.load(release, library.queue) as own:
+        np.testing.assert_array_equal(own.gemm(a, a), a @ a)
+        kernels = [weakref.ref(each.kernels) for each in own._queues.values()]
+    assert [each() for each in kernels] == [None]
+    with pytest.raises(InputError, match="closed"):
+        own.gemm(a, a)
+    own.close()
+
+
 def test_out_may_share_memory_only_with_a_c_that_lies_exactly_as_it_does(library):
     a, b, before = small(16, 8), small(8, 16), small(17, 16)
     on_a, on_b, memory = (to_device(library.queue, each) for each in (a, b, before))
@@ -97,13 +136,18 @@ def test_bias_and_scales(library):
     result = library.gemm(x, weight.T, bias=bias, scale_a=4, scale_b=0.5)
     np.testing.assert_array_equal(result, 2 * x.astype(float) @ weight.T.astype(float) + bias)
     assert result.dtype == np.float16
+    np.testing.assert_array_equal(library.gemm(weight, x[0], bias=bias, scale_a=4, scale_b=0.5), result[0])
     assert library.choice(x, weight.T, bias=bias, scale_a=4, scale_b=0.5).reason == "tuned"
 
 
 @pytest.mark.parametrize(
     ("arguments", "options", "cause"),
     [
-        ((small(2, 3), small(2, 3)), {}, "cannot multiply"),
+        ((small(2, 3), small(2, 3)), {}, "a has 3 columns, and b has 2 rows"),
+        ((small(2, 3), small(4)), {}, "a has 3 columns, and b has 4 elements"),
+        ((small(2, 4, 1, 1), small(3, 1, 1)), {}, r"the batches \(2, 4\) and \(3,\) do not broadcast"),
+        ((np.float32(2), small(1, 1)), {}, "a is a scalar"),
+        ((small(3), small(3, 2)), {"out": small(1, 2)}, r"out has the shape \(1, 2\). Give \(2,\)"),
         ((small(2, 2, dtype="float64"), small(2, 2)), {}, "no kernel for float64 by float32"),
         ((small(2, 2), small(2, 2)), {"beta": 1}, "needs c, or out"),
         ((small(2, 2), small(2, 2)), {"out": small(2, 3)}, "out has the shape"),
