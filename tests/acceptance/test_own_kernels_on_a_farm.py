@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from celery import Celery
 
-from kernelfarm import Client, FarmError
+from kernelfarm import Client
 from kernelfarm.tuning import local_run
 from kernelfarm_kinds.user_kernels.draft import KernelFile
 from kernelfarm_server.access import create_token
@@ -93,12 +93,3 @@ def test_a_submitted_kernel_can_neither_include_nor_read_a_file_beside_the_token
             row = connection.execute(measurements.select().filter_by(uuid=measured[READS].id)).one()
         again, _ = kernelfarm("rerun", record_name(row.target_id, row.solution_id), status=1, **user)
         assert (again["outcome"], again["detail"]) == ("wrong_result", measured[READS].detail)
-
-
-def test_a_cuda_job_on_another_device_says_what_it_needs(tmp_path):
-    job = adding_job(KNOWS, language="cuda")
-    with (
-        pytest.raises(FarmError, match="needs an NVIDIA card"),
-        local_run(job, JobOptions(), data=tmp_path, device_text="cpu"),
-    ):
-        pass

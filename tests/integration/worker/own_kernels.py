@@ -45,11 +45,11 @@ kernel void add(global const int *x, global volatile int *y) {{
 }}"""
 
 
-def adding_job(*ways, secret="", language="opencl"):
+def adding_job(*ways, secret=""):
     x, expected = (Fill(method="file", digests=(digest,)) for digest in FILES)
     arrays = {"x": {"fill": x, "access": "read"}, "y": {"access": "write"}}
     job = KernelJob(
-        language=language,
+        language="opencl",
         code=KernelCode(function="add", source=_SOURCE.replace("SECRET", str(secret)), block=(1,), grid=("n",)),
         parameters=(("way", ways),),
         size_names=("n",),

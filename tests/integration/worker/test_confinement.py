@@ -15,7 +15,7 @@ from kernelfarm_kinds.registry import kind_named
 from kernelfarm_runtime.cuda import nvrtc
 from kernelfarm_runtime.errors import BuildError
 from kernelfarm_shared.kernel import Kernel, LaunchPlan, UserBuild
-from kernelfarm_shared.protocol import Task
+from kernelfarm_shared.protocol import DataUnavailable, Task
 from kernelfarm_shared.spaces import Timing
 from kernelfarm_worker import processes
 from kernelfarm_worker.building.compilers import CompilePool
@@ -27,7 +27,7 @@ from kernelfarm_worker.host.devices import Enclosure
 from kernelfarm_worker.host.own_kernels import CannotConfine, Workplaces, host_confinement, offering_own_kernels
 from kernelfarm_worker.processes import DRIVER_VARIABLES, Child, ChildLost, answering
 from tests.integration.worker.own_kernels import CRASHES, FILES, HANGS, KNOWS, STRAYS, WRONG, adding_job
-from tests.integration.worker.scripted import ScriptedCoordinator, batch_of, wait_until
+from tests.integration.worker.scripted import ScriptedCoordinator, batch_of, measure, wait_until
 from tests.integration.worker.test_processes import is_running
 from tests.needs import missing
 
@@ -209,16 +209,30 @@ class Farm(ScriptedCoordinator):
         into.write(FILES[sha256])
 
 
+def screen_of(device, *ways):
+    [space] = kind_named("kernel").spaces(adding_job(*ways), device.own_kernels.architecture)
+    same = {"purpose": "screen", "problem": space.problem, "size": space.sizes[0], "data": space.data}
+    return Task(solutions=[{"way": each} for each in ways], timing=Timing(), **same)
+
+
+def test_data_that_the_farm_has_lost_fails_the_kernels_and_not_the_worker(cpu, tmp_path):
+    class Forgetful(ScriptedCoordinator):
+        def fetch_data(self, sha256, into):
+            raise DataUnavailable("there is no such file")
+
+    device = cpu.taking_own_kernels()
+    measured = measure(device, tmp_path, screen_of(device, KNOWS, WRONG), coordinator=Forgetful())
+    assert [(each.outcome, "no such file" in each.detail) for each in measured] == [("launch_error", True)] * 2
+
+
 def test_faults_cost_only_their_kernels_and_jobs_share_nothing(cpu, confinement, tmp_path):
     device, farm = replace(cpu.taking_own_kernels(), enclosure=Enclosure(confinement, 1)), Farm()
     data = DataCache(tmp_path, farm)
     workplaces = Workplaces(device, tmp_path, data)
-    ways = WRONG, STRAYS, CRASHES, HANGS, KNOWS
-    [space] = kind_named("kernel").spaces(adding_job(*ways), device.own_kernels.architecture)
-    same = {"purpose": "screen", "problem": space.problem, "size": space.sizes[0], "data": space.data}
-    batch = batch_of(Task(solutions=[{"way": each} for each in ways], timing=Timing(), **same), job=1)
+    batch = batch_of(screen_of(device, WRONG, STRAYS, CRASHES, HANGS, KNOWS), job=1)
     try:
         place, cache = workplaces.for_batch(batch)
+        assert place.sandbox.deadline_seconds(10**30) == 120
         place.sandbox.deadline_seconds = lambda operations: 8
         BatchRun(batch, place, farm, cache, data, threading.Event()).run()
         assert [each.outcome for each in farm.measurements] == ["wrong_result"] * 2 + ["crash", "timeout", "ok"]

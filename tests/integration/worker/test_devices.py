@@ -43,3 +43,12 @@ def test_a_real_runtime_answers_the_queries_that_pyopencl_lacks(cpu):
     device = open_queue(cpu.listing).device
     assert slots.query(device, cl.device_info.MAX_COMPUTE_UNITS) == struct.pack("I12x", device.max_compute_units)
     assert slots.query(device, 0x7FFF) is None
+
+
+def test_a_device_without_cuda_says_what_a_cuda_job_needs(cpu):
+    device = cpu.taking_own_kernels()
+    assert device.environment_for("kernel") == device.environments[-1] != cpu.environment
+    with pytest.raises(NoDeviceError, match="needs an NVIDIA card"):
+        device.environment_for("cuda-kernel")
+    with pytest.raises(NoDeviceError, match=r"needs NVRTC.*kernelfarm\[cuda\]"):
+        replace(device, listing=replace(cpu.listing, compute_capability=(9, 0))).environment_for("cuda-kernel")

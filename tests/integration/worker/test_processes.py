@@ -3,11 +3,12 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
-from kernelfarm_worker.processes import Child, ChildLost, device_lock
+from kernelfarm_worker.processes import Child, ChildLost, NobodyAnswers, answering, ask, device_lock
 from tests.integration.worker.scripted import wait_until
 
 SLOT = f"test-{os.environ.get('PYTEST_XDIST_WORKER')}"
@@ -62,6 +63,30 @@ def test_a_child_that_died_between_calls_is_replaced_without_blame(children):
 def test_an_exception_in_a_child_comes_back_as_text(children):
     with pytest.raises(ChildLost, match="ZeroDivisionError"):
         children[0].call(60, run, "1 / 0")
+
+
+def question(_resident, name) -> str:
+    try:
+        return ask(name, [b"", bytes(70 << 20), b"last"])
+    except NobodyAnswers as error:
+        return f"nobody: {error}"
+
+
+def test_a_child_asks_its_parent_outside_of_its_deadline(children):
+    def slowly(parts):
+        time.sleep(2.5)
+        return str([len(each) for each in parts])
+
+    children[0].call(60, run, "")
+    with answering("slow", slowly), answering("broken", lambda parts: parts[3]):
+        assert children[0].call(2, question, "slow") == str([0, 70 << 20, 4])
+        assert children[0].call(60, question, "broken").startswith("nobody: the function 'broken' failed: IndexError")
+    assert children[0].call(60, question, "slow").startswith("nobody: the function 'slow' exists only")
+
+
+def test_only_the_end_of_a_flood_of_output_is_kept(children):
+    with pytest.raises(ChildLost, match=r"exit status 3\) x{1996}last$"):
+        children[0].call(60, run, "print('x' * 10_000_000 + 'last', end='', flush=True); os._exit(3)")
 
 
 def test_a_busy_child_does_not_outlive_a_killed_parent(tmp_path):
