@@ -53,7 +53,7 @@ def tune_here(
     """Runs a job on this machine, writes its exports and report, and returns whether it is done."""
     make_folder(out)
     with ExitStack() as stack:
-        with _explaining_interrupt(), ExitStack() as watching:
+        with ExitStack() as watching:
             watch: display.Watch | None = None
 
             def show(progress: JobProgress) -> None:
@@ -126,7 +126,7 @@ def local_run(
         folder = database_folder(settings)
         with local_job(database, folder, submission, options, environment, len(devices), on_wait) as local:
             on_news(f"{'Resuming' if local.resumed else 'Starting'} job {local.id} on {environment.device_model}")
-            with _working(local, devices, settings.data) as worker:
+            with _working(local, devices, settings.data) as worker, _explaining_interrupt(on_news):
                 while not (progress := records.progress(local.id)).state.is_final:
                     if on_progress:
                         on_progress(progress)
@@ -189,9 +189,9 @@ def _close_devices(probing: Future[Sequence["Device"]]) -> None:
 
 
 @contextmanager
-def _explaining_interrupt() -> Iterator[None]:
+def _explaining_interrupt(on_news: Callable[[str], None]) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        say("Stopping. Nothing measured is lost: the same command goes on from here.")
+        on_news("Stopping. Nothing measured is lost: the same command goes on from here.")
         raise

@@ -32,7 +32,7 @@ from tests.integration.worker.test_processes import is_running
 from tests.needs import missing
 
 PRELUDE = """
-import fcntl, os, resource, socket, subprocess, time
+import fcntl, mmap, os, resource, socket, subprocess, time
 from kernelfarm_worker import processes
 parent = os.getppid()
 def send(content): os.write(processes._parent._socket.fileno(), content)
@@ -64,6 +64,8 @@ FORBIDDEN = [
     "socket.socketpair(type=socket.SOCK_DGRAM)",
     "subprocess.run(['true'], start_new_session=True)",
     "subprocess.run(['true'], process_group=0)",
+    "mmap.mmap(-1, os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE') * 2 // 3, mmap.MAP_PRIVATE).close()",
+    "os.ftruncate(os.memfd_create('large'), 2 << 30)",
     "processes.ask('verify', [])",
 ]
 

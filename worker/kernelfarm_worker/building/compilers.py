@@ -82,6 +82,7 @@ class CompilePool:
         )
         self.listing = listing
         self.size = size
+        self._for_users = for_users
         self._is_confined = confinement is not None
         self._lock = threading.Lock()
         self._unfinished = 0
@@ -89,7 +90,9 @@ class CompilePool:
 
     @property
     def processes(self) -> int:
-        return sum(child.running for child in self._children)
+        """Counts those that the device sees. One for users' kernels opens it only for a kernel in OpenCL C."""
+        running = sum(child.running for child in self._children)
+        return min(running, self._opencl_kernels) if self._for_users else running
 
     def start_all(self) -> None:
         """A driver makes contexts one at a time, so the sandbox and the first few compilers get a head start."""
@@ -106,6 +109,7 @@ class CompilePool:
         future.add_done_callback(self._count_finished)
         with self._lock:
             self._unfinished += 1
+            self._opencl_kernels += not (kernel.build and kernel.build.language == "cuda")
             self._grow_to(min(self._unfinished, self.size))
             self._requests.put((kernel, size, future))
         return future
@@ -127,6 +131,7 @@ class CompilePool:
         self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
         self._children: list[Child[Compiler]] = [self._new_child() for _ in range(self.size)]
         self._closing = threading.Event()
+        self._opencl_kernels = 0
         self._threads: list[threading.Thread] = []
 
     def _count_finished(self, _future: Future[Binary]) -> None:
