@@ -65,9 +65,7 @@ def _export(winners: Sequence[Winner], path: Callable[[Winner], str], content: C
         subject = str(subject_of(name, own))
         if subjects.setdefault(name, subject) != subject:
             name = name_for_subject(name, subject)
-            notes[
-                f"job {winner.job} had another source, launch or data, so its files have -{subject} in their names"
-            ] = None
+            notes[f"job {winner.job} had another source, data or reference, so its files are marked -{subject}"] = None
         parts[name].append(own)
         if not submitted_job(winner.submission).data.is_validated:
             notes[f"job {winner.job} had no reference, so its winners are not validated. Each file says so"] = None

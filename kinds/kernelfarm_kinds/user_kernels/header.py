@@ -42,7 +42,8 @@ def header_file(winner: Winner) -> bytes:
     """Returns a header with one row. `joined_header` adds the rows of others."""
     job = submitted_job(winner.submission)
     stem, types = stem_of(job.code.function), _types(job)
-    subject = digest([winner.problem.definition | {"fixed_size": None}, types])[:8]
+    # A row that was not validated must not take the place of one that was.
+    subject = digest([winner.problem.definition | {"fixed_size": None}, types, job.data.is_validated])[:8]
     members = zip((c_type for _, c_type in types), _c_names(name for name, _ in types), strict=True)
     # C has no empty structure.
     parameters = "".join(f"    {c_type}{name};\n" for c_type, name in members) or "    int none;\n"

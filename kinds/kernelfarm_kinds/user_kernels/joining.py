@@ -29,7 +29,7 @@ def with_earlier_results(export: Export, read: Callable[[str], bytes | None], di
         target = name
         if subject != subject_of(name, content):
             target = name_for_subject(name, subject)
-            notes.append(f"{name} held results of another source, launch or data. They are now in {target}")
+            notes.append(f"{name} held results of another source, data or reference. They are now in {target}")
             content, earlier = (files[target], earlier) if target in files else (earlier, read(target))
         files[target] = content
         # A file that was edited beyond reading gives no results, and gets a backup.

@@ -120,6 +120,8 @@ def test_a_second_export_loses_nothing(farm, tmp_path):
     assert [each.read_bytes() for each in out.glob("scale-*_tuned.h")] == [before]
     assert loaded(out, "card-a-*/scale-4-*.cache.json") == cache
     assert list(loaded(out, "card-a-*/scale-4.cache.json")["cache"]) == ["16"]
+    save(farm, out, tuned(farm, source=json.dumps(f"{SOURCE} // edited"), reference=None))
+    assert [b"NOT VALIDATED" in each.read_bytes() for each in out.glob("scale-*_tuned.h")] == [False, False]
     assert not list(out.rglob("*~"))
     assert len(LocalRecords(farm.database).export([1, 2, edited.id], "header").files) == 2
 
