@@ -43,7 +43,7 @@ def convolution(*, opencl: bool, small: bool) -> dict[str, Any]:
     """Returns the arguments of `tune_kernel`."""
     from scipy.signal import fftconvolve
 
-    side, width = (256, 5) if small else (4096, 15)
+    side, width = (256, 5) if small else (4096, 11)
     random = np.random.default_rng(0)
     image = random.random((side + width - 1,) * 2, dtype=np.float32)
     weights = random.random((width, width), dtype=np.float32)

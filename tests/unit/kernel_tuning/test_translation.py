@@ -226,8 +226,8 @@ def compiled(kernel):
 
 def test_headers_are_gathered_from_wherever_the_compiler_would_find_them(tmp_path):
     files = {
-        "kernels/main.cu": '#include "../common/a.h"\n#include "b.h"\n#include <lib/c.h>\n#ifdef NO\n#include <vector>\n'
-        f"#endif\nstatic_assert(A + B + OTHER_B + C == 1111);\n{CUDA_SOURCE}",
+        "kernels/main.cu": '#include "../common/a.h"\n#include "b.h"\n#include <lib/c.h>\n'
+        f"#ifdef NO\n#include <vector>\n#endif\nstatic_assert(A + B + OTHER_B + C == 1111);\n{CUDA_SOURCE}",
         "common/a.h": '#pragma once\n#include "b.h"\n#define A 1\n',
         "common/b.h": '#pragma once\n#include "a.h"\n#define OTHER_B 10\n',
         "kernels/b.h": "#define B 100\n",
