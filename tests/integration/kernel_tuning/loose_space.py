@@ -18,16 +18,16 @@ __kernel void scale(__global float *out, __global const float *in, float factor,
 values = np.arange(100, dtype=np.float32)
 arguments = [np.zeros_like(values), values, np.float32(2), np.int32(100)]
 answer = run_kernel("scale", source, 100, arguments, {"block_size_x": 16, "fault": 0})
-call = "scale", source, 100, arguments, {"block_size_x": [16, 32], "fault": [0, 1, 2]}
-options = {"answer": answer, "restrictions": ["fault == 0 or block_size_x == 16"]}
-metrics = {"rate": lambda result: 100 / result["time"], "twice": "2 * rate"}
 
-results, env = tune_kernel(*call, **options, metrics=metrics, cache="cache")
-limited, limited_env = tune_kernel(
-    *call,
-    **options,
-    strategy="brute_force",
-    strategy_options={"max_fevals": 1},
-    quiet=True,
+results, env = tune_kernel(
+    "scale",
+    source,
+    100,
+    arguments,
+    {"block_size_x": [16, 32], "fault": [0, 1, 2]},
+    restrictions=["fault == 0 or block_size_x == 16"],
+    answer=answer,
+    metrics={"rate": lambda result: 100 / result["time"], "twice": "2 * rate"},
+    cache="cache",
 )
-print(json.dumps({"answer": answer[0].tolist(), "results": results, "env": env, "limited": limited}))
+print(json.dumps({"answer": answer[0].tolist(), "results": results, "env": env}))

@@ -9,8 +9,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from kernelfarm import Client, JobOptions, KernelError, run_kernel, tune_kernel
+from kernelfarm import Client, JobOptions, KernelError, TokenRequest, run_kernel, tune_kernel
 from tests import servers
+from tests.acceptance.test_own_kernels_on_a_farm import WillingWorker
 
 SOURCE = """
 __kernel void scale(__global float *out, __global const float *in) {
@@ -66,14 +67,6 @@ def test_the_best_is_a_valid_result_with_its_metrics(script):
     assert script.printed[heading + 1].startswith(f"block_size_x={best['block_size_x']}, fault=0, time=")
 
 
-def test_max_fevals_ends_the_search_and_a_reused_result_keeps_its_samples(script):
-    first = script.limited[0]
-    assert (first["block_size_x"], first["fault"], first["compile_time"]) == (16, 0, 0)
-    assert len(first["times"]) > 1
-    # The first call's winner may race again.
-    assert {each["fault"] for each in script.limited} == {0}
-
-
 def test_the_cache_gets_the_results_and_another_tools_file_is_kept(script, folder):
     cache = json.loads((folder / "cache.json").read_text())
     assert (cache["problem_size"], cache["tune_params_keys"]) == (100, ["block_size_x", "fault"])
@@ -104,12 +97,6 @@ def test_an_exception_in_verify_reaches_the_caller(folder):
         tune([1], verify=lambda answer, outputs: 1 / 0)
 
 
-def test_with_no_valid_configuration_the_error_has_the_first_log(folder):
-    with pytest.raises(KernelError, match=r"(?s)no valid configuration.*2 configurations.*undeclared.*'one'") as raised:
-        tune(["one", "two"], answer=[VALUES, None])
-    assert [each["factor"] for each in raised.value.results] == ["one", "two"]
-
-
 def test_scalars_and_records_reach_the_kernel_unchanged():
     source = """
     __kernel void keep(__global ulong *out, ulong big, double zero, float2 pair, char small) {
@@ -122,12 +109,33 @@ def test_scalars_and_records_reach_the_kernel_unchanged():
     assert all(returned is given for returned, given in zip(rest, scalars, strict=True)) and not record["big"].any()
 
 
-def test_the_same_call_runs_on_a_farm():
-    with servers.Api() as api, servers.Worker(api, api.token("host", "worker"), own_kernels=True):
-        farm = Client(api.url, api.token("ada", "submitter", "--own-kernels"))
-        options = {"farm": farm, "options": JobOptions(labels=("nightly",)), "answer": [2 * VALUES, None]}
-        results, env = tune([1, 2, 3], restrictions=lambda each: each["factor"] < 3, **options)
-        assert [each["outcome"] for each in results] == ["wrong_result", "ok"]
-        assert [each["best_config"] for each in env["devices"]] == [env["best_config"]] == results[1:]
-        assert env["device_name"] == next(farm.devices()).details.device_model
-        assert farm.job(env["job"]).labels == ["nightly"]
+@pytest.fixture(scope="module")
+def farm():
+    with servers.Api() as api, Client(api.url, api.token("admin", "admin")) as admin:
+        host = admin.tokens.create(TokenRequest(name="host", role="worker"))
+        author = admin.tokens.create(TokenRequest(name="author", role="submitter", own_kernels=True))
+        with WillingWorker(api, host.token), Client(api.url, author.token) as client:
+            yield client
+
+
+def test_the_same_call_runs_on_a_farm(farm):
+    options = {"farm": farm, "options": JobOptions(labels=("nightly",)), "answer": [2 * VALUES, None]}
+    results, env = tune([1, 2, 3], restrictions=lambda each: each["factor"] < 3, **options)
+    assert [each["outcome"] for each in results] == ["wrong_result", "ok"]
+    assert [each["best_config"] for each in env["devices"]] == [env["best_config"]] == results[1:]
+    assert env["device_name"] == next(farm.devices()).details.device_model
+    assert farm.job(env["job"]).labels == ["nightly"]
+
+
+def test_max_fevals_ends_the_search_and_a_reused_result_keeps_its_samples(farm):
+    options = {"farm": farm, "answer": [VALUES, None], "strategy": "brute_force"}
+    first, _ = tune([1, 2], strategy_options={"max_fevals": 1}, **options)
+    second, env = tune([1, 2, 3], strategy_options={"max_fevals": 2}, **options)
+    assert ([each["factor"] for each in first], [each["factor"] for each in second]) == ([1], [1, 2])
+    assert len(second[0]["times"]) > 1 and farm.job(env["job"]).reused == 1
+
+
+def test_with_no_valid_configuration_the_error_has_the_first_log(farm):
+    with pytest.raises(KernelError, match=r"(?s)no valid configuration.*2 configurations.*undeclared.*'one'") as raised:
+        tune(["one", "two"], answer=[VALUES, None], farm=farm)
+    assert [each["factor"] for each in raised.value.results] == ["one", "two"]
