@@ -3,13 +3,17 @@
 import json
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from kernelfarm import Client, JobOptions, KernelError, TokenRequest, run_kernel, tune_kernel
+from kernelfarm import Client, JobOptions, KernelError, run_kernel, tune_kernel
+from kernelfarm_server.access import create_token
+from kernelfarm_server.store.database import Database
+from kernelfarm_shared.views import Role
 from tests import servers
 from tests.acceptance.test_own_kernels_on_a_farm import WillingWorker
 
@@ -111,10 +115,9 @@ def test_scalars_and_records_reach_the_kernel_unchanged():
 
 @pytest.fixture(scope="module")
 def farm():
-    with servers.Api() as api, Client(api.url, api.token("admin", "admin")) as admin:
-        host = admin.tokens.create(TokenRequest(name="host", role="worker"))
-        author = admin.tokens.create(TokenRequest(name="author", role="submitter", own_kernels=True))
-        with WillingWorker(api, host.token), Client(api.url, author.token) as client:
+    with servers.Api() as api, closing(Database.in_folder(api.folder)) as database:
+        author = create_token(database, "author", Role.SUBMITTER, own_kernels=True)
+        with WillingWorker(api, create_token(database, "host", Role.WORKER)), Client(api.url, author) as client:
             yield client
 
 
@@ -128,10 +131,10 @@ def test_the_same_call_runs_on_a_farm(farm):
 
 
 def test_max_fevals_ends_the_search_and_a_reused_result_keeps_its_samples(farm):
-    options = {"farm": farm, "answer": [VALUES, None], "strategy": "brute_force"}
-    first, _ = tune([1, 2], strategy_options={"max_fevals": 1}, **options)
-    second, env = tune([1, 2, 3], strategy_options={"max_fevals": 2}, **options)
-    assert ([each["factor"] for each in first], [each["factor"] for each in second]) == ([1], [1, 2])
+    options = {"farm": farm, "answer": [3 * VALUES, None], "strategy": "brute_force"}
+    first, _ = tune([3, 4], strategy_options={"max_fevals": 1}, **options)
+    second, env = tune([3, 4, 5], strategy_options={"max_fevals": 2}, **options)
+    assert ([each["factor"] for each in first], [each["factor"] for each in second]) == ([3], [3, 4])
     assert len(second[0]["times"]) > 1 and farm.job(env["job"]).reused == 1
 
 
