@@ -37,9 +37,9 @@ def elements_of(array: NDArray[Any], like: NDArray[Any] | None = None) -> NDArra
     if flat.dtype.name in ELEMENT_TYPES:
         return flat
     parts = {each[0].base for each in (flat.dtype.fields or {}).values()}
-    part = parts.pop() if len(parts) == 1 else None
-    is_vector = part is not None and part.name in ELEMENT_TYPES and flat.dtype.itemsize % part.itemsize == 0
-    return flat.view(part if is_vector else np.uint8)
+    part = parts.pop() if len(parts) == 1 else flat.dtype
+    is_vector = part.name in ELEMENT_TYPES and flat.dtype.itemsize % part.itemsize == 0
+    return flat.view(part if is_vector else np.dtype(np.uint8))
 
 
 def array_like(like: NDArray[Any], content: bytes) -> NDArray[Any]:

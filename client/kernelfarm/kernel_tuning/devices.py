@@ -10,7 +10,7 @@ from kernelfarm_shared.errors import InputError
 
 def device_text(language: str, device: Any, platform: Any, parallel: Any = None) -> str | None:
     """Returns what `--device` would be given. None stands for every card of the best model."""
-    if parallel not in (None, False, True):
+    if not isinstance(parallel, bool | None):
         raise InputError(f"parallel={parallel!r} is not supported. Every card of one model is used, or the one device")
     if isinstance(device, str) and platform is None:
         return device

@@ -83,7 +83,7 @@ def tune_kernel(
     cache_file = cache_path(cache) if cache else None
     chosen = search_options(strategy, strategy_options, parameters) | {"seed": seed}
     if farm:
-        chosen |= _farm_options(verify, device, platform, parallel)
+        chosen |= _farm_options(farm, verify, device, platform, parallel)
     options = _joined(options or JobOptions(), chosen, on_farm=farm is not None)
     call = KernelCall(
         kernel_name,
@@ -182,12 +182,14 @@ def run_kernel(
     ]
 
 
-def _farm_options(verify: Any, device: Any, platform: Any, parallel: Any) -> dict[str, Any]:
+def _farm_options(farm: Any, verify: Any, device: Any, platform: Any, parallel: Any) -> dict[str, Any]:
+    if not hasattr(farm, "submit_content"):
+        raise InputError("farm must be a kernelfarm.Client")
     if verify is not None:
         raise InputError("verify is not supported with farm, as it can run only in this process. Give answer and atol")
     if platform is not None or not isinstance(device, str | None):
         raise InputError("with farm, platform is not supported, and device must be a part of a card model's name")
-    if parallel not in (None, True):
+    if not (parallel is None or parallel is True):
         raise InputError("parallel is not supported with farm, which shares the work among its cards by itself")
     return {"on": (device,) if device else None}
 

@@ -54,7 +54,7 @@ class Parameters:
     @property
     def packed_flags(self) -> str | None:
         """Returns which configurations are allowed, if that takes the user's functions to know."""
-        return pack_flags(self._flags) if self._functions else None
+        return pack_flags(map(bool, self._flags)) if self._functions else None
 
     @property
     def allowed_count(self) -> int:

@@ -37,9 +37,9 @@ def search_options(strategy: Any, strategy_options: Any, parameters: Parameters)
 
 def _max_kernels(search: str, given: Mapping[str, Any], parameters: Parameters) -> int | None:
     if "max_fevals" in given:
-        return min(math.ceil(given["max_fevals"]), parameters.count)  # type: ignore[no-any-return]
+        return min(math.ceil(given["max_fevals"]), parameters.count)
     if "fraction" in given or (search == "random" and not given):
-        return max(1, math.ceil(given.get("fraction", _DEFAULT_FRACTION) * parameters.allowed_count))  # type: ignore[no-any-return]
+        return max(1, math.ceil(given.get("fraction", _DEFAULT_FRACTION) * parameters.allowed_count))
     if given:
         return None
     if search == "model":

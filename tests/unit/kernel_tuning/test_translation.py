@@ -314,6 +314,7 @@ FARM = kernelfarm.Client("http://127.0.0.1:1", "unused")
         ({"options": JobOptions(budget_seconds=5)}, "budget_seconds is not supported here"),
         ({"farm": FARM, "verify": lambda answer, outputs: True}, "verify is not supported with farm"),
         ({"farm": FARM, "device": 0}, "device must be a part of a card model's name"),
+        ({"farm": "http://farm"}, "farm must be a kernelfarm.Client"),
     ],
 )
 def test_what_we_lack_and_mistakes_are_refused_by_name(changes, message):
