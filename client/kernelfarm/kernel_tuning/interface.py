@@ -183,7 +183,7 @@ def run_kernel(
 
 
 def _farm_options(farm: Any, verify: Any, device: Any, platform: Any, parallel: Any) -> dict[str, Any]:
-    if not hasattr(farm, "submit_content"):
+    if not hasattr(farm, "submit_kernel"):
         raise InputError("farm must be a kernelfarm.Client")
     if verify is not None:
         raise InputError("verify is not supported with farm, as it can run only in this process. Give answer and atol")

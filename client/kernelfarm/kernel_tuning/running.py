@@ -11,7 +11,9 @@ from kernelfarm.kernel_tuning.verifying import Verifier
 from kernelfarm.terminal import say
 from kernelfarm.tuning import local_run
 from kernelfarm_kinds.user_kernels.definition import KernelJob
+from kernelfarm_kinds.user_kernels.draft import KernelFile
 from kernelfarm_kinds.user_kernels.submission import checked_submission
+from kernelfarm_shared.canonical import canonical_json
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.jobs import MAX_CONFIG_BYTES, MAX_DATA_BYTES, JobOptions
@@ -65,14 +67,12 @@ def run_here(
 def run_on_farm(
     farm: "Client", job: KernelJob, files: Mapping[str, bytes], options: JobOptions, *, quiet: bool
 ) -> EndedJob:
-    submission, content = checked_submission(job.code.function, job), job.model_dump_json().encode()
-    if len(content) > MAX_CONFIG_BYTES:
+    submission = checked_submission(job.code.function, job)
+    if len(canonical_json(submission.definition)) > MAX_CONFIG_BYTES:
         raise InputError(f"farm: the source and its headers are over the limit of {MAX_CONFIG_BYTES >> 20} MiB")
     if (largest := max(map(len, files.values()), default=0)) > MAX_DATA_BYTES:
         raise InputError(f"farm: an array of {largest:,} bytes is over the limit of {MAX_DATA_BYTES >> 20} MiB")
-    for each in files.values():
-        farm.upload_data(each)
-    job_id = farm.submit_content(submission.name, content, options, kind=submission.kind).id
+    job_id = farm.submit_kernel(KernelFile(submission, files), options).id
     try:
         if not quiet:
             say(f"Submitted job {job_id}: {farm.url}/jobs/{job_id}")
