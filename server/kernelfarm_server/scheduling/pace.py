@@ -46,6 +46,9 @@ class Pace:
         count = max(BATCH_SECONDS / each, min(32, BATCH_SECONDS / 2 / self._kernel_seconds))
         if sweep.proposer.learns:
             count = min(count, _MOST_KERNELS_FOR_MODEL, max(8, MODEL_ROUND_SECONDS / each))
+            if most := sweep.proposer.max_kernels:
+                # However few kernels it may try, it needs several rounds to learn from.
+                count = min(count, max(4, most // 8))
         if share_seconds is not None:
             # The light sizes of a workload are many, and together would use up the budget in their first rounds.
             shortest = SHORTEST_ROUND_SECONDS * min(1, 20 * (sweep.likely_share or 1))

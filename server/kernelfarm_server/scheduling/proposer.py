@@ -26,6 +26,8 @@ class Guidance:
     compute_units: int
     history: Callable[[Space, Target], Sequence[Mapping[Point, float]]]
     scores: Callable[[Target], Iterable[tuple[str, float | None]]]
+    # How many kernels of each space the job may try.
+    max_kernels: int | None
 
 
 class Proposer:
@@ -54,6 +56,14 @@ class Proposer:
         return self._guidance.strategy is Strategy.MODEL and not self.contest.qualify
 
     @property
+    def max_kernels(self) -> int | None:
+        return self._guidance.max_kernels
+
+    @property
+    def _kernels_allowed(self) -> float:
+        return (self.max_kernels or math.inf) - len(self.points)
+
+    @property
     def kernels_left(self) -> float:
         """Estimates how many kernels are yet to come, from the share of points that have given a new one so far."""
         if self.used_up:
@@ -61,9 +71,8 @@ class Proposer:
         if self.contest.qualify:
             return max(1, len(set(self.listed.values())) - len(self.points))
         share = (self._kernels_found + 1) / (self._points_tried + 1)
-        if self.learns:
-            return max(1.0, self.point_count - len(self.points))
-        return max(1.0, (self.point_count - self._points_tried) * share)
+        left = self.point_count - len(self.points) if self.learns else (self.point_count - self._points_tried) * share
+        return min(max(1.0, left), self._kernels_allowed)
 
     def open(self, speeds: Mapping[Point, float]) -> None:
         for point in self.contest.qualify(speeds) if self.contest.qualify else ():
@@ -80,6 +89,7 @@ class Proposer:
                 self._enter(point, drawn)
             self.used_up = next(new, None) is None
             return drawn
+        count = int(min(count, self._kernels_allowed))
         askers = min(count, len(self._turns), _MODELS_PER_DRAW)
         for left in range(askers, 0, -1):
             search = self._search_for(self._turns[0])
@@ -93,6 +103,7 @@ class Proposer:
                 self.used_up = True
                 break
         self._kernels_found += len(drawn)
+        self.used_up |= self._kernels_allowed <= 0
         if self.used_up:
             self._searches.clear()
         return drawn

@@ -73,14 +73,17 @@ class Run:
             layout.lay_out(write, row, environment, kind, spaces, options)
 
         open_ended = not all(space.exhaustive for space in spaces)
-        strategy = Strategy(options.search or ("model" if open_ended or options.budget_seconds else "exhaustive"))
-        guidance = Guidance(strategy, options.seed, environment.compute_units, self._history, self._scores)
+        limited = options.budget_seconds or options.max_kernels
+        strategy = Strategy(options.search or ("model" if open_ended or limited else "exhaustive"))
+        guidance = Guidance(
+            strategy, options.seed, environment.compute_units, self._history, self._scores, options.max_kernels
+        )
         self._progress, self._sweeps = progress, sweeps = layout.restore(database, write, row, spaces, guidance)
         screens = options.retime_of is None
         if is_new or not progress.totals.started:
             progress.totals.replace_notes(kind.notes(submission, environment.architecture))
         if screens:
-            usual_budget = default_budget(len(progress.targets)) if open_ended else None
+            usual_budget = default_budget(len(progress.targets)) if open_ended and not options.max_kernels else None
             progress.totals.set_budget(options.budget_seconds or usual_budget)
         else:
             for sweep in sweeps.values():

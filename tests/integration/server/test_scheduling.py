@@ -171,3 +171,9 @@ def test_a_kind_that_expects_wrong_results_goes_on_after_many(farm, monkeypatch)
     card = farm.card(lambda task, solution: 1000 if solution["WorkGroupMapping"] == 16 else "wrong_result")
     job = farm.finish(farm.submit(config(WorkGroupMapping=list(range(1, 17)))), card)
     assert (job.state, counted(job)) == ("done", {"ok": 2, "wrong_result": 30})
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_job_tries_no_more_kernels_than_it_allows(farm):
+    job = farm.finish(farm.submit(max_kernels=4, search="random"), farm.card())
+    assert (job.state, counted(job)) == ("done", {"ok": 8})
