@@ -84,9 +84,9 @@ def run_alone(
     if from_farm and kind_named(record.problem.kind).runs_users_code:
         try:
             device = confining(device, host_confinement(private_paths()), compilers=1)
-        except CannotConfine as reason:
+        except CannotConfine as obstacle:
             device.close()
-            raise FarmError(f"this kernel is a user's own code, and cannot be confined here: {reason}") from None
+            raise FarmError(f"this kernel is a user's own code, and cannot be confined here: {obstacle}") from None
     coordinator = _OneTask(record.race_alone, fetch_data)
     # An empty cache, so that the kernel is really built again.
     with TemporaryDirectory(prefix="kernelfarm-rerun-") as folder:
