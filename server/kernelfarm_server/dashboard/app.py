@@ -15,6 +15,7 @@ from kernelfarm_server.dashboard.sessions import SignInNeeded, SignInNeededToDow
 from kernelfarm_server.farm import Farm
 
 _API_SECTIONS = {"api", "healthz", "metrics", "openapi.json"}
+_TITLES = {409: "That cannot be done now", 422: "That is not right"}
 # Plotly writes styles into the page, and makes its pictures as blobs.
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
@@ -55,7 +56,7 @@ async def _error_page(request: Request, error: Exception) -> Response:
     status, detail = describe(error)
     if isinstance(error, RequestValidationError):
         detail = "\n".join(wording.complaints(error.errors()[:10]))
-    return page(request, "error.html", status, title=HTTPStatus(status).phrase, detail=detail)
+    return page(request, "error.html", status, title=_TITLES.get(status, HTTPStatus(status).phrase), detail=detail)
 
 
 async def _to_sign_in(request: Request, need: Exception) -> Response:

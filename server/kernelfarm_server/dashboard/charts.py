@@ -24,7 +24,7 @@ def colour(name: str) -> str:
 
 
 def axis(title: str, **settings: object) -> Json:
-    return {"title": {"text": label(title)}, **settings}
+    return {"title": {"text": label(title), "standoff": 10}, **settings}
 
 
 def unit(targets: Sequence[Row]) -> str:

@@ -86,7 +86,10 @@ def _scattered(targets: Sequence[Row], axes: Mapping[str, list[int]], numbers: M
 
 
 def _colours(unit: str) -> Json:
-    return {"colorscale": "Viridis", "colorbar": {"title": {"text": unit}, "thickness": 12}}
+    return {
+        "colorscale": "Viridis",
+        "colorbar": {"title": {"text": unit}, "thickness": 12, "exponentformat": "none", "separatethousands": True},
+    }
 
 
 def _hover(value: str, unit: str) -> str:

@@ -28,6 +28,7 @@ KERNEL = """\
 kernel: twice
 source: twice.cl
 parameters: {block: [16, 32, 64]}
+restrictions: [block > 0]
 sizes: [{n: 64}]
 arguments:
   y: {type: float32, shape: [n], access: write}
@@ -128,7 +129,7 @@ def test_a_config_is_refused_in_plain_words_and_outlives_the_session(visit):
         visit.sign_in("viewer")
     expect(visit.locator("h1")).to_have_text("You are signed in")
     [group] = read_config("", saving.value.path().read_text()).groups
-    assert group.problem_type.transpose_b
+    assert group.sizes == ((16, 24, 1, 8), (8, 8, 2, 8))
 
 
 def test_clblast_is_submitted_by_family(visit):
