@@ -81,8 +81,8 @@ class Draft:
     def of(cls, form: FormData, uploads: Sequence[Upload]) -> Self:
         given = {each.name: form.get(each.name) for each in fields(cls) if each.type is str}
         typed: Json = {name: text.replace("\r\n", "\n") for name, text in given.items() if isinstance(text, str)}
-        ticked = {name: tuple(map(str, form.getlist(name))) for name in ("families", "precisions")}
-        return cls(**typed | ticked, uploads=tuple(uploads))
+        typed |= {name: tuple(map(str, form.getlist(name))) for name in ("families", "precisions")}
+        return cls(**typed, uploads=tuple(uploads))
 
     def with_uploads_read(self) -> Self:
         """An upload takes the place of the pasted text, so that it can be mended on the page."""
