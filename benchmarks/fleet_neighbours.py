@@ -111,7 +111,8 @@ class Neighbourhood:
             job = await _progress(self._large, job, 0.5)
         if job["finished_at"]:
             export = await self._large.get(f"jobs/{job['id']}/exports/logic")
-            release = await self._large.post("releases", json={"jobs": [job["id"]]})
+            # The times are made up, so a later job's are often slower.
+            release = await self._large.post("releases", json={"jobs": [job["id"]], "allow_slower": True})
             return f"{job['state']}, export {export.status_code}, release {release.status_code}"
         (await self._large.post(f"jobs/{job['id']}/cancel")).raise_for_status()
         while not job["finished_at"]:
@@ -158,7 +159,7 @@ class Neighbourhood:
         return {each.labels[label]: each.value for each in samples if each.name == name}
 
 
-async def _progress(client: httpx.AsyncClient, job: Json, pause_seconds: float = 0.05) -> Json:
+async def _progress(client: httpx.AsyncClient, job: Json, pause_seconds: float = 0.1) -> Json:
     await asyncio.sleep(pause_seconds)
     return (await client.get(f"jobs/{job['id']}/progress")).raise_for_status().json()
 

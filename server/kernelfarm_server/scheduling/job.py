@@ -75,7 +75,7 @@ class Job:
 
     def can_rest(self, row: Row, survey: Survey) -> bool:
         """Says whether a step would do nothing, as for most of the jobs of a long queue."""
-        if self._settled_with != (row.state, survey.fleet.keys()):
+        if self._settled_with != (row.state, set(survey.fleet)):
             return False
         state, running = JobState(row.state), survey.running(self._id)
         if running and len(running) < len(survey.runs_by_job[self._id]):

@@ -2,14 +2,14 @@
 
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
 # A tick waits this long for a step, and starts steps for this long.
 _PATIENCE_SECONDS = 0.05
-_TICK_SECONDS = 0.2
+_TICK_SECONDS = 0.1
 # Slow steps share one interpreter with the quick ones, so each user gets only a few at once. Layouts cannot take them
 # all, so the user's running jobs go on.
 _SLOW_STEPS_PER_OWNER = 3
@@ -25,6 +25,11 @@ class Step:
     # Returns whether another step should follow at once.
     take: Callable[[], bool]
 
+    @property
+    def lane(self) -> tuple[str, bool]:
+        """Each user has two lanes: one for new jobs, and one for those that run."""
+        return self.owner, self.lays_out
+
 
 class Steps:
     """Takes each step in a thread of its own. A kind's spaces or a search's model can take any time to make."""
@@ -33,6 +38,7 @@ class Steps:
         self._on_late_end = on_late_end
         self._slow: dict[Future[bool], Step] = {}
         self._stepped_at: dict[int, float] = {}
+        self._lane_served_at: defaultdict[tuple[str, bool], float] = defaultdict(float)
 
     def jobs_under_way(self) -> set[int]:
         """Returns the jobs that are still in a step. Raises the error of a slow step that has ended with one."""
@@ -48,7 +54,7 @@ class Steps:
         for step in filter(self._has_room, self._in_turn(steps)):
             if hurried and time.monotonic() > deadline:
                 return True
-            self._stepped_at[step.job_id] = time.monotonic()
+            self._stepped_at[step.job_id] = self._lane_served_at[step.lane] = time.monotonic()
             outcome = _start(step)
             if wait([outcome], _PATIENCE_SECONDS if hurried else None).done:
                 again |= outcome.result()
@@ -66,12 +72,12 @@ class Steps:
         return len(own) < _SLOW_STEPS_PER_OWNER and layouts <= _SLOW_LAYOUTS_PER_OWNER
 
     def _in_turn(self, steps: Iterable[Step]) -> list[Step]:
-        """Lets users take turns, and likewise each user's new jobs and running ones. New jobs keep their order."""
+        """Lets the lanes take turns. New jobs keep their order, and a running job that waited longest goes first."""
         queued: Counter[tuple[str, bool]] = Counter()
         turns = {}
         for step in sorted(steps, key=lambda step: 0 if step.lays_out else self._stepped_at[step.job_id]):
-            queued[step.owner, step.lays_out] += 1
-            turns[step] = queued[step.owner, step.lays_out], self._stepped_at[step.job_id]
+            queued[step.lane] += 1
+            turns[step] = queued[step.lane], self._lane_served_at[step.lane]
         return sorted(turns, key=turns.__getitem__)
 
 

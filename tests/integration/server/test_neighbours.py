@@ -158,7 +158,8 @@ def test_one_device_gives_way_and_the_rest_of_its_batch_is_queued_again(farm):
     receipts = [card.report(batch, card.measure(batch), final=False) for card, batch in zip(cards, begun, strict=True)]
     assert [each.proceed for each in receipts] == [False, True]
     cards[0].report(held[0], [])
-    assert (batch := cards[0].claim()).job == short
+    batch = cards[0].claim()
+    assert batch.job == short
     cards[0].report(batch, cards[0].measure(batch))
     cards[1].report(held[1], cards[1].measure(held[1]))
     assert counted(farm.finish(long, *cards)) == {"ok": 48 * 29}
@@ -225,3 +226,17 @@ def test_a_process_that_dies_is_an_error_and_frees_its_place():
         assert await pool.run("first", partial(Path, "a")) == Path("a")
 
     asyncio.run(scenario())
+
+
+def test_a_running_job_does_not_wait_for_every_new_job_of_other_users():
+    steps, started = Steps(lambda: None), []
+
+    def start(job_id):
+        started.append(job_id)
+        return False
+
+    running = Step(0, "first", False, partial(start, 0))
+    for tick in range(2):
+        new = [Step(n, f"user-{n % 2}", True, partial(start, n)) for n in (2 * tick + 1, 2 * tick + 2)]
+        steps.take([running, *new], hurried=False)
+    assert started == [0, 1, 2, 0, 3, 4]
