@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from kernelfarm.kernel_tuning.arrays import ELEMENT_TYPES, elements_of, on_host
 from kernelfarm.kernel_tuning.errors import warn
-from kernelfarm.kernel_tuning.signature import Declared
 from kernelfarm_kinds.user_kernels.definition import Array, Check, Fill, KernelArgument, LocalMemory, Scalar
 from kernelfarm_kinds.user_kernels.formulas import evaluate
+from kernelfarm_kinds.user_kernels.signature import Declared
 from kernelfarm_shared.errors import InputError
 
 
@@ -52,6 +52,9 @@ class Arguments:
                 checks.append(Check(argument=self.names[at], expected=fill, atol=atol))
             elif expected is not None and not _is_same_scalar(expected, self.given[at]):
                 raise InputError(f"answer[{at}] must be None, as arguments[{at}] is no array and cannot change")
+        fills = {each.name: each.fill for each in self.stored if isinstance(each, Array)}
+        if checks and all(each.expected == fills[each.argument] for each in checks):
+            warn("answer equals the arguments before the launch, so a kernel that does nothing would pass")
         return tuple(checks)
 
     def _argument(self, at: int, declared: list[Declared]) -> KernelArgument:

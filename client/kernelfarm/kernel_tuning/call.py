@@ -9,11 +9,11 @@ from pydantic import ValidationError
 from kernelfarm.kernel_tuning import geometry
 from kernelfarm.kernel_tuning.arguments import Arguments
 from kernelfarm.kernel_tuning.parameters import Parameters
-from kernelfarm.kernel_tuning.signature import declarations_of
 from kernelfarm.kernel_tuning.sources import Source
 from kernelfarm.kernel_tuning.variables import ComputedVariables
 from kernelfarm_kinds.user_kernels.computed import SOURCE
 from kernelfarm_kinds.user_kernels.definition import KernelCode, KernelData, KernelJob
+from kernelfarm_kinds.user_kernels.signature import declarations_of
 from kernelfarm_shared.errors import InputError
 
 # Why each of Kernel Tuner's other arguments is refused.

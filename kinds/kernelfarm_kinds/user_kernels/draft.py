@@ -13,6 +13,7 @@ from kernelfarm_kinds.tensile.item import Item, shortened
 from kernelfarm_kinds.user_kernels.companions import ArrayFile, Companions, Sources
 from kernelfarm_kinds.user_kernels.definition import MAX_SIZES, KernelJob
 from kernelfarm_kinds.user_kernels.formulas import Formula, FormulaError, whole_number
+from kernelfarm_kinds.user_kernels.signature import declarations_of, only_assigned
 from kernelfarm_kinds.user_kernels.submission import Misfit, Place, checked_submission
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.errors import InputError, Mistake
@@ -83,6 +84,7 @@ class Draft:
     def finished(self) -> KernelFile:
         """Raises InputError with the mistakes that were found, or else with the parts that do not fit together."""
         self.findings.raise_mistakes()
+        self._compare_with_source()
         job = {**self._only_size(), **self.job, "notes": self.findings.notes}
         try:
             submission = checked_submission(self.root.file, KernelJob.model_validate(job))
@@ -92,6 +94,23 @@ class Draft:
         except Misfit as misfit:
             raise InputError(self._mistake(misfit.place, str(misfit), named=False)) from None
         return KernelFile(submission, self._files, self.options)
+
+    def _compare_with_source(self) -> None:
+        """Notes what looks like a slip. Macros can mislead this reading of the source, so nothing is refused."""
+        code, arguments = self.job["code"], self.job["data"]["arguments"]
+        texts = [code["source"], *code["headers"].values()]
+        listed = [each["name"] for each in arguments]
+        declared = sorted([each.name for each in one] for one in declarations_of(code["function"], texts))
+        if declared and all(_is_surely_other(each, listed) for each in declared):
+            takes = f"the kernel takes ({', '.join(declared[0]):.300})"
+            self.findings.note(self._item_at(("data", "arguments")), f"{takes}, and not ({', '.join(listed):.300})")
+        unfilled = [at for at, each in enumerate(arguments) if each.get("access") == "unknown" and not each["fill"]]
+        for at in sorted(set(unfilled) - only_assigned(code["function"], texts)) if unfilled else ():
+            doubt = f"{listed[at]} has no fill, so it holds zeros. If that is meant, write fill: 0"
+            self.findings.note(self._item_at(("data", "arguments", at)), doubt)
+
+    def _item_at(self, place: Place) -> Item:
+        return next(self._items[place[:end]] for end in range(len(place), -1, -1) if place[:end] in self._items)
 
     def _only_size(self) -> Json:
         if "sizes" in self.job:
@@ -106,9 +125,15 @@ class Draft:
         return {"size_names": [ONLY_DIMENSION], "sizes": [[max(counts)]]}
 
     def _mistake(self, place: Place, message: str, *, named: bool) -> Mistake:
-        item = next(self._items[place[:end]] for end in range(len(place), -1, -1) if place[:end] in self._items)
+        item = self._item_at(place)
         message = message.removeprefix("Value error, ")
         return Mistake(f"{item.name}: {message}" if named and place else message, item.file, item.line)
+
+
+def _is_surely_other(declared: list[str], listed: list[str]) -> bool:
+    """A file may give the arguments names of its own, but not the source's names in other places."""
+    places = {name: at for at, name in enumerate(declared)}
+    return len(declared) != len(listed) or any(places.get(name, at) != at for at, name in enumerate(listed))
 
 
 def parse_sizes(text: str, names: Sequence[str]) -> list[SizeKey]:

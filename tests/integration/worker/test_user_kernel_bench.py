@@ -111,6 +111,24 @@ def test_each_fault_is_named_and_does_not_touch_the_next_kernel(make, mode, comp
     bench.validate(candidate(RIGHT), nothing)
 
 
+def test_what_a_wrong_kernel_spoils_beyond_the_guard_bands_is_mended(make, benches):
+    bench, candidate = make()
+
+    def spoil():
+        for buffer in (bench._arrays["x"].initial, *bench._expected):
+            benches.backend.write(buffer, np.float32([7]))
+
+    with pytest.raises(WrongResult):
+        bench.validate(candidate(WRONG), spoil)
+    bench.validate(candidate(RIGHT), nothing)
+
+
+def test_configurations_with_one_binary_have_programs_of_their_own(make, benches):
+    _, candidate = make()
+    first, again, other = (benches.program(candidate(mode)) for mode in (RIGHT, RIGHT, WRONG))
+    assert first is again and first is not other
+
+
 def test_a_finalist_that_is_wrong_only_now_and_then_fails(make, benches):
     bench, candidate = make()
     bench.validate(candidate(FLAKY), nothing)
@@ -124,14 +142,25 @@ def test_a_finalist_that_is_wrong_only_now_and_then_fails(make, benches):
 
 
 @pytest.mark.parametrize("cold", [False, True])
-@pytest.mark.parametrize(("mode", "start"), [(ACCUMULATES, 0), (ACCUMULATES, "i"), (RIGHT, 0)])
-def test_every_timed_launch_finds_the_output_that_it_reads_restored(make, benches, monkeypatch, mode, start, cold):
+@pytest.mark.parametrize(
+    ("mode", "start", "access", "is_restored"),
+    [
+        (ACCUMULATES, 0, "write", True),
+        (ACCUMULATES, "i", "unknown", True),
+        (RIGHT, 0, "write", False),
+        # A second launch gives the same, but the source reads y, and so that launch might do less.
+        (RIGHT, 0, "unknown", True),
+    ],
+)
+def test_every_timed_launch_finds_the_output_that_it_reads_restored(
+    make, benches, monkeypatch, mode, start, access, is_restored, cold
+):
     monkeypatch.setattr("kernelfarm_worker.timing.rotation.evicting_bytes", lambda listing: 3000)
     expected = 3 * X + (np.arange(X.size, dtype=np.float32) if start else 0)
-    bench, candidate = make(expected, {"fill": Fill(formula=start)})
+    bench, candidate = make(expected, {"fill": Fill(formula=start), "access": access})
     bench.validate(candidate(mode), nothing)
     run = bench.timed_run(candidate(mode), cold=cold)
-    assert (run.before_train is not None) == (mode == ACCUMULATES)
+    assert (run.before_train is not None) == is_restored
 
     how = {"operations": None, "deadline_seconds": 30, "evictor": None, "pipelined": True}
     stopwatch = Stopwatch(benches.backend, sensors=Sensors(None), **how)
@@ -155,6 +184,9 @@ def test_a_plain_kernel_serves_as_the_reference(make):
     bench, candidate = make(mode=RIGHT, reference=KernelCode(source=plain % "undeclared();", **launch))
     with pytest.raises(Unfit, match=r"(?s)the reference kernel failed.*undeclared"):
         bench.validate(candidate(RIGHT), nothing)
+    bench, candidate = make(mode=LAZY, reference=KernelCode(source=plain % "", **launch))
+    with pytest.raises(Unfit, match="it leaves y unchanged, so a kernel that does nothing would pass"):
+        bench.validate(candidate(LAZY), nothing)
 
 
 def test_a_file_of_another_length_is_named(make):

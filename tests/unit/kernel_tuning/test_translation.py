@@ -13,9 +13,9 @@ import pytest
 import kernelfarm
 from kernelfarm import InputError, JobOptions, KernelWarning, tune_kernel
 from kernelfarm.kernel_tuning import running
-from kernelfarm.kernel_tuning.signature import declarations_of
 from kernelfarm_kinds.user_kernels.definition import KernelJob, KernelProblem
 from kernelfarm_kinds.user_kernels.launching import kernel_of, launch_numbers, variables_for
+from kernelfarm_kinds.user_kernels.signature import declarations_of
 from kernelfarm_kinds.user_kernels.space import spaces_of
 from kernelfarm_kinds.user_kernels.submission import checked_submission
 from kernelfarm_runtime.cuda import nvrtc
@@ -164,6 +164,7 @@ def test_scalars_arrive_bit_for_bit():
     ]
 
 
+@pytest.mark.filterwarnings("ignore:answer equals")
 def test_arrays_travel_in_the_order_of_their_memory_and_constant_ones_need_no_file():
     by_columns = np.asfortranarray(VALUES.reshape(2, 3))
     vectors = VALUES.view([("x", np.float32), ("y", np.float32)])
@@ -203,6 +204,7 @@ def test_arguments_have_the_names_and_access_of_the_source():
         ({"arguments": [np.zeros(6), VALUES]}, r"arguments\[0\] is float64, but the kernel declares out as float"),
         ({"arguments": [VALUES]}, "has 1 items, but the kernel declares 2"),
         ({}, "nothing is validated"),
+        ({"answer": [None, VALUES]}, "a kernel that does nothing would pass"),
         ({"answer": [None, None]}, "nothing is validated"),
     ],
 )

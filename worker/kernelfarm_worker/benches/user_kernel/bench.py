@@ -4,10 +4,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, lru_cache
+from typing import Any
+
+from numpy.typing import NDArray
 
 from kernelfarm_kinds.user_kernels.definition import KernelCode, KernelData, KernelProblem
 from kernelfarm_kinds.user_kernels.formulas import FormulaError
 from kernelfarm_kinds.user_kernels.launching import kernel_of, reference_problem, size_variables
+from kernelfarm_kinds.user_kernels.signature import only_assigned
 from kernelfarm_runtime.backend import Backend, Buffer, Program, upload
 from kernelfarm_runtime.backends import DEVICE_ERRORS, Backends
 from kernelfarm_runtime.errors import BuildError
@@ -15,7 +19,6 @@ from kernelfarm_shared.canonical import canonical_json
 from kernelfarm_worker.benches.bench import Candidate, LaunchFailed, Setup, Strayed, Unfit, WrongResult
 from kernelfarm_worker.benches.user_kernel.arguments import Arguments, BoundKernel
 from kernelfarm_worker.benches.user_kernel.contents import content_of
-from kernelfarm_worker.benches.user_kernel.guarded import GuardedArray
 from kernelfarm_worker.benches.user_kernel.inspector import Inspector
 from kernelfarm_worker.processes import NobodyAnswers, announce, ask
 from kernelfarm_worker.timing.rotation import Rotation, copies_to_stay_cold
@@ -28,13 +31,15 @@ _REPEATED_RUNS, _REPEATING_SECONDS = (5, 50), 0.1
 # A warm train gives each launch its own restored copy of what it reads and writes. More would not stay in the cache.
 _WARM_COPIES_BYTES = 4 << 20
 
+_positions_only_assigned = lru_cache(maxsize=1)(only_assigned)
+
 
 class UserKernelBenches:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         # A CPU's kernels are no faster than NumPy, and take a second to build.
         self.inspector = Inspector(backend, on_device=backend.listing.type != "cpu")
-        self._programs: dict[bytes, Program] = {}
+        self._programs: dict[tuple[bytes, str], Program] = {}
 
     def prepare(self, setup: Setup, *, finalists: bool) -> None:
         """A size's data is made once for all of its candidates, so nothing is gained by making it ahead."""
@@ -44,10 +49,12 @@ class UserKernelBenches:
 
     def program(self, candidate: Candidate) -> Program:
         """Keeps the most recently used ones loaded."""
-        program = self._programs.pop(candidate.code, None) or self.backend.load(candidate.kernel, candidate.code)
+        # Configurations often compile to one binary, but a CUDA function has only one limit of dynamic shared memory.
+        key = candidate.code, canonical_json(candidate.solution)
+        program = self._programs.pop(key, None) or self.backend.load(candidate.kernel, candidate.code)
         if len(self._programs) >= _LOADED_PROGRAMS:
             del self._programs[next(iter(self._programs))]
-        self._programs[candidate.code] = program
+        self._programs[key] = program
         return program
 
 
@@ -67,7 +74,9 @@ class UserKernelBench:
         self._arguments = Arguments(self._backend, shared.inspector, self._problem, self._data, setup.size, setup.files)
         self._arrays = self._arguments.arrays
         self._outputs = [each for each in self._arrays.values() if each.access != "read"]
-        self._expected: dict[int, Buffer] | None = None
+        # For each check, on the host and on the device.
+        self._expected_contents: list[NDArray[Any]] | None = None
+        self._expected: list[Buffer] = []
         self._why_unfit: str | None = None
         # Whether the outputs have a copy that passed the checks. A result that equals it needs no check.
         self._knows_right_outputs = False
@@ -79,7 +88,8 @@ class UserKernelBench:
         self._make_expected()
         kernel = self._bound(candidate)
         self._launch_and_check(kernel, before_launch)
-        self._restored[canonical_json(candidate.solution)] = self._outputs_that_it_reads(kernel, before_launch)
+        restored = self._outputs_that_it_reads(candidate, kernel, before_launch)
+        self._restored[canonical_json(candidate.solution)] = restored
 
     def validate_finalist(self, candidate: Candidate, before_launch: Callable[[], None]) -> None:
         """A data race gives a wrong result only now and then."""
@@ -140,11 +150,26 @@ class UserKernelBench:
 
     def _launch_and_check(self, kernel: BoundKernel, before_launch: Callable[[], None]) -> None:
         before_launch()
-        self._launch(kernel)
+        try:
+            self._launch(kernel)
+            self._check_outputs()
+        except WrongResult:
+            self._upload_again()
+            raise
+
+    def _upload_again(self) -> None:
+        """A wrong kernel may have written beyond the guard bands, into the copies that the next is judged by."""
+        for each in self._arrays.values():
+            each.upload_again()
+        for buffer, content in zip(self._expected, self._expected_contents or (), strict=True):
+            if content.size:
+                self._backend.write(buffer, content)
+
+    def _check_outputs(self) -> None:
         if self._knows_right_outputs and all(each.is_as_kept() for each in self._outputs):
             return
-        for position, check in enumerate(self._data.checks):
-            array, expected = self._arrays[check.argument], (self._expected or {})[position]
+        for check, expected in zip(self._data.checks, self._expected, strict=True):
+            array = self._arrays[check.argument]
             if mismatch := self._shared.inspector.mismatch(array.buffer, expected, array.count, array.dtype, check):
                 raise WrongResult(f"{array.name}: {mismatch}")
         if self._data.verifier and (complaint := self._complaint_of(self._data.verifier)):
@@ -159,12 +184,16 @@ class UserKernelBench:
         except NobodyAnswers:
             raise Unfit("its verify function runs only in the process that called tune_kernel") from None
 
-    def _outputs_that_it_reads(self, kernel: BoundKernel, before_launch: Callable[[], None]) -> tuple[str, ...]:
+    def _outputs_that_it_reads(
+        self, candidate: Candidate, kernel: BoundKernel, before_launch: Callable[[], None]
+    ) -> tuple[str, ...]:
         """Names the arrays to restore before each timed launch. The kernel has just given a right result."""
         written = [each for each in self._outputs if each.has_changed()]
-        if any(map(_holds_input, written)):
+        # A kernel that skips work which is done, as in filling a hash table, gives the same result again, but sooner.
+        assigned = self._only_assigned(candidate)
+        if any(each.access != "write" and each.name not in assigned for each in written):
             return tuple(each.name for each in written)
-        # A kernel that adds to a blank array gives itself away when it runs again.
+        # A kernel that adds to an array after all gives itself away when it runs again.
         before_launch()
         kernel(self._arguments.buffers)
         self._backend.finish()
@@ -172,37 +201,53 @@ class UserKernelBench:
         repeats = stays_within and all(each.is_as_kept() for each in written)
         return () if repeats else tuple(each.name for each in written)
 
+    def _only_assigned(self, candidate: Candidate) -> set[str]:
+        """Names the arrays of unknown access that the source plainly never reads."""
+        unknown = {each.name for each in self._outputs if each.access == "unknown"}
+        if not unknown:
+            return set()
+        code = self._problem.code
+        # A text that is not written for each configuration is the same for all, and is read once.
+        source = candidate.kernel.source if code.computed and not code.source else code.source
+        positions = _positions_only_assigned(code.function, (source, *code.headers.values()))
+        return unknown & {each.name for at, each in enumerate(self._data.arguments) if at in positions}
+
     def _make_expected(self) -> None:
         """Raises Unfit, each time, if the reference cannot be had."""
-        if self._expected is None and self._why_unfit is None:
+        if self._expected_contents is None and self._why_unfit is None:
             announce(None, _REFERENCE_SECONDS)
             try:
-                self._expected = self._expected_arrays()
+                contents = self._expected_arrays()
+                self._expected = [upload(self._backend, each) for each in contents]
+                self._expected_contents = contents
             except (BuildError, FormulaError, LaunchFailed, WrongResult, *DEVICE_ERRORS) as error:
                 self._why_unfit = f"the reference kernel failed: {error}"
         if self._why_unfit:
             raise Unfit(self._why_unfit)
 
-    def _expected_arrays(self) -> dict[int, Buffer]:
-        """Returns each check's expected array, by the check's position."""
+    def _expected_arrays(self) -> list[NDArray[Any]]:
         if self._data.reference:
             self._run_reference(self._data.reference)
         arrays, size = {each.name: each for each in self._data.arrays}, size_variables(self._problem, self._setup.size)
-        return {
-            position: upload(
-                self._backend,
-                content_of(arrays[check.argument], check.expected, size, self._setup.files)
-                if check.expected
-                else self._arrays[check.argument].content(),
-            )
-            for position, check in enumerate(self._data.checks)
-        }
+        return [
+            content_of(arrays[check.argument], check.expected, size, self._setup.files)
+            if check.expected
+            else self._arrays[check.argument].content()
+            for check in self._data.checks
+        ]
 
     def _run_reference(self, reference: KernelCode) -> None:
         problem = reference_problem(self._problem, reference, self._setup.size)
         kernel = kernel_of(problem, {})
         program = self._backend.load(kernel, self._backend.compile(kernel).code)
         self._launch(self._arguments.bind(problem, {}, kernel, program))
+        checked = [self._arrays[each.argument] for each in self._data.checks]
+        if not any(each.has_changed() for each in checked) and not any(each.expected for each in self._data.checks):
+            names = ", ".join(each.name for each in checked)
+            raise WrongResult(
+                f"it leaves {names} unchanged, so a kernel that does nothing would pass. "
+                "Give its inputs a fill, and check its launch"
+            )
 
     @cached_property
     def _cold_rotation(self) -> Rotation:
@@ -219,7 +264,3 @@ class UserKernelBench:
         buffers = {name: self._arguments.buffers[name] for name in names}
         copies = _WARM_COPIES_BYTES // sum(each.size for each in buffers.values())
         return Rotation(self._backend, buffers, min(max(copies, 1), LONGEST_TRAIN))
-
-
-def _holds_input(written: GuardedArray) -> bool:
-    return written.access == "read_write" or (written.access == "unknown" and not written.starts_blank)

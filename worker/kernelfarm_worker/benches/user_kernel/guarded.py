@@ -18,7 +18,7 @@ class GuardedArray:
         self._backend, self._inspector = backend, inspector
         self.name, self.access, self.count, self.dtype = array.name, array.access, len(content), content.dtype
         self.bytes = content.nbytes
-        self.starts_blank = bool((content[1:] == content[:1]).all()) or not content.view(np.uint8).any()
+        self._first_content = content
         # Each array has its own random guards, so that a kernel which runs past the end of all of them changes these.
         random = np.random.default_rng(list(array.name.encode()))
         self._guards = random.integers(256, size=(2, GUARD_BYTES), dtype=np.uint8)
@@ -30,6 +30,11 @@ class GuardedArray:
         self.restore()
         for offset, guard in zip((0, GUARD_BYTES + self.bytes), self._guards, strict=True):
             self._backend.write(self._whole, guard, offset)
+
+    def upload_again(self) -> None:
+        """Mends the device's copy of the first content."""
+        if self.count:
+            self._backend.write(self.initial, self._first_content)
 
     def restore(self) -> None:
         self._backend.copy(self.buffer, self.initial)

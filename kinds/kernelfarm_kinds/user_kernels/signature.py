@@ -1,10 +1,14 @@
 """What a kernel's source declares about its arguments."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
+# A server reads users' sources with these, so each takes time in proportion to the text.
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.S)
+_PARAMETER_LIST = re.compile(r"(?:\bvoid|\))\s++(?!(?:if|while|switch)\b)\w++\s*+\([^{;()]*+\)\s*+\{")
+# A word that is not the `name` of `name[index] = value`.
+_UNASSIGNED_WORD = re.compile(r"\b\w++(?!\s*+\[(?:[^][]|\[[^][]*+\])*+\](?:\.\w+)?\s*+=(?!=))")
 _READ_ONLY = {"const", "__constant", "constant"}
 _QUALIFIERS = {*_READ_ONLY, "volatile", "__global", "global", "signed", "unsigned", "restrict", "__restrict__"}
 # NumPy's kind and size. Signed and unsigned integers count as one kind, as they are often mixed on purpose.
@@ -35,11 +39,19 @@ class Declared:
 def declarations_of(kernel_name: str, texts: Iterable[str]) -> set[tuple[Declared, ...]]:
     """Returns the parameters of each definition of the kernel. It returns none if any is beyond a plain reading."""
     function = re.escape(kernel_name.partition("<")[0].rpartition("::")[2].strip())
-    definition = re.compile(rf"\b(?:void|\))\s+{function}\s*\(([^{{;]*)\)\s*\{{")
-    lists = {each for text in texts for each in definition.findall(_COMMENT.sub(" ", text))}
-    if any(re.search(r"[#(<]|\.\.\.", each) for each in lists):
+    definition = re.compile(rf"(?:\bvoid|\))\s++{function}\s*+\(([^{{;()]*+)(\(|\)\s*+\{{)")
+    found = {each for text in texts for each in definition.findall(_COMMENT.sub(" ", text))}
+    if any(end == "(" or re.search(r"[#<]|\.\.\.", each) for each, end in found):
         return set()
-    return {tuple(_declared(part) for part in each.split(",") if part.strip() not in ("", "void")) for each in lists}
+    return {tuple(_declared(part) for part in each.split(",") if part.strip() not in ("", "void")) for each, _ in found}
+
+
+def only_assigned(kernel_name: str, texts: Collection[str]) -> set[int]:
+    """Returns the positions of the arguments that the source plainly never reads: it only has `name[i] = value`."""
+    code = (_PARAMETER_LIST.sub("{", _COMMENT.sub(" ", text)) for text in texts)
+    read = {word for text in code for word in _UNASSIGNED_WORD.findall(text)}
+    by_position = enumerate(zip(*declarations_of(kernel_name, texts), strict=False))
+    return {at for at, declared in by_position if all(each.type and each.name not in read for each in declared)}
 
 
 def _declared(text: str) -> Declared:
