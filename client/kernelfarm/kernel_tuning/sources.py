@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from kernelfarm.kernel_tuning.parameters import Parameters
+from kernelfarm_kinds.user_kernels.includes import ForcedInclude, HeaderTree, split_options
 from kernelfarm_shared.errors import InputError, Mistake
 from kernelfarm_shared.jobs import MAX_CONFIG_BYTES
 
@@ -15,9 +16,7 @@ Language = Literal["opencl", "cuda"]
 
 # Kernel Tuner has a name for each of its ways to reach CUDA.
 _LANGUAGES: dict[str, Language] = {"opencl": "opencl", **dict.fromkeys(("cuda", "nvcuda", "cupy", "pycuda"), "cuda")}
-_INCLUDE = re.compile(r"""^([ \t]*\#[ \t]*include[ \t]*)(?:"([^"\n]+)"|<([^>\n]+)>|(?<=[ \t])([A-Za-z_]\w*))""", re.M)
-_FOLDER_OPTION = re.compile(r"(?:-I|--include-path|-isystem)[ =]*(.*)")
-_FORCED_INCLUDE_OPTIONS = "-include", "--pre-include"
+_MACRO_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]+([A-Za-z_]\w*)", re.M)
 
 
 class Source:
@@ -25,21 +24,30 @@ class Source:
 
     def __init__(self, kernel_source: Any, compiler_options: Any, parameters: Parameters) -> None:
         main, *listed = kernel_source if isinstance(kernel_source, list | tuple) and kernel_source else [kernel_source]
-        self.options, self._folders = _split_options(compiler_options)
-        self.headers: dict[str, str] = {}
-        self._header_names: dict[Path, str] = {}
-        self._has_listed_headers = bool(listed)
+        if not all(map(_is_file_name, listed)):
+            raise InputError("kernel_source: in a list, all but the first must be the names of files")
         self.is_generated = callable(main)
-        folder = Path(main).parent if _is_file_name(main) else Path()
-        self._folders += [folder]
+        self.options, folders = _options_and_folders(compiler_options)
+        root = (Path(main).parent if _is_file_name(main) else Path()).resolve()
+
+        # The job then has no path of this machine, and is the same wherever the project lies.
+        def from_root(path: Any) -> str:
+            return os.path.relpath(Path(path).resolve(), root)
+
+        tree = HeaderTree(lambda path: _read_if_there(root / path), "", list(map(from_root, folders)), [from_root(".")])
         for each in listed:
-            if not _is_file_name(each):
-                raise InputError("kernel_source: in a list, all but the first must be the names of files")
-            self._gather(Path(each), os.fspath(each))
+            tree.add(from_root(each), _read(Path(each)))
+            tree.folders.append(from_root(Path(each).parent))
         texts = (
             map(main, parameters.allowed()) if callable(main) else [_read(Path(main)) if _is_file_name(main) else main]
         )
-        self.texts = [self._with_gathered_headers(_checked(text), folder) for text in texts]
+        self.texts = [tree.followed("", _checked(text)) for text in texts]
+        self.headers = tree.headers()
+        if not listed and (include := next(filter(None, map(_MACRO_INCLUDE.search, self.every_text)), None)):
+            raise InputError(
+                f"kernel_source: '#include {include[1]}' cannot be followed. List its files after the kernel's: "
+                "kernel_source=['kernel.cu', 'first.h', 'second.h']"
+            )
 
     def language(self, lang: Any) -> Language:
         if lang is not None:
@@ -59,51 +67,15 @@ class Source:
     def every_text(self) -> list[str]:
         return [*dict.fromkeys(self.texts), *self.headers.values()]
 
-    def _with_gathered_headers(self, text: str, folder: Path) -> str:
-        """Points each `#include` at the job's copy of its file. One that is not found is left to the compiler."""
 
-        def replaced(include: re.Match[str]) -> str:
-            start, quoted, angled, macro = include.groups()
-            if macro:
-                if self._has_listed_headers:
-                    return include[0]
-                raise InputError(
-                    f"kernel_source: '#include {macro}' cannot be followed. List its files after the kernel's: "
-                    "kernel_source=['kernel.cu', 'first.h', 'second.h']"
-                )
-            folders = [folder, *self._folders, Path()] if quoted else self._folders
-            path = next(filter(os.path.isfile, (each / (quoted or angled) for each in folders)), None)
-            return f'{start}"{self._gather(path, quoted or angled)}"' if path else include[0]
-
-        return _INCLUDE.sub(replaced, text)
-
-    def _gather(self, path: Path, written: str) -> str:
-        """Returns the header's name in the job, which is as it was written if that is relative and free."""
-        real = path.resolve()
-        if real not in self._header_names:
-            name = "/".join(part for part in written.split("/") if part not in ("", ".", ".."))
-            if written.startswith("/") or name in self._header_names.values():
-                name = f"{len(self._header_names)}-{path.name}"
-            self._header_names[real] = name
-            self.headers[name] = self._with_gathered_headers(_read(path), path.parent)
-        return self._header_names[real]
-
-
-def _split_options(given: Any) -> tuple[tuple[str, ...], list[Path]]:
-    """Returns the options for the compiler, and apart from them the folders of the user's headers."""
+def _options_and_folders(given: Any) -> tuple[tuple[str, ...], list[str]]:
     if given is not None and not (isinstance(given, Sequence) and all(isinstance(each, str) for each in given)):
         raise InputError("compiler_options must be a list of strings")
-    options, folders = [], []
-    remaining = iter(given.split() if isinstance(given, str) else given or ())
-    for option in remaining:
-        if option.startswith(_FORCED_INCLUDE_OPTIONS):
-            raise InputError(f"compiler_options: {option} is not supported. Put an #include in the source")
-        if named := _FOLDER_OPTION.fullmatch(option.strip()):
-            folders.append(Path((named[1] or next(remaining, ".")).strip('"')))
-        else:
-            options.append(option)
-    # Each host compiles with the headers of its own toolkit.
-    return tuple(options), [each for each in folders if not (each / "cuda_runtime.h").exists()]
+    try:
+        options, folders = split_options(given.split() if isinstance(given, str) else given or (), _read_if_there)
+    except ForcedInclude as error:
+        raise InputError(f"compiler_options: {error}") from None
+    return tuple(options), folders
 
 
 def _is_file_name(source: Any) -> bool:
@@ -116,6 +88,11 @@ def _checked(text: Any) -> str:
     if not isinstance(text, str):
         raise InputError(f"kernel_source must be text, a file's name, or a function that returns text: {text!r:.60}")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _read_if_there(path: str | Path) -> str | None:
+    # Unlike `Path.is_file`, this raises nothing for a name that is too long or a folder that is closed.
+    return _read(Path(path)) if os.path.isfile(path) else None  # noqa: PTH113
 
 
 def _read(path: Path) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from kernelfarm_kinds.tensile.document import utf8_text
 from kernelfarm_kinds.tensile.item import Item, shortened
+from kernelfarm_kinds.user_kernels.includes import ForcedInclude, HeaderTree, split_options
 from kernelfarm_shared.errors import InputError, Mistake
 from kernelfarm_shared.jobs import MAX_CONFIG_BYTES, MAX_DATA_BYTES
 
@@ -31,7 +32,6 @@ ELEMENT_BYTES = {
 }
 MAX_HEADERS = 1000
 
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?P<operand>"[^"\n\0]{1,400}"|<[^>\n\0]{1,400}>)', re.MULTILINE)
 _NPY_MAGIC = b"\x93NUMPY"
 _NPY_HEADER_BYTES = 1 << 16
 
@@ -77,81 +77,37 @@ class Sources:
         if "{" not in self._text and "\n" not in self._text.strip():
             self.path, content = fetched(companions, item, MAX_CONFIG_BYTES, folders)
             self._text = source_text(self.path, content)
-        self.options, self._include_folders = _without_local_folders(options)
+        self._bytes, self._count = len(self._text), 0
+        try:
+            self.options, include_folders = split_options(options, self._header_at)
+        except ForcedInclude as error:
+            raise item.error(f"the option {error}") from None
         self._root = posixpath.dirname(self.path)
-        self._bytes = len(self._text)
-        self._found: dict[str, bool] = {}
-        self._waiting: list[tuple[str, str]] = []
-        # Quoted names that no file has. The compiler may still know them, or an `#if` may skip them.
-        self.not_found: dict[str, None] = {}
+        self._tree = HeaderTree(self._header_at, self._root, include_folders)
+        self.not_found = self._tree.not_found
 
     def add_file(self, item: Item) -> None:
         path, content = fetched(self._companions, item, MAX_CONFIG_BYTES)
-        self._add(path, source_text(path, content))
-        self._include_folders.append(posixpath.dirname(path))
+        self._tree.add(path, self._counted(path, source_text(path, content)))
+        self._tree.folders.append(posixpath.dirname(path))
 
     def add_text(self, name: str, text: str) -> None:
-        self._add(posixpath.normpath(posixpath.join(self._root, name)), text)
+        self._tree.add(posixpath.normpath(posixpath.join(self._root, name)), self._counted(name, text))
 
     def gathered(self) -> tuple[str, dict[str, str]]:
         """Returns the source, and the headers by the names under which it includes them."""
-        source, headers = self._followed(self.path, self._text), {}
-        while self._waiting:
-            path, text = self._waiting.pop()
-            headers[self._stored_name(path)] = self._followed(path, text)
-        return source, dict(sorted(headers.items()))
+        return self._tree.followed(self.path, self._text), self._tree.headers()
 
-    def _followed(self, path: str, text: str) -> str:
-        """Finds the headers of one file. A worker puts them all in one tree, so an `#include` gets its path there."""
-        own_folder = posixpath.dirname(self._stored_name(path))
+    def _header_at(self, path: str) -> str | None:
+        content = None if "\0" in path else self._companions(path, MAX_CONFIG_BYTES)
+        return None if content is None else self._counted(path, source_text(path, content))
 
-        def followed(directive: re.Match[str]) -> str:
-            operand = directive["operand"]
-            name, is_quoted = operand[1:-1], operand.startswith('"')
-            nearby = [posixpath.dirname(path), self._root] if is_quoted else []
-            paths = (posixpath.normpath(posixpath.join(folder, name)) for folder in (*nearby, *self._include_folders))
-            if not posixpath.isabs(name) and (found := next(filter(self._exists, paths), None)):
-                name = posixpath.relpath(f"/{self._stored_name(found)}", f"/{own_folder}")
-                return f'{directive[0].removesuffix(operand)}"{name}"'
-            if is_quoted:
-                self.not_found[name] = None
-            return directive[0]
-
-        return _INCLUDE.sub(followed, text)
-
-    def _exists(self, path: str) -> bool:
-        if path not in self._found:
-            self._found[path] = False
-            if (content := self._companions(path, MAX_CONFIG_BYTES)) is not None:
-                self._add(path, source_text(path, content))
-        return self._found[path]
-
-    def _add(self, path: str, text: str) -> None:
-        self._found[path] = True
-        self._waiting.append((path, text))
-        self._bytes += len(text)
-        if self._bytes > MAX_CONFIG_BYTES or sum(self._found.values()) > MAX_HEADERS:
+    def _counted(self, path: str, text: str) -> str:
+        self._bytes, self._count = self._bytes + len(text), self._count + 1
+        if self._bytes > MAX_CONFIG_BYTES or self._count > MAX_HEADERS:
             limits = f"{MAX_CONFIG_BYTES >> 20} MiB or {MAX_HEADERS:,} headers"
             raise self._item.error(f"with {shortened(path)}, the source is over the limit of {limits}")
-
-    def _stored_name(self, path: str) -> str:
-        """Returns a header's path from the source's folder. A `_` stands for each way out of that."""
-        prefix = f"{self._root}/" if self._root else ""
-        parts = (path.removeprefix(prefix) if path.startswith(prefix) else f"../{path}").split("/")
-        return "/".join("_" if part in ("", "..") else part for part in parts)
-
-
-def _without_local_folders(options: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Takes each `-I` with a relative path out of the options, as only this machine has that folder."""
-    kept, folders = [], []
-    words = iter(options)
-    for option in words:
-        folder = (option[2:] or next(words, "")).strip() if option.startswith("-I") else None
-        if folder is None or posixpath.isabs(folder):
-            kept.append(option if folder is None else f"-I{folder}")
-        else:
-            folders.append(folder)
-    return kept, folders
+        return text
 
 
 @dataclass(frozen=True)

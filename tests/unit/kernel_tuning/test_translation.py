@@ -228,19 +228,22 @@ def compiled(kernel):
 
 def test_headers_are_gathered_from_wherever_the_compiler_would_find_them(tmp_path):
     files = {
-        "kernels/main.cu": '#include "../common/a.h"\n#include "b.h"\n#include <lib/c.h>\n'
+        "kernels/main.cu": '#include "../common/a.h"\n#include "b.h"\n#include <lib/d.h>\n#include <lib/c.h>\n'
         f"#ifdef NO\n#include <vector>\n#endif\nstatic_assert(A + B + OTHER_B + C == 1111);\n{CUDA_SOURCE}",
         "common/a.h": '#pragma once\n#include "b.h"\n#define A 1\n',
         "common/b.h": '#pragma once\n#include "a.h"\n#define OTHER_B 10\n',
         "kernels/b.h": "#define B 100\n",
-        "include/lib/c.h": "#define C 1000\n",
+        "include/lib/c.h": '#include "../d.h"\n',
+        "include/d.h": "#define C 1000\n",
+        "include/lib/d.h": "",
     }
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     options = ["-I", f"{tmp_path}/include", "-std=c++17"]
     made = sent(kernel_source=tmp_path / "kernels/main.cu", compiler_options=options)
-    assert (len(made.job.code.headers), made.job.code.options) == (4, ("-std=c++17",))
+    assert (len(made.job.code.headers), made.job.code.options) == (6, ("-std=c++17",))
+    assert tmp_path.name not in made.job.code.model_dump_json()
     assert "scale" in compiled(made.kernel())
 
 

@@ -143,6 +143,19 @@ def test_includes_are_followed_from_each_file():
     assert job.notes == ("k.yaml:2: no file was found for #include x.h, so the compiler must have its own",)
 
 
+def test_no_header_of_the_user_stays_outside_the_job():
+    beside = {
+        "k.cl": b'#include <a.h>\n#include "/b.h"\n#include <cuda_fp16.h>',
+        "/mine/a.h": b"a",
+        "/b.h": b"b",
+        "/cuda/cuda_runtime.h": b"",
+        "/cuda/cuda_fp16.h": b"half",
+    }
+    code = job_in(yaml_file(source="k.cl", options="-I/mine -I/cuda"), beside).code
+    assert (code.headers, code.options) == ({"_/b.h": "b", "_/mine/a.h": "a"}, ())
+    assert "-include is not supported" in refusal(yaml_file(source="k.cl", options="-include a.h"), beside)
+
+
 def test_headers_of_one_name_in_two_folders_stay_apart():
     beside = {"src/k.cl": b'#include "a.h"\n#include "../a.h"', "src/a.h": b"inner", "a.h": b"outer"}
     code = job_in(yaml_file(source="src/k.cl"), beside).code
