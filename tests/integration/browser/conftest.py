@@ -20,6 +20,8 @@ from tests import needs, servers
 from tests.integration.server.simulation import Simulation
 
 PATIENCE_MS = 90_000
+# Loading Plotly and drawing cost a second or more on each page, so it is done only where a test looks at a chart.
+IDLE_PLOTLY = "window.Plotly = {newPlot(chart) { chart.on = () => {}; }, purge() {}}"
 
 
 class Visit:
@@ -27,6 +29,19 @@ class Visit:
 
     def __init__(self, page, url, farm):
         self.page, self.url, self.farm = page, url, farm
+        self._draws_charts = False
+        page.route("**/assets/plotly.js*", self._send_plotly)
+
+    def _send_plotly(self, route):
+        if self._draws_charts:
+            route.continue_()
+        else:
+            route.fulfill(body=IDLE_PLOTLY, content_type="text/javascript")
+
+    def with_charts(self, path):
+        self._draws_charts = True
+        self.goto(path)
+        self._draws_charts = False
 
     def __getattr__(self, name):
         return getattr(self.page, name)

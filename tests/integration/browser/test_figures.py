@@ -16,8 +16,11 @@ def test_the_figures_of_a_real_card(h100):
     assert [round(float(top[name])) for name in ("scaled_gflops", "gflops")] == [1_581_952, 1_544_881]
     expect(h100.get_by_role("heading", name="Winners over sizes")).to_have_count(0)
 
-    h100.get_by_label("Job").select_option("5")
-    expect(h100.locator("[name=size]")).to_have_value("3000x5000x4200")
+    h100.table("The fastest kernels").get_by_role("link").first.click()
+    expect(h100.locator("#scaled")).to_contain_text("1,581,952 GFLOPS")
+    assert [(row[0], row[3]) for row in h100.cells("Measurements")] == [("screen", "1,544,881"), ("race", "1,335,254")]
+
+    h100.with_charts("/explore?job=5")
     names = [row[0] for row in h100.cells("The fastest kernels")]
     assert (len(set(names)), [at for at, name in enumerate(names) if name.endswith("winner")]) == (15, [0])
     labels = h100.get_by_role("img", name="Speed against MacroTile").locator(".xtick")
@@ -30,12 +33,6 @@ def test_the_figures_of_a_real_card(h100):
     h100.goto("/jobs/5")
     assert h100.cells("Winners")[0][1:4] == ["0.65\u00d7", "288.2", "188.2"]
     assert h100.fits_a_phone(h100.locator("b.slower"))
-
-    # The top kernel of job 10 labels all three of its speeds. Its place in the race does not matter here.
-    h100.goto("/explore?job=10")
-    h100.table("The fastest kernels").get_by_role("link").first.click()
-    expect(h100.locator("#scaled")).to_contain_text("1,581,952 GFLOPS")
-    assert [(row[0], row[3]) for row in h100.cells("Measurements")] == [("screen", "1,544,881"), ("race", "1,335,254")]
 
     for name, own in ("4552329ade34fc9a3df27efc452f288f", "48,341"), ("cd107751bc12bb71fce7c555d5662fe0", "48,282"):
         h100.goto(f"/kernels/15-{name}")
@@ -106,7 +103,8 @@ def test_winners_are_trusted_worst_first_and_kept_apart_by_conditions(visit, tmp
     tune(16, 80, cards=[faulty])
     faulty.quarantine()
 
-    visit.begin("/winners", "viewer")
+    visit.begin("/jobs", "viewer")
+    visit.with_charts("/winners")
     assert [[*row[:4], row[-1]] for row in visit.cells("Winners")] == [
         ["16x8x8", "0.50\u00d7", "1.80", "0.900", "2"],
         ["48x8x8", "1.00\u00d7", "0.900", "0.900", "1"],
