@@ -38,6 +38,13 @@ class Visit:
         else:
             route.fulfill(body=IDLE_PLOTLY, content_type="text/javascript")
 
+    def goto(self, path):
+        self.page.goto(self.url + path)
+
+    def post(self, path, **body):
+        """Sends a form that no button sends, with this person's session."""
+        return self.page.request.post(self.url + path, **body)
+
     def with_charts(self, path):
         self._draws_charts = True
         self.goto(path)
@@ -93,14 +100,18 @@ class Visit:
 
 
 @pytest.fixture(scope="module")
-def browser():
+def page():
+    """A module's tests share one tab, as a new window costs more than most of them."""
     with sync_playwright() as playwright:
         expect.set_options(timeout=PATIENCE_MS)
-        yield playwright.chromium.launch(executable_path=needs.program("chromium"))
+        page = playwright.chromium.launch(executable_path=needs.program("chromium")).new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("dialog", lambda dialog: dialog.accept())
+        yield page
 
 
 @contextmanager
-def visiting(browser, folder):
+def visiting(page, folder):
     migrate(database := Database.in_folder(folder))
     farm, listener = Simulation(database), listen(servers.HOST, 0)
     url = f"http://{servers.HOST}:{listener.getsockname()[1]}"
@@ -108,16 +119,21 @@ def visiting(browser, folder):
     thread = threading.Thread(target=server.run, args=([listener],))
     thread.start()
     errors, requests = [], []
+    handlers = {
+        "pageerror": lambda error: errors.append(error),
+        "console": lambda message: "Content Security" in message.text and errors.append(message.text),
+        "request": lambda request: requests.append(request.url),
+    }
+    for event, handler in handlers.items():
+        page.on(event, handler)
     try:
-        with browser.new_context(base_url=url) as context:
-            context.set_default_timeout(PATIENCE_MS)
-            page = context.new_page()
-            page.on("pageerror", lambda error: errors.append(error))
-            page.on("console", lambda message: "Content Security" in message.text and errors.append(message.text))
-            page.on("request", lambda request: requests.append(request.url))
-            page.on("dialog", lambda dialog: dialog.accept())
-            yield Visit(page, url, farm)
+        yield Visit(page, url, farm)
     finally:
+        for event, handler in handlers.items():
+            page.remove_listener(event, handler)
+        page.unroute_all(behavior="ignoreErrors")
+        page.goto("about:blank")
+        page.context.clear_cookies()
         server.should_exit = True
         thread.join()
         database.close()
@@ -126,17 +142,17 @@ def visiting(browser, folder):
 
 
 @pytest.fixture
-def visit(browser, tmp_path):
-    with visiting(browser, tmp_path) as visit:
+def visit(page, tmp_path):
+    with visiting(page, tmp_path) as visit:
         yield visit
 
 
 @pytest.fixture
-def h100(browser, tmp_path):
+def h100(page, tmp_path):
     """A visit to what 0.1.0 stored on an H100."""
     packed = needs.corpus() / "released/6cc8e65/h100-farm.sqlite.gz"
     if not packed.exists():
         needs.missing("the corpus has no released/6cc8e65")
     (tmp_path / "farm.sqlite").write_bytes(gzip.decompress(packed.read_bytes()))
-    with visiting(browser, tmp_path) as visit:
+    with visiting(page, tmp_path) as visit:
         yield visit

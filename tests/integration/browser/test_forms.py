@@ -174,7 +174,7 @@ def test_a_running_page_updates_without_losing_a_selection_or_a_click(visit):
     form = {name: visit.locator(f"form[action$=retime] [name={name}]").input_value() for name in ("csrf", "key")}
     visit.button("Race again").dblclick()
     expect(visit.locator("main")).to_contain_text(f"It races the finalists of job {finished} again")
-    assert visit.request.post(f"/jobs/{finished}/retime", form=form).url == visit.page.url
+    assert visit.post(f"/jobs/{finished}/retime", form=form).url == visit.page.url
     assert job_count(visit) == 3
 
 
@@ -198,7 +198,7 @@ def test_a_kernel_of_ones_own_comes_with_its_files_and_is_shown_in_times(visit):
     expect(visit.locator("#plan")).to_contain_text("takes a token with that right")
     form = {"csrf": visit.locator("[name=csrf]").first.input_value(), "kind": "kernel", "action": "queue"}
     inline = KERNEL.replace("twice.cl", '"__kernel void twice() {}"')
-    answer = visit.request.post("/submit", multipart=form | {"kernel": inline, "companions": companions[2]})
+    answer = visit.post("/submit", multipart=form | {"kernel": inline, "companions": companions[2]})
     assert "may not submit kernels of its own" in answer.text()
     with pytest.raises(NotFound):
         data_files.size(visit.farm.database, digest := hashlib.sha256(b"abcd" * 64).hexdigest())

@@ -39,7 +39,7 @@ def test_releases_are_previewed_made_compared_downloaded_and_revoked(visit):
     assert visit.fits_a_phone(visit.locator("td .state"))
     form = {"csrf": visit.locator("[name=csrf]").first.input_value(), "project": "vision", "jobs": "2"}
     for sent, why in ({"after": "1"}, "Accept the setbacks."), ({"allow_slower": "true"}, "made after the preview"):
-        answer = visit.request.post("/releases/preview", form=form | sent)
+        answer = visit.post("/releases/preview", form=form | sent)
         assert (answer.status, why.lower().rstrip(".") in answer.text().lower()) == (409, True)
     visit.get_by_label("Accept the setbacks").check()
     press(visit, "Make release 2")
@@ -103,7 +103,7 @@ def test_jobs_are_found_edited_and_deleted_and_a_device_is_retired(visit):
 
 def test_the_reference_has_every_route_and_every_schema_that_it_links_to(visit):
     visit.goto("/docs")
-    paths = visit.request.get("/openapi.json").json()["paths"]
+    paths = visit.request.get(f"{visit.url}/openapi.json").json()["paths"]
     routes = {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
     assert set(visit.locator("summary code").all_inner_texts()) == routes
     assert visit.evaluate("[...document.links].filter(a => a.hash && !document.getElementById(a.hash.slice(1)))") == []
