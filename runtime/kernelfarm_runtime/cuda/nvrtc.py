@@ -12,6 +12,36 @@ from kernelfarm_runtime.headers import header_folder
 from kernelfarm_shared.kernel import Kernel, UserBuild
 
 _ARCHITECTURE_OPTIONS = "-arch", "--gpu-architecture"
+# nvcc applies these to host code alone, and NVRTC refuses them.
+_HOST_OPTIONS = "-O0", "-O1", "-O2", "-O3"
+
+
+def _macros(**values: str) -> str:
+    return "\n".join(f"#ifndef {name}\n#define {name} {value}\n#endif" for name, value in values.items())
+
+
+# Kernels that were written for nvcc include the host's C headers, which NVRTC lacks. Their functions are built in.
+_C_HEADERS = {
+    "stdint": "#include <cuda/std/cstdint>",
+    "limits": "#include <cuda/std/climits>",
+    "float": _macros(
+        FLT_MAX="3.402823466e+38F",
+        FLT_MIN="1.175494351e-38F",
+        FLT_EPSILON="1.192092896e-07F",
+        DBL_MAX="1.7976931348623157e+308",
+        DBL_MIN="2.2250738585072014e-308",
+        DBL_EPSILON="2.2204460492503131e-16",
+    ),
+    "math": _macros(
+        M_PI="3.14159265358979323846", INFINITY="__int_as_float(0x7f800000)", NAN="__int_as_float(0x7fffffff)"
+    ),
+    **dict.fromkeys(("assert", "stddef", "stdio", "stdlib", "string"), ""),
+}
+_STAND_INS = {
+    spelling.encode(): f"{text}\n".encode()
+    for name, text in _C_HEADERS.items()
+    for spelling in (f"{name}.h", f"c{name}")
+}
 
 
 @cache
@@ -35,7 +65,9 @@ def compile_for(kernel: Kernel, build: UserBuild, capability: tuple[int, int]) -
     """Returns the cubin, with the names that C++ has given to the plan's functions and the symbols."""
     expressions = {launch.function: launch.function for launch in kernel.plan.launches}
     expressions |= {symbol: f"&{symbol}" for symbol in build.symbols}
-    (program,) = _call("nvrtcCreateProgram", kernel.source.encode(), b"kernel.cu", 0, [], [])
+    names = [each for each in _STAND_INS if each.decode() not in build.headers]
+    texts = [_STAND_INS[each] for each in names]
+    (program,) = _call("nvrtcCreateProgram", kernel.source.encode(), b"kernel.cu", len(names), texts, names)
     try:
         for expression in expressions.values():
             _call("nvrtcAddNameExpression", program, expression.encode())
@@ -63,8 +95,9 @@ def unpacked(code: bytes) -> tuple[dict[str, str], bytes]:
 
 
 def _options(build: UserBuild, capability: tuple[int, int]) -> list[str]:
+    options = [each for each in build.options if each not in _HOST_OPTIONS]
     # The assembler's report puts registers and spills in the log.
-    options = [*build.options, *(f"-I{each}" for each in include_folders()), "--ptxas-options=-v"]
+    options += [*(f"-I{each}" for each in include_folders()), "--ptxas-options=-v"]
     if not any(each.startswith(_ARCHITECTURE_OPTIONS) for each in options):
         major, minor = capability
         # The suffix allows the instructions that only this generation has, such as wgmma.
@@ -88,4 +121,4 @@ def _call(name: str, *arguments: Any) -> list[Any]:
     status, *results = getattr(_bindings(), name)(*arguments)
     if status:
         raise BuildError(f"{name} failed with {status.name}")
-    return results
+    return list(results)

@@ -247,6 +247,16 @@ def test_headers_are_gathered_from_wherever_the_compiler_would_find_them(tmp_pat
     assert "scale" in compiled(made.kernel())
 
 
+def test_a_kernel_that_was_written_for_nvcc_compiles():
+    includes = "".join(f"#include <{each}>\n" for each in ("stdint.h", "cstdio", "math.h", "float.h", "limits.h"))
+    source = f"""{includes}__global__ void scale(float *out, const float *in) {{
+        uint64_t most = INT_MAX;
+        out[0] = fminf(in[0] * M_PI, in[1] > most ? INFINITY : FLT_MAX);
+        printf("%f", out[0]);
+    }}"""
+    assert "scale" in compiled(sent(kernel_source=source, compiler_options=["-O3"]).kernel())
+
+
 def test_the_templated_example_compiles():
     with pytest.raises(Sent) as caught:
         runpy.run_path(Path(__file__).parents[3] / "examples/tune_kernel/templated_cuda.py")
