@@ -52,6 +52,7 @@ AT_MOST = {
     "submit_seconds": 2,
     "server_peak_mb": 500,
     "lost": 0,
+    "leases_lost": 0,
 }
 
 FORKS = {
@@ -126,6 +127,7 @@ async def drive(
     for name in (*processes, "simulation"):
         figures[f"{name}_cores"] = change[name] / change["clock"]
         figures[f"{name}_cpu_us_per_measurement"] = change[name] / max(change["stored"], 1) * 1e6
+    figures["leases_lost"] = sum(worker.leases_lost for worker in fleet.workers)
     figures["lost"] = abs(fleet.acknowledged - (stored(database) - before))
     return figures | {"server_peak_mb": peak_bytes(api.process.pid) / 1e6, "load_after_fleet": os.getloadavg()[0]}
 

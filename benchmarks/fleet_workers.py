@@ -19,6 +19,7 @@ from kernelfarm_server.store.database import Database
 from kernelfarm_shared.architectures import GENERIC
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.environment import Environment
+from kernelfarm_shared.protocol import LeaseLost
 from kernelfarm_shared.spaces import Problem
 from kernelfarm_shared.views import Role
 
@@ -76,7 +77,7 @@ class Worker:
         self._number, self._port, self._token = number, port, token
         self._rate, self._latencies = rate, latencies
         self._random = random.Random(number)
-        self.acknowledged = 0
+        self.acknowledged = self.leases_lost = 0
         # From its first claim until it held a batch.
         self.first_batch_seconds: float | None = None
 
@@ -101,7 +102,10 @@ class Worker:
                 batch = await self._post("long poll", f"{device}/claims", patient)
             if batch:
                 self.first_batch_seconds = self.first_batch_seconds or time.monotonic() - started
-                await self._work(batch, stop)
+                try:
+                    await self._work(batch, stop)
+                except LeaseLost:
+                    self.leases_lost += 1
         self._writer.close()
 
     async def _work(self, batch: Json, stop: asyncio.Event) -> None:
@@ -157,6 +161,8 @@ class Worker:
         status, *lines = (await self._reader.readuntil(b"\r\n\r\n")).decode().lower().strip().split("\r\n")
         answer = await self._reader.readexactly(int(dict(line.split(": ") for line in lines).get("content-length", 0)))
         self._latencies[kind].append((time.monotonic(), time.monotonic() - started))
+        if kind == "report" and status.split()[1] == "409":
+            raise LeaseLost
         if status.split()[1] not in ("200", "204"):
             raise RuntimeError(f"POST {path} answered {status}: {answer!r}")
         return from_json(answer) if answer else None
