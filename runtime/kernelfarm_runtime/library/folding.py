@@ -107,7 +107,15 @@ def _view(array: Any, shape: tuple[int, ...], strides: Sequence[int]) -> Any:
     if _is_tensor(array):
         return array.as_strided(shape, tuple(strides))
     if isinstance(array, Array):
-        place = {"data": array.base_data, "offset": array.offset, "strides": tuple(strides), "events": array.events}
-        return Array(array.queue, shape, array.dtype, allocator=array.allocator, **place)
+        return Array(
+            array.queue,
+            shape,
+            array.dtype,
+            allocator=array.allocator,
+            data=array.base_data,
+            offset=array.offset,
+            strides=tuple(strides),
+            events=array.events,
+        )
     # NumPy's own tricks with strides do not keep the types of ml_dtypes.
     return array.reshape(shape)

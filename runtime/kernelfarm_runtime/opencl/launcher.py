@@ -46,7 +46,8 @@ class OpenClLauncher:
                 if argument.type == "buffer":
                     buffer_places.append((position, argument.name))
                 elif argument.type == "local":
-                    function.set_arg(position, cl.LocalMemory(variables[argument.name]))
+                    # PyOpenCL's stubs leave LocalMemory out of the types of an argument.
+                    function.set_arg(position, cl.LocalMemory(variables[argument.name]))  # type: ignore[arg-type]
                 elif argument.name in variables:
                     function.set_arg(position, np.dtype(argument.type).type(variables[argument.name]))
                 else:

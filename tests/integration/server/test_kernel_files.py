@@ -66,8 +66,12 @@ def test_recordings_hold_every_outcome_and_reused_samples(farm, tmp_path):
     t4 = loaded(tmp_path, "card-a-*/scale-4.t4.json")
     results = {each["configuration"]["threads"]: each for each in t4["results"]}
     assert {key: (x["invalidity"], x["correctness"], x["times"]["runtimes"]) for key, x in results.items()} == {
-        1: ("correctness", 0, []), 2: ("compile", 0, []), 3: ("timeout", 0, []), 4: ("runtime", 0, []),
-        32: ("correct", 1, [0.00128]), 64: ("correct", 1, [0.0016]),
+        1: ("correctness", 0, []),
+        2: ("compile", 0, []),
+        3: ("timeout", 0, []),
+        4: ("runtime", 0, []),
+        32: ("correct", 1, [0.00128]),
+        64: ("correct", 1, [0.0016]),
     }
     assert (t4["kernelfarm"]["winner"], t4["kernelfarm"]["validated"]) == ({"threads": 32}, True)
     (path,) = tmp_path.glob("*/scale-4.cache.json")
@@ -75,7 +79,11 @@ def test_recordings_hold_every_outcome_and_reused_samples(farm, tmp_path):
     cache = json.loads(path.read_text().strip()[:-3] + ',"more": {"time": 1}}}')
     assert {key: each["time"] for key, each in cache["cache"].items()} == {
         **dict.fromkeys("134", "RuntimeFailedConfig"),
-        "2": "CompilationFailedConfig", "32": 0.00128, "64": 0.0016, "2048": "InvalidConfig", "more": 1,
+        "2": "CompilationFailedConfig",
+        "32": 0.00128,
+        "64": 0.0016,
+        "2048": "InvalidConfig",
+        "more": 1,
     }
     assert (cache["device_name"], cache["kernel_name"], cache["problem_size"]) == ("Card A", "scale", 4)
 

@@ -130,8 +130,8 @@ class GemmBench:
         case, matrices = self._timed, self._matrices
         reads_c = case.beta and not case.in_place
         used = {name: each for name, each in matrices.operands.items() if name != "c" or reads_c}
-        copies = copies_to_stay_cold(self._backend.listing, sum(map(matrices.touched_bytes, used)))
-        self._rotation = Rotation(self._backend, used, copies)
+        count = copies_to_stay_cold(self._backend.listing, sum(map(matrices.touched_bytes, used)))
+        self._rotation = Rotation(self._backend, used, count)
         matrices.load(case)
         for name in used:
             self._rotation.refresh(name)
