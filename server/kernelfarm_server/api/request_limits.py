@@ -1,5 +1,6 @@
 """What every request passes before its body is read: the token, and the limit on its size."""
 
+import asyncio
 import re
 import time
 
@@ -41,6 +42,7 @@ class RequestLimits:
         self._app = app
         self._farm = farm
         self._workers: dict[str, tuple[Caller, float]] = {}
+        self._lookups: dict[str, asyncio.Task[Caller | None]] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in _PUBLIC_PATHS:
@@ -91,7 +93,16 @@ class RequestLimits:
         known, until = self._workers.get(secret, (None, 0))
         if time.monotonic() < until:
             return known
-        caller = await run_in_threadpool(access.identify, self._farm.database, secret)
+        # A host's cards share a token and start together, so their requests share one lookup.
+        if secret not in self._lookups:
+            self._lookups[secret] = asyncio.create_task(self._look_up(secret))
+        return await asyncio.shield(self._lookups[secret])
+
+    async def _look_up(self, secret: str) -> Caller | None:
+        try:
+            caller = await run_in_threadpool(access.identify, self._farm.database, secret)
+        finally:
+            del self._lookups[secret]
         if caller and caller.role is Role.WORKER:
             self._workers[secret] = caller, time.monotonic() + _WORKER_TRUST_SECONDS
         return caller
