@@ -256,7 +256,7 @@ def _stored(batch: Row, reported: Sequence[Measurement]) -> Iterator[Json]:
     common = {name: getattr(batch, name) for name in ("job_id", "environment_id", "purpose", "device_id")}
     common |= {"batch_id": batch.id, "report": batch.reports + 1, "created_at": batch.now, "reused_from": None}
     common |= {"timing_method": TIMING_METHOD, "void": False}
-    work, context, screens = batch.work, batch.context, batch.purpose == "screen"
+    work, context, screens = work_of(batch.work), batch.context, batch.purpose == "screen"
     for each in reported:
         try:
             target_id, _, solution_ids = work[each.task]

@@ -27,11 +27,27 @@ class Work(NamedTuple):
 
 
 def work_of(stored: Sequence[Sequence[Any]]) -> list[Work]:
-    return [Work(*each) for each in stored]
+    work: list[Work] = []
+    for target_id, sweep_id, solution_ids in stored:
+        work.append(Work(target_id, sweep_id, work[-1].solution_ids if solution_ids is None else solution_ids))
+    return work
+
+
+def _stored(work: Sequence[Work]) -> list[list[Any]]:
+    """Leaves out the kernels of a task that has those of the task before, as most do. Each report reads all this."""
+    return [
+        [
+            task.target_id,
+            task.sweep_id,
+            None if before and before.solution_ids == task.solution_ids else task.solution_ids,
+        ]
+        for before, task in zip([None, *work], work, strict=False)
+    ]
 
 
 def add(connection: sa.Connection, run_id: int, values: Mapping[str, Any]) -> int:
-    return new_id(connection.execute(batches.insert(), {"run_id": run_id, "state": "queued", **values}))
+    row = {"run_id": run_id, "state": "queued", **values, "work": _stored(values["work"])}
+    return new_id(connection.execute(batches.insert(), row))
 
 
 _OWN = batches.c.run_id == runs.c.id
