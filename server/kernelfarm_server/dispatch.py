@@ -99,7 +99,7 @@ def claim(farm: Farm, owner: str, device_id: int, versions: Versions) -> tuple[B
         batch = None
         for run in in_turn(contenders):
             if queued := batches.lock_next(connection, run.id):
-                batch = _lease(connection, queued, run, device_id, owner, farm.lease_seconds)
+                batch = _lease(farm, connection, queued, run, device_id, owner)
                 break
     if batch:
         metrics.CLAIMS.inc()
@@ -183,10 +183,10 @@ def _status(device: Row) -> DeviceStatus:
     return DeviceStatus(id=device.id, state=device.shown_state, reason=device.quarantine or device.reason)
 
 
-def _lease(connection: sa.Connection, batch: Row, run: Row, device_id: int, owner: str, lease_seconds: float) -> Batch:
+def _lease(farm: Farm, connection: sa.Connection, batch: Row, run: Row, device_id: int, owner: str) -> Batch:
     """Turns a stored batch into a worker's. It was made ahead of need, so best times are looked up only now."""
-    tasks, context = _tasks(connection, batch)
-    fencing_token = batches.lease(connection, batch.id, device_id, owner, lease_seconds, context)
+    tasks, context = _tasks(farm, connection, batch)
+    fencing_token = batches.lease(connection, batch.id, device_id, owner, farm.lease_seconds, context)
     limit = batch.time_limit_seconds
     if batch.ends_with_screening and run.screening_seconds_left is not None:
         limit = min(limit, max(run.screening_seconds_left, _SHORTEST_LIMIT_SECONDS))
@@ -194,7 +194,7 @@ def _lease(connection: sa.Connection, batch: Row, run: Row, device_id: int, owne
         id=batch.id,
         job=run.job_id,
         fencing_token=fencing_token,
-        lease_seconds=lease_seconds,
+        lease_seconds=farm.lease_seconds,
         tasks=tuple(tasks),
         time_limit_seconds=limit,
         sole_device=not run.leased,
@@ -202,13 +202,13 @@ def _lease(connection: sa.Connection, batch: Row, run: Row, device_id: int, owne
     )
 
 
-def _tasks(connection: sa.Connection, batch: Row) -> tuple[list[Task], list[list[object]]]:
+def _tasks(farm: Farm, connection: sa.Connection, batch: Row) -> tuple[list[Task], list[list[object]]]:
     """Returns a batch's tasks, and what storing their reports needs to know of each one's target."""
     work = work_of(batch.work)
     screens = batch.purpose == "screen"
     targets = runs.targets_for_tasks(connection, [task.target_id for task in work])
     yardsticks = {target.yardstick_solution_id for target in targets.values() if screens} - {None}
-    solutions = runs.solution_definitions(connection, yardsticks.union(*(task.solution_ids for task in work)))
+    solutions = farm.solutions.definitions(connection, yardsticks.union(*(task.solution_ids for task in work)))
     tasks, context = [], []
     for before, task in zip([None, *work], work, strict=False):
         target = targets[task.target_id]
@@ -238,7 +238,7 @@ def _earlier_winners(connection: sa.Connection, target: Row) -> Json:
 def _upcoming(farm: Farm, run_id: int) -> tuple[Task, ...]:
     with farm.database.read() as connection:
         following = batches.next_for_sole_device(connection, run_id)
-        return tuple(task for task in _tasks(connection, following)[0] if task.solutions) if following else ()
+        return tuple(task for task in _tasks(farm, connection, following)[0] if task.solutions) if following else ()
 
 
 def _not_yet_stored(connection: sa.Connection, batch: Row, reported: Sequence[Measurement]) -> list[Measurement]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from kernelfarm_server.known_solutions import KnownSolutions
 from kernelfarm_server.side_pool import SidePool
 from kernelfarm_server.store.database import Database
 
@@ -80,6 +81,7 @@ class Farm:
     bell: Bell = field(default_factory=Bell)
     # Set when the scheduler has something new to look at.
     news: threading.Event = field(default_factory=threading.Event)
+    solutions: KnownSolutions = field(default_factory=KnownSolutions)
     plan_pool: SidePool = field(default_factory=_plan_pool)
     work_pool: SidePool = field(default_factory=_work_pool)
 
