@@ -25,8 +25,8 @@ FINALISTS = 6
 _FEWEST_FINALISTS = 2
 _TARGETS_PER_BATCH = 50
 _TOO_BUSY = (
-    "the device was too busy to time on: some winners' times vary by over a fifth either way. Their kernels are "
-    "correct, but no speedup is claimed for them, and their races are not reused. Run the job again when it is idle"
+    "the device was too busy to time on: some winners' times vary by over a fifth either way. No speedup is "
+    "claimed for them, and their races are not reused. Run the job again when it is idle"
 )
 
 
