@@ -171,7 +171,7 @@ def compile_space(*, small: bool) -> bool:
     for configuration in parameters.allowed():
         each = kernel_of(KernelProblem.model_validate(space.problem.definition), configuration)
         nvrtc.compile_for(each, each.build, (9, 0))
-    print(f"{parameters.allowed_count} configurations compile for sm_90a in {time.process_time() - started:.0f} CPU-s")
+    print(f"{parameters.allowed_count} configurations compile for sm_90 in {time.process_time() - started:.0f} CPU-s")
     return True
 
 

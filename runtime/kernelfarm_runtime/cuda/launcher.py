@@ -53,8 +53,7 @@ class CudaLauncher:
                 if all(grid := launch.grid(variables)):
                     function = module.function(launch.function)
                     if shared_bytes := evaluate(launch.shared_bytes, variables):
-                        most = cuda.bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                        cuda.call("cuFuncSetAttribute", function, most, shared_bytes)
+                        _allow_shared_memory(function, shared_bytes)
                     shape = *(*grid, 1, 1)[:3], *(*launch.block, 1, 1)[:3], shared_bytes
                     self._launches.append((function, shape, addressof(arguments)))
 
@@ -85,3 +84,12 @@ class CudaLauncher:
     def _set(self, name: str, number: complex) -> None:
         content = np.array(number, dtype_named(self._types[name])).tobytes()
         memmove(self._cells[name], content, len(content))
+
+
+def _allow_shared_memory(function: Any, shared_bytes: int) -> None:
+    """Without this, a block may have only 48 KiB."""
+    most = cuda.bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    try:
+        cuda.call("cuFuncSetAttribute", function, most, shared_bytes)
+    except (cuda.CudaError, OverflowError) as error:
+        raise cuda.CudaError(f"the card refuses {shared_bytes:,} bytes of dynamic shared memory ({error})") from None

@@ -1,12 +1,14 @@
 """Compiles users' CUDA C++ with NVRTC, which needs neither a card nor a driver."""
 
 import json
+import re
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from kernelfarm_runtime.backend import Binary
+from kernelfarm_runtime.cuda.signatures import check_arguments
 from kernelfarm_runtime.errors import BuildError
 from kernelfarm_runtime.headers import header_folder
 from kernelfarm_shared.kernel import Kernel, UserBuild
@@ -14,6 +16,9 @@ from kernelfarm_shared.kernel import Kernel, UserBuild
 _ARCHITECTURE_OPTIONS = "-arch", "--gpu-architecture"
 # nvcc applies these to host code alone, and NVRTC refuses them.
 _HOST_OPTIONS = "-O0", "-O1", "-O2", "-O3"
+# The assembler's words for an instruction that only one generation has, such as wgmma.
+_NEEDS_SUFFIX = re.compile(r"not supported on \.target|(sm|SM)_\d+a")
+_FIRST_WITH_CACHE = 12, 9
 
 
 def _macros(**values: str) -> str:
@@ -63,6 +68,20 @@ def include_folders() -> list[Path]:
 
 def compile_for(kernel: Kernel, build: UserBuild, capability: tuple[int, int]) -> Binary:
     """Returns the cubin, with the names that C++ has given to the plan's functions and the symbols."""
+    if any(each.startswith(_ARCHITECTURE_OPTIONS) for each in build.options):
+        return _compiled(kernel, build, [])
+    major, minor = capability
+    # The plain target comes first, as in the user's own build. The one with a suffix also allows more static shared
+    # memory, and so a winner that the user could not compile.
+    try:
+        return _compiled(kernel, build, [f"-arch=sm_{major}{minor}"])
+    except BuildError as error:
+        if major < 9 or not _NEEDS_SUFFIX.search(str(error)):
+            raise
+    return _compiled(kernel, build, [f"-arch=sm_{major}{minor}a"])
+
+
+def _compiled(kernel: Kernel, build: UserBuild, target: list[str]) -> Binary:
     expressions = {launch.function: launch.function for launch in kernel.plan.launches}
     expressions |= {symbol: f"&{symbol}" for symbol in build.symbols}
     names = [each for each in _STAND_INS if each.decode() not in build.headers]
@@ -72,7 +91,7 @@ def compile_for(kernel: Kernel, build: UserBuild, capability: tuple[int, int]) -
         for expression in expressions.values():
             _call("nvrtcAddNameExpression", program, expression.encode())
         with header_folder(build.headers) as folder:
-            options = [each.encode() for each in (*folder.options, *_options(build, capability))]
+            options = [each.encode() for each in (*folder.options, *_options(build), *target)]
             (status,) = _bindings().nvrtcCompileProgram(program, len(options), options)
             log = folder.shortened(_fetched(program, "ProgramLog").decode(errors="replace").strip("\0\n "))
         if status:
@@ -81,8 +100,11 @@ def compile_for(kernel: Kernel, build: UserBuild, capability: tuple[int, int]) -
             name: _call("nvrtcGetLoweredName", program, expression.encode())[0].decode()
             for name, expression in expressions.items()
         }
+        ptx = _fetched(program, "PTX")
+        for launch in kernel.plan.launches:
+            check_arguments(launch, mangled[launch.function], ptx.decode(errors="replace"))
         # For a virtual architecture there is no cubin, and the driver assembles the PTX.
-        code = _fetched(program, "CUBIN") or _fetched(program, "PTX")
+        code = _fetched(program, "CUBIN") or ptx
         return Binary(json.dumps(mangled).encode() + b"\n" + code, log)
     finally:
         _call("nvrtcDestroyProgram", program)
@@ -94,14 +116,15 @@ def unpacked(code: bytes) -> tuple[dict[str, str], bytes]:
     return json.loads(mangled), module
 
 
-def _options(build: UserBuild, capability: tuple[int, int]) -> list[str]:
+def _options(build: UserBuild) -> list[str]:
     options = [each for each in build.options if each not in _HOST_OPTIONS]
     # The assembler's report puts registers and spills in the log.
     options += [*(f"-I{each}" for each in include_folders()), "--ptxas-options=-v"]
-    if not any(each.startswith(_ARCHITECTURE_OPTIONS) for each in options):
-        major, minor = capability
-        # The suffix allows the instructions that only this generation has, such as wgmma.
-        options.append(f"-arch=sm_{major}{minor}{'a' if major >= 9 else ''}")
+    # Headers such as cuda.h declare host functions, which NVRTC would refuse.
+    options.append("-default-device")
+    if tuple(_call("nvrtcVersion")) >= _FIRST_WITH_CACHE:
+        # The worker has its own cache. For this one, every compiler would start the driver.
+        options.append("--no-cache")
     return options
 
 
