@@ -3,17 +3,21 @@
 import itertools
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from kernelfarm.kernel_tuning.errors import warn
-from kernelfarm.kernel_tuning.metrics import Result
-from kernelfarm.kernel_tuning.parameters import stored_value
-from kernelfarm.kernel_tuning.results import Env
+from kernelfarm.kernel_tuning.metrics import Result, configuration_in
+from kernelfarm.kernel_tuning.parameters import solution_of, stored_value
 from kernelfarm.writing import write_file
 from kernelfarm_kinds.user_kernels.definition import KernelJob
+from kernelfarm_kinds.user_kernels.exports import unlaunchable_in
+from kernelfarm_kinds.user_kernels.recordings import cache_content, failure_keys
+from kernelfarm_kinds.user_kernels.space import spaces_of
+from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.errors import InputError
 
 
@@ -27,23 +31,26 @@ def cache_path(cache: Any) -> Path:
     return path
 
 
-def write_cache(path: Path, job: KernelJob, results: Sequence[Result], env: Env, objective: str) -> None:
+def write_cache(
+    path: Path, job: KernelJob, results: Sequence[Result], environments: Mapping[str, Environment], objective: str
+) -> None:
     """With several card models, each gets a file with its environment's name in it."""
-    names, (size,) = [name for name, _ in job.parameters], job.sizes
-    for device in env["devices"]:
-        own = (each for each in results if each["environment"] == device["environment"])
-        content = {
-            "device_name": device["device_name"],
-            "kernel_name": job.code.function,
-            "problem_size": size[0] if len(size) == 1 else size,
-            "tune_params_keys": names,
-            "tune_params": dict(job.parameters),
-            "objective": objective,
-            "cache": {",".join(str(each[name]) for name in names): each for each in own},
-        }
-        own_path = path if len(env["devices"]) == 1 else path.with_suffix(f".{device['environment']}.json")
+    for name, environment in environments.items():
+        (space,) = spaces_of(job, job.sizes, environment.architecture)
+        own = [_entry(each) for each in results if each["environment"] == name]
+        content = cache_content(
+            job, environment.device_model, job.sizes[0], {"objective": objective}, own, unlaunchable_in(space)
+        )
+        own_path = path if len(environments) == 1 else path.with_suffix(f".{name}.json")
         _set_aside_unless_ours(own_path)
-        write_file(own_path, json.dumps(content, indent=1, default=stored_value).encode())
+        write_file(own_path, content)
+
+
+def _entry(result: Result) -> tuple[Json, Json]:
+    # A metric may be of any type.
+    entry = json.loads(json.dumps(result, default=stored_value))
+    solution = solution_of(configuration_in(result))
+    return solution, entry | solution | (failure_keys(entry["outcome"]) if "__error__" in entry else {})
 
 
 def _set_aside_unless_ours(path: Path) -> None:

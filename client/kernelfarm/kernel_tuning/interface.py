@@ -122,7 +122,7 @@ def tune_kernel(
     if not quiet:
         print_results(results, env, parameters.names, own_metrics.names, verbose=verbose)
     if cache_file:
-        write_cache(cache_file, job, results, env, own_objective.name)
+        write_cache(cache_file, job, results, ended.environments, own_objective.name)
     return results, env | {"iterations": iterations}
 
 

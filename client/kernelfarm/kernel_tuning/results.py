@@ -9,6 +9,7 @@ from kernelfarm.kernel_tuning.parameters import Parameters
 from kernelfarm.kernel_tuning.running import EndedJob
 from kernelfarm_kinds.user_kernels.definition import KernelJob
 from kernelfarm_kinds.user_kernels.kind import NOT_VALIDATED
+from kernelfarm_kinds.user_kernels.recordings import kernel_tuner_error
 from kernelfarm_shared.canonical import canonical_json
 from kernelfarm_shared.jobs import JobState
 from kernelfarm_shared.phrases import counted, solution_text
@@ -16,13 +17,6 @@ from kernelfarm_shared.protocol import Outcome
 from kernelfarm_shared.views import MeasurementView
 
 Env = dict[str, Any]
-
-# Kernel Tuner's word for a failure. Every other outcome is a "RuntimeFailedConfig".
-_ERROR_OF = {
-    Outcome.REJECTED: "InvalidConfig",
-    Outcome.SKIPPED: "InvalidConfig",
-    Outcome.COMPILE_ERROR: "CompilationFailedConfig",
-}
 
 
 def results_of(
@@ -80,7 +74,7 @@ def _key(measurement: MeasurementView) -> str:
 
 def _measured(measurement: MeasurementView) -> Result:
     if measurement.outcome is not Outcome.OK or measurement.time_ns is None:
-        return {"__error__": _ERROR_OF.get(measurement.outcome, "RuntimeFailedConfig")}
+        return {"__error__": kernel_tuner_error(measurement.outcome)}
     # Old samples may have been pruned.
     samples = measurement.samples_ns or [measurement.time_ns]
     return {"time": measurement.time_ns / 1e6, "times": [each / 1e6 for each in samples]}

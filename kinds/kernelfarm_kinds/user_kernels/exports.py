@@ -1,6 +1,7 @@
 """The files that are made from the winners of a user's kernel."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -28,15 +29,13 @@ def export_t4(winners: Sequence[Winner]) -> Export:
 
 def export_cache(winners: Sequence[Winner]) -> Export:
     jobs = {each.job: submitted_job(each.submission) for each in winners}
-    unlaunchable = cache(_unlaunchable)
+    unlaunchable = cache(unlaunchable_in)
 
     @cache
     def spaces(job: int, architecture: Architecture) -> dict[SizeKey, KernelSpace]:
         return {size: space for space in spaces_of(jobs[job], jobs[job].sizes, architecture) for size in space.sizes}
 
     def content(winner: Winner) -> bytes:
-        if jobs[winner.job].configurations > _MOST_CONFIGURATIONS_LISTED:
-            return cache_file(winner, ())
         return cache_file(winner, unlaunchable(spaces(winner.job, winner.environment.architecture)[winner.size]))
 
     return _export(winners, lambda each: _path(each, CACHE_SUFFIX), content)
@@ -46,8 +45,10 @@ def _path(winner: Winner, suffix: str) -> str:
     return f"{winner.environment.name}/{stem_of(winner.problem.name)}-{'x'.join(map(str, winner.size))}{suffix}"
 
 
-def _unlaunchable(space: KernelSpace) -> list[Json]:
+def unlaunchable_in(space: KernelSpace) -> list[Json]:
     """Lists the configurations that pass the restrictions, and whose block the device cannot take."""
+    if math.prod(len(axis.values) for axis in space.axes) > _MOST_CONFIGURATIONS_LISTED:
+        return []
     return [
         {axis.name: axis.values[index] for axis, index in zip(space.axes, point, strict=True)}
         for point in itertools.product(*(range(len(axis.values)) for axis in space.axes))

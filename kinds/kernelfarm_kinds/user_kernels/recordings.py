@@ -7,9 +7,10 @@ import json
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
+from kernelfarm_kinds.user_kernels.definition import KernelJob
 from kernelfarm_kinds.user_kernels.submission import submitted_job
 from kernelfarm_shared.canonical import Json, canonical_json, digest
-from kernelfarm_shared.spaces import Trial, Winner
+from kernelfarm_shared.spaces import SizeKey, Trial, Winner
 
 T4_SUFFIX, CACHE_SUFFIX = ".t4.json", ".cache.json"
 NOT_VALIDATED = "NOT VALIDATED: the job had no reference, so any of these kernels may give wrong results"
@@ -55,20 +56,34 @@ def _measurements(trial: Trial, is_validated: bool) -> list[Json]:
 
 
 def cache_file(winner: Winner, unlaunchable: Iterable[Json]) -> bytes:
-    """Kernel Tuner's simulation knows no thread limit, so it needs the `unlaunchable` configurations too."""
-    job = submitted_job(winner.submission)
+    entries = [(each.solution, _cache_entry(each)) for each in winner.trials]
+    heading = {"objective": "time", "kernelfarm": _about(winner)}
+    job, device_name = submitted_job(winner.submission), winner.environment.device_model
+    return cache_content(job, device_name, winner.size, heading, entries, unlaunchable)
+
+
+def cache_content(
+    job: KernelJob,
+    device_name: str,
+    size: SizeKey,
+    heading: Json,
+    measured: Iterable[tuple[Json, Json]],
+    unlaunchable: Iterable[Json],
+) -> bytes:
+    """Returns a cache file of solutions with their entries.
+
+    Kernel Tuner's simulation knows no thread limit, so it needs the `unlaunchable` configurations too.
+    """
     names = [name for name, _ in job.parameters]
-    entries = [(each, _failure("rejected")) for each in unlaunchable]
-    entries += [(each.solution, _cache_entry(each)) for each in winner.trials]
+    entries = [*((each, failure_keys("rejected") | _costs(0)) for each in unlaunchable), *measured]
     return _text(
         {
-            "device_name": winner.environment.device_model,
+            "device_name": device_name,
             "kernel_name": job.code.function,
-            "problem_size": winner.size[0] if len(winner.size) == 1 else winner.size,
+            "problem_size": size[0] if len(size) == 1 else size,
             "tune_params_keys": names,
             "tune_params": dict(job.parameters),
-            "objective": "time",
-            "kernelfarm": _about(winner),
+            **heading,
             "cache": {
                 ",".join(str(solution[name]) for name in names): {name: solution[name] for name in names} | entry
                 for solution, entry in entries
@@ -80,15 +95,21 @@ def cache_file(winner: Winner, unlaunchable: Iterable[Json]) -> bytes:
 def _cache_entry(trial: Trial) -> Json:
     known = {"timestamp": _timestamp(trial), "kernel_hash": trial.kernel_hash}
     if trial.time_ns is None:
-        return _failure(trial.outcome) | known
+        return failure_keys(trial.outcome) | _costs(0) | known
     times = [each / 1e6 for each in trial.samples_ns]
     return {"time": trial.time_ns / 1e6, "times": times} | _costs(sum(times)) | known
 
 
-def _failure(outcome: str) -> Json:
-    error = _KERNEL_TUNER_ERRORS.get(_INVALIDITIES[outcome], "RuntimeFailedConfig")
+def kernel_tuner_error(outcome: str) -> str:
+    """Returns Kernel Tuner's word for a failure."""
+    return _KERNEL_TUNER_ERRORS.get(_INVALIDITIES[outcome], "RuntimeFailedConfig")
+
+
+def failure_keys(outcome: str) -> Json:
+    """Returns what marks an entry of a cache file as failed."""
+    error = kernel_tuner_error(outcome)
     # Newer versions of Kernel Tuner look under the second key, and older ones under the first.
-    return {"time": error, "__error__": error, "outcome": outcome} | _costs(0)
+    return {"time": error, "__error__": error, "outcome": outcome}
 
 
 def _costs(benchmark_ms: float) -> Json:

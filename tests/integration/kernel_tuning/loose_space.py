@@ -24,7 +24,7 @@ results, env = tune_kernel(
     source,
     100,
     arguments,
-    {"block_size_x": [16, 32], "fault": [0, 1, 2]},
+    {"block_size_x": [16, 32, 1 << 20], "fault": [0, 1, 2]},
     restrictions=["fault == 0 or block_size_x == 16"],
     answer=answer,
     metrics={"rate": lambda result: 100 / result["time"], "twice": "2 * rate"},

@@ -74,7 +74,9 @@ def test_the_best_is_a_valid_result_with_its_metrics(script):
 def test_the_cache_gets_the_results_and_another_tools_file_is_kept(script, folder):
     cache = json.loads((folder / "cache.json").read_text())
     assert (cache["problem_size"], cache["tune_params_keys"]) == (100, ["block_size_x", "fault"])
-    assert cache["cache"] == dict(zip(["16,0", "16,1", "16,2", "32,0"], script.results, strict=True))
+    entries = [each | {"time": each["__error__"]} if "__error__" in each else each for each in script.results]
+    assert cache["cache"].pop("1048576,0")["__error__"] == "InvalidConfig"
+    assert cache["cache"] == dict(zip(["16,0", "16,1", "16,2", "32,0"], entries, strict=True))
     assert (folder / "cache.1.json").read_text().endswith('{"time": 1},') and "cache.1.json" in script.warnings
 
 
