@@ -189,6 +189,12 @@ def test_a_plain_kernel_serves_as_the_reference(make):
         bench.validate(candidate(LAZY), nothing)
 
 
+def test_a_tolerance_that_would_pass_a_lazy_kernel_is_refused(make):
+    bench, candidate = make(expected=np.float32(1e-7) * X)
+    with pytest.raises(Unfit, match=r"y \(atol 1e-06, rtol 1e-05\) would already pass.*Lower atol"):
+        bench.validate(candidate(LAZY), nothing)
+
+
 def test_a_file_of_another_length_is_named(make):
     bench, candidate = make(expected=X[:-1])
     with pytest.raises(Unfit, match="y has 105 float32 elements, but its file has 416 bytes"):
@@ -213,6 +219,15 @@ def test_the_device_passes_only_what_the_host_would(benches, inspectors, dtype):
         buffers = upload(benches.backend, seen), upload(benches.backend, expected)
         verdicts = [each.mismatch(*buffers, len(seen), seen.dtype, check) is None for each in inspectors]
         assert verdicts == [passes, passes], (right, found)
+
+
+def test_an_array_is_compared_piece_by_piece_up_to_the_first_that_is_wrong(benches, inspectors, monkeypatch):
+    monkeypatch.setattr("kernelfarm_worker.benches.user_kernel.inspector._PIECE", 4)
+    zeros = upload(benches.backend, np.zeros(10, np.float32))
+    for wrong, complaint in [([5, 9], "at least 1 of its 10 elements are wrong. Element 5"), ([9], "1 of its 10")]:
+        seen = upload(benches.backend, np.isin(np.arange(10), wrong).astype(np.float32))
+        assert inspectors[0].mismatch(seen, zeros, 10, np.dtype("float32"), Check(argument="y")).startswith(complaint)
+        assert inspectors[0].differ(seen, zeros, 40) and not inspectors[0].differ(seen, zeros, 20)
 
 
 def test_summed_errors_count_together(benches, inspectors):

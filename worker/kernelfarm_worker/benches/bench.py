@@ -13,6 +13,9 @@ from kernelfarm_shared.spaces import Problem, SizeKey
 from kernelfarm_worker.timing.baseline_turns import Baseline
 from kernelfarm_worker.timing.stopwatch import Runnable
 
+# A bench announces this subject while it runs a user's reference kernel. No entrant of a race has so high a number.
+REFERENCE = 1 << 30
+
 
 @dataclass(frozen=True)
 class Setup:

@@ -63,7 +63,7 @@ class Runner:
     """Validates, screens and races kernels on one device."""
 
     def __init__(self, listing: Listing, makers: Mapping[str, BenchesMaker], *, for_users: bool = False) -> None:
-        self._listing, self._backends = listing, Backends(listing)
+        self._listing, self._backends, self._for_users = listing, Backends(listing), for_users
         # The contexts are made now, before the compilers queue at the driver for theirs. A user's kernel needs
         # only one, and may have this process start again and again.
         if not for_users:
@@ -183,8 +183,11 @@ class Runner:
         except BuildError as error:
             return Verdict(Outcome.COMPILE_ERROR, f"the binary does not load: {error}")
         except (*DEVICE_ERRORS, LaunchFailed) as error:
+            # A user's space has many kernels that ask too much of the device, and its data is slow to make again.
+            if not self._for_users:
+                self._current = None
             # A GPU's memory fault arrives as an error too, but spoils the context. Then this raises: a crash.
-            self._current, backend = None, self._benches(trial.setup.problem.kind).backend
+            backend = self._benches(trial.setup.problem.kind).backend
             backend.fill(backend.allocate(4), bytes(4))
             backend.finish()
             return Verdict(Outcome.LAUNCH_ERROR, str(error))

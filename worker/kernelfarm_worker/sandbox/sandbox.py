@@ -11,7 +11,7 @@ from typing import Any
 from kernelfarm_runtime.listing import Listing
 from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.protocol import Outcome
-from kernelfarm_worker.benches.bench import Candidate, Setup
+from kernelfarm_worker.benches.bench import REFERENCE, Candidate, Setup
 from kernelfarm_worker.benches.clblast.library import ClblastMissing
 from kernelfarm_worker.benches.gemm.baselines.choice import baselines_are_wanted
 from kernelfarm_worker.benches.registry import BENCHES
@@ -46,6 +46,8 @@ class Sandbox:
         self._child = Child(runner, DRIVER_VARIABLES, confinement, may_decline=not for_users)
         self._with_baselines = baselines_are_wanted() and not for_users
         self._baseline_rests_until = -math.inf
+        # The setups whose reference kernel has hung or crashed. It would do so again before every candidate.
+        self._without_reference: list[tuple[Setup, Verdict]] = []
 
     @property
     def running(self) -> bool:
@@ -110,6 +112,7 @@ class Sandbox:
 
     def validate(self, trial: Trial, candidate: Candidate, *, finalist: bool) -> Verdict:
         return self._guarded(
+            trial.setup,
             lambda: self._child.call(trial.deadline_seconds, Runner.validate, trial, candidate, finalist=finalist),
             timed=False,
         )
@@ -123,7 +126,7 @@ class Sandbox:
                     raise
             return self._child.call(trial.deadline_seconds, Runner.screen, trial, candidate, None, best_ns)
 
-        return self._guarded(attempt, timed=True)
+        return self._guarded(trial.setup, attempt, timed=True)
 
     def race(self, trial: Trial, entrants: Mapping[int, Candidate], *, seconds_left: float) -> dict[int, Verdict]:
         """Starts again without an entrant that hangs or crashes."""
@@ -156,14 +159,20 @@ class Sandbox:
                     return verdicts | dict.fromkeys(running, _lost(loss))
         return verdicts
 
-    def _guarded(self, attempt: Callable[[], Verdict], *, timed: bool) -> Verdict:
+    def _guarded(self, setup: Setup, attempt: Callable[[], Verdict], *, timed: bool) -> Verdict:
+        if known := next((verdict for each, verdict in self._without_reference if each == setup), None):
+            return known
         self._child.wait_until_ready()
         started = time.monotonic()
         try:
             with self._lock_for_child():
                 verdict = attempt()
         except ChildLost as loss:
-            return _lost(loss)
+            if loss.subject != REFERENCE:
+                return _lost(loss)
+            verdict = Verdict(Outcome.SKIPPED, f"the reference kernel failed: {loss}")
+            self._without_reference.append((setup, verdict))
+            return verdict
         if self._for_users:
             verdict = believed(verdict, time.monotonic() - started, timed=timed)
         # On a CPU, a kernel that strays may have damaged the process itself. Users' kernels are often merely wrong.

@@ -16,7 +16,7 @@ from kernelfarm_runtime.backend import Backend, Buffer, Program, upload
 from kernelfarm_runtime.backends import DEVICE_ERRORS, Backends
 from kernelfarm_runtime.errors import BuildError
 from kernelfarm_shared.canonical import canonical_json
-from kernelfarm_worker.benches.bench import Candidate, LaunchFailed, Setup, Strayed, Unfit, WrongResult
+from kernelfarm_worker.benches.bench import REFERENCE, Candidate, LaunchFailed, Setup, Strayed, Unfit, WrongResult
 from kernelfarm_worker.benches.user_kernel.arguments import Arguments, BoundKernel
 from kernelfarm_worker.benches.user_kernel.contents import content_of
 from kernelfarm_worker.benches.user_kernel.inspector import Inspector
@@ -215,19 +215,46 @@ class UserKernelBench:
     def _make_expected(self) -> None:
         """Raises Unfit, each time, if the reference cannot be had."""
         if self._expected_contents is None and self._why_unfit is None:
+            announce(REFERENCE if self._data.reference else None, _REFERENCE_SECONDS)
+            self._why_unfit = self._reference_failure()
             announce(None, _REFERENCE_SECONDS)
-            try:
+            if not self._why_unfit:
                 contents = self._expected_arrays()
                 self._expected = [upload(self._backend, each) for each in contents]
                 self._expected_contents = contents
-            except (BuildError, FormulaError, LaunchFailed, WrongResult, *DEVICE_ERRORS) as error:
-                self._why_unfit = f"the reference kernel failed: {error}"
+                self._why_unfit = self._why_checks_are_too_loose()
         if self._why_unfit:
             raise Unfit(self._why_unfit)
 
+    def _reference_failure(self) -> str | None:
+        """Runs the reference kernel, if there is one."""
+        try:
+            if self._data.reference:
+                self._run_reference(self._data.reference)
+        except (BuildError, FormulaError, LaunchFailed, WrongResult, *DEVICE_ERRORS) as error:
+            # If a fault has spoiled a GPU's context, this raises while the reference still has the blame.
+            self._backend.finish()
+            return f"the reference kernel failed: {error}"
+        return None
+
+    def _why_checks_are_too_loose(self) -> str | None:
+        """The default tolerance passes zeros for results that are all very small."""
+        inspector, checks = self._shared.inspector, self._data.checks
+        must_change = []
+        for check, expected in zip(checks, self._expected, strict=True):
+            array = self._arrays[check.argument]
+            if inspector.differ(array.initial, expected, array.bytes):
+                if inspector.mismatch(array.initial, expected, array.count, array.dtype, check):
+                    return None
+                must_change.append(f"{array.name} (atol {check.atol:g}, rtol {check.rtol:g})")
+        if not must_change:
+            return None
+        return (
+            f"before the launch, {' and '.join(must_change)} would already pass, and so would a kernel that does "
+            "nothing. Lower atol, or give inputs with larger results"
+        )
+
     def _expected_arrays(self) -> list[NDArray[Any]]:
-        if self._data.reference:
-            self._run_reference(self._data.reference)
         arrays, size = {each.name: each for each in self._data.arrays}, size_variables(self._problem, self._setup.size)
         return [
             content_of(arrays[check.argument], check.expected, size, self._setup.files)

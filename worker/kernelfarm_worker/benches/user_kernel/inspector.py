@@ -1,5 +1,6 @@
 """Compares arrays that are on the device. The host judges, and a GPU spares it the arrays that are surely right."""
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from importlib.resources import files
 from typing import Any
@@ -15,8 +16,11 @@ _THREADS, _CHUNK = 64, 4096
 # The host compares this much sooner than a kernel starts.
 _SMALL_BYTES = 256 << 10
 _PIECE = 1 << 20
-# The device's arithmetic is coarser than the host's, so it passes only what is well within the tolerance.
+# A quick comparison has coarser arithmetic than the exact one, so it passes only what is well within the tolerance.
 _MARGIN = 0.999
+
+# The place of its first element, and the elements that are seen and expected.
+_Piece = tuple[int, NDArray[Any], NDArray[Any]]
 
 
 class Inspector:
@@ -33,7 +37,7 @@ class Inspector:
         """Says whether any of the first `size` bytes differ."""
         if self._on_device and size > _SMALL_BYTES:
             return self._flags("differ", seen, expected, size, {})
-        return not np.array_equal(self.read(seen, size), self.read(expected, size))
+        return not all(np.array_equal(*pair) for _, *pair in self._pieces(seen, expected, size, np.uint8))
 
     def mismatch(self, seen: Buffer, expected: Buffer, count: int, dtype: np.dtype[Any], check: Check) -> str | None:
         """Describes how an array fails its check, if it does."""
@@ -43,7 +47,14 @@ class Inspector:
             and self._is_surely_right(seen, expected, count, dtype, check)
         ):
             return None
-        return _mismatch(self.read(seen, count, dtype), self.read(expected, count, dtype), check)
+        pieces = self._pieces(seen, expected, count, dtype)
+        return _summed_mismatch(pieces, check) if check.method == "sum" else _first_mismatch(pieces, count, check)
+
+    def _pieces(self, seen: Buffer, expected: Buffer, count: int, dtype: Any) -> Iterator[_Piece]:
+        """Pieces stay in the host's cache, and the first that differs spares the reading of the rest."""
+        for start in range(0, count, _PIECE):
+            place = min(_PIECE, count - start), dtype, start * np.dtype(dtype).itemsize
+            yield start, self.read(seen, *place), self.read(expected, *place)
 
     def _is_surely_right(self, seen: Buffer, expected: Buffer, count: int, dtype: np.dtype[Any], check: Check) -> bool:
         has_double = "cl_khr_fp64" in self._backend.listing.extensions
@@ -76,27 +87,33 @@ class Inspector:
         return self._backend.allocate(4)
 
 
-def _mismatch(seen: NDArray[Any], expected: NDArray[Any], check: Check) -> str | None:
-    is_integer = seen.dtype.kind in "biu"
-    # A relative tolerance would let a large count be off by one.
-    rtol = 0 if is_integer else check.rtol
-    wrong, first, total = 0, 0, 0.0
-    for start in range(0, len(seen), _PIECE):
-        differing = start + np.flatnonzero(seen[start : start + _PIECE] != expected[start : start + _PIECE])
-        errors = _errors(seen[differing], expected[differing])
-        total += float(errors.sum())
-        sizes = np.nan_to_num(np.abs(_widened(expected[differing])), posinf=0)
-        far = differing[errors > check.atol + rtol * sizes]
-        first = int(far[0]) if len(far) and not wrong else first
-        wrong += len(far)
-    if check.method == "sum":
-        return f"its errors add up to {total:g}, and {check.atol:g} is allowed" if total > check.atol else None
-    if not wrong:
-        return None
-    return (
-        f"{wrong:,} of its {len(seen):,} elements are wrong. Element {first} is {seen[first]} and should be "
-        f"{expected[first]} (atol {check.atol:g}, rtol {rtol:g})"
-    )
+def _summed_mismatch(pieces: Iterable[_Piece], check: Check) -> str | None:
+    total = sum(float(_errors(seen[seen != right], right[seen != right]).sum()) for _, seen, right in pieces)
+    return f"its errors add up to {total:g}, and {check.atol:g} is allowed" if total > check.atol else None
+
+
+def _first_mismatch(pieces: Iterable[_Piece], count: int, check: Check) -> str | None:
+    for start, seen, expected in pieces:
+        # A relative tolerance would let a large count be off by one.
+        rtol = 0 if seen.dtype.kind in "biu" else check.rtol
+        doubtful = _doubtful(seen, expected, check)
+        sizes = np.nan_to_num(np.abs(_widened(expected[doubtful])), posinf=0)
+        if len(far := doubtful[_errors(seen[doubtful], expected[doubtful]) > check.atol + rtol * sizes]):
+            bound = "at least " if start + len(seen) < count else ""
+            return (
+                f"{bound}{len(far):,} of its {count:,} elements are wrong. Element {start + far[0]} is {seen[far[0]]} "
+                f"and should be {expected[far[0]]} (atol {check.atol:g}, rtol {rtol:g})"
+            )
+    return None
+
+
+def _doubtful(seen: NDArray[Any], expected: NDArray[Any], check: Check) -> NDArray[np.intp]:
+    """Returns the places of all elements but those that are surely right. It is far quicker than `_errors`."""
+    differs = seen != expected
+    if seen.dtype in (np.float32, np.float64):
+        with np.errstate(all="ignore"):
+            differs &= ~(np.abs(seen - expected) < _MARGIN * (check.atol + check.rtol * np.abs(expected)))
+    return np.flatnonzero(differs)
 
 
 def _errors(seen: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.float64]:
