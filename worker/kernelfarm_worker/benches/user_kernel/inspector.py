@@ -37,7 +37,7 @@ class Inspector:
         """Says whether any of the first `size` bytes differ."""
         if self._on_device and size > _SMALL_BYTES:
             return self._flags("differ", seen, expected, size, {})
-        return not all(np.array_equal(*pair) for _, *pair in self._pieces(seen, expected, size, np.uint8))
+        return any((first != second).any() for _, first, second in self._pieces(seen, expected, size, np.uint8))
 
     def mismatch(self, seen: Buffer, expected: Buffer, count: int, dtype: np.dtype[Any], check: Check) -> str | None:
         """Describes how an array fails its check, if it does."""
