@@ -4,7 +4,7 @@ import json
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -19,14 +19,14 @@ from rich.table import Table
 from kernelfarm.terminal import printable, say
 from kernelfarm_kinds.user_kernels.definition import KIND_OF
 from kernelfarm_shared.jobs import DEFAULT_PROJECT
-from kernelfarm_shared.phrases import counted, figure, solution_text
+from kernelfarm_shared.phrases import common_unit, counted, figure
 from kernelfarm_shared.spaces import BUILT_IN
 from kernelfarm_shared.views import JobProgress, JobSummary, JobView, Leader, MeasurementView, WinnerView
 
 _LOG_SECONDS = 10
 _ROWS_SHOWN = 60
 _DETAIL_LENGTH = 240
-_FIGURES = "GFLOPS", "us", "+/-", "built-in us", "tuned us", "gain", "loss"
+_FIGURES = "GFLOPS", "GB/s", "speed", "us", "+/-", "built-in us", "tuned us", "gain", "loss"
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -53,6 +53,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], right: Sequ
     for row in rows:
         laid_out.add_row(*(printable(str(cell).replace("\n", " ")) for cell in row))
     return laid_out
+
+
+def column_table(columns: Mapping[str, Sequence[object]]) -> Table:
+    return table(list(columns), zip(*columns.values(), strict=True), right=_FIGURES)
 
 
 def duration(seconds: float) -> str:
@@ -101,10 +105,10 @@ def _afterword(job: JobView, failures: Sequence[MeasurementView]) -> Iterator[st
     for baseline, count in Counter(each.baseline for each in kept).items():
         sizes = f"{count:,} of {counted(len(job.winners), 'size')}"
         yield f"Keep {baseline} on {sizes}: no kernel beat it there by more than the noise"
-    if untuned := sorted({each.problem_type for each in job.winners if not each.tuned}):
+    if untuned := sorted({each.problem_text for each in job.winners if not each.tuned}):
         yield f"Not tuned, as only the built-in parameters raced: {', '.join(untuned)}. Give a larger --budget"
     for each in failures:
-        yield f"{each.outcome}, such as {solution_text(each.solution)} on {each.size_text}: {_detail(each)}"
+        yield f"{each.outcome}, such as {each.solution_text} on {each.size_text}: {_detail(each)}"
     for note in (*job.notes, *(run.failure for run in job.runs if run.failure and not job.failure)):
         yield f"note: {note}"
 
@@ -123,7 +127,7 @@ def kernel_table(leaders: Sequence[Leader], title: str, kind: str | None = None)
         columns["job"] = [each.job for each in winners]
     if len({each.environment for each in leaders}) > 1:
         columns["environment"] = [each.environment for each in leaders]
-    columns["kernel" if kind in KIND_OF.values() else "problem type"] = [each.problem_type for each in leaders]
+    columns["kernel" if kind in KIND_OF.values() else "problem type"] = [each.problem_text for each in leaders]
     columns["size"] = [each.size_text for each in leaders]
     if len({each.conditions.text for each in winners}) > 1:
         columns["conditions"] = [each.conditions.text for each in winners]
@@ -133,15 +137,14 @@ def kernel_table(leaders: Sequence[Leader], title: str, kind: str | None = None)
         columns["gain"] = list(map(_gain, winners))
         columns["loss"] = [f"{each.time_ns / each.fastest_ns - 1:.1%}" for each in winners]
     else:
-        if not leaders or any(each.gflops is not None for each in leaders):
-            columns["GFLOPS"] = ["" if each.gflops is None else figure(each.gflops) for each in leaders]
+        columns |= _speed_column(leaders)
         columns["us"] = [figure(each.time_ns / 1000) for each in leaders]
     if winners:
         columns["+/-"] = ["?" if each.uncertainty is None else f"{each.uncertainty:.1%}" for each in winners]
     if any(each.baseline not in (None, BUILT_IN) for each in winners):
         columns["speedup"] = [f"{each.speedup:.2f}x {each.baseline}" if each.speedup else "" for each in winners]
-    columns[title] = [solution_text(each.solution) + _remarks(each) for each in leaders]
-    return table(list(columns), zip(*columns.values(), strict=True), right=_FIGURES)
+    columns[title] = [each.solution_text + _remarks(each) for each in leaders]
+    return column_table(columns)
 
 
 def job_table(jobs: Sequence[JobSummary]) -> Table:
@@ -155,24 +158,34 @@ def job_table(jobs: Sequence[JobSummary]) -> Table:
     columns["progress"] = [f"{job.progress:.0%}" for job in jobs]
     columns["outcomes"] = list(map(outcomes_text, jobs))
     columns["waiting for"] = [job.waiting_for or "" for job in jobs]
-    return table(list(columns), zip(*columns.values(), strict=True))
+    return column_table(columns)
 
 
 def measurement_table(measurements: Sequence[MeasurementView]) -> Table:
     """Lays measurements out with their speeds, or with their times if some have only that."""
-    in_time = any(each.time_ns and each.gflops is None for each in measurements)
-    unit = "us" if in_time else "GFLOPS"
-    values = [(each.time_ns or 0) / 1000 if in_time else each.gflops for each in measurements]
-    rows = (
-        (
-            *(each.job, each.problem_type, each.size_text, each.purpose, each.outcome),
-            figure(value) if value else "",
-            solution_text(each.solution) + " (reused)" * bool(each.reused_from),
-            _detail(each),
-        )
-        for each, value in zip(measurements, values, strict=True)
-    )
-    return table(("job", "problem type", "size", "purpose", "outcome", unit, "kernel", "detail"), rows, right=(unit,))
+    columns: dict[str, Sequence[object]] = {
+        "job": [each.job for each in measurements],
+        "problem type": [each.problem_text for each in measurements],
+        "size": [each.size_text for each in measurements],
+        "purpose": [each.purpose for each in measurements],
+        "outcome": [each.outcome for each in measurements],
+    }
+    if all(each.speed_unit for each in measurements):
+        columns |= _speed_column(measurements)
+    else:
+        columns["us"] = [figure(each.time_ns / 1000) if each.time_ns else "" for each in measurements]
+    columns["kernel"] = [each.solution_text + (" (reused)" if each.reused_from else "") for each in measurements]
+    columns["detail"] = list(map(_detail, measurements))
+    return column_table(columns)
+
+
+def _speed_column(results: Sequence[Leader | MeasurementView]) -> dict[str, Sequence[object]]:
+    """Returns a column of speeds, if there are any. Its heading is their unit, or if that varies, each has its own."""
+    units = [each.speed_unit for each in results if each.speed_unit]
+    if unit := common_unit(units):
+        return {unit: [figure(each.gflops) if each.gflops else "" for each in results]}
+    speeds = [f"{figure(each.gflops)} {each.speed_unit}" if each.gflops else "" for each in results]
+    return {"speed": speeds} if units else {}
 
 
 def _gain(winner: WinnerView) -> str:
@@ -182,7 +195,7 @@ def _gain(winner: WinnerView) -> str:
 
 
 def _speed_or_time(leader: Leader) -> str:
-    return f"{figure(leader.time_ns / 1000)} us" if leader.gflops is None else f"{figure(leader.gflops)} GFLOPS"
+    return f"{figure(leader.gflops)} {leader.speed_unit}" if leader.gflops else f"{figure(leader.time_ns / 1000)} us"
 
 
 def _detail(measurement: MeasurementView) -> str:

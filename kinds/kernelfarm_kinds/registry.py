@@ -6,6 +6,7 @@ from kernelfarm_kinds.gemm.problem_type import KIND as GEMM
 from kernelfarm_kinds.gemm_kind.kind import GemmKind
 from kernelfarm_kinds.user_kernels.definition import KIND_OF
 from kernelfarm_kinds.user_kernels.kind import CudaKernelKind, OpenClKernelKind
+from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.kind import Kind
 from kernelfarm_shared.spaces import SizeKey
@@ -28,3 +29,20 @@ def kind_named(name: str) -> Kind:
 def size_text(kind: str, size: SizeKey) -> str:
     """Spells a size as the kind of that name does."""
     return kind_named(kind).size_text(size)
+
+
+def problem_text(kind: str, name: str) -> str:
+    return kind_named(kind).problem_text(name)
+
+
+def solution_text(kind: str, solution: Json) -> str:
+    return kind_named(kind).solution_text(solution)
+
+
+def speed_unit(kind: str, name: str, operations: float | None) -> str | None:
+    return None if operations is None else kind_named(kind).speed_unit(name)
+
+
+def problem_names(text: str) -> set[str]:
+    """Returns the stored names that a filter's text may mean: itself, and those that a table spells like it."""
+    return {text, *filter(None, (kind.problem_name(text) for kind in KINDS.values()))}

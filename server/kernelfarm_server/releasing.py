@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.exc import IntegrityError
 
 from kernelfarm_kinds.gemm.problem_type import KIND
+from kernelfarm_kinds.registry import problem_text, size_text
 from kernelfarm_kinds.releases.archive import Release, pack, unpack
 from kernelfarm_kinds.releases.tables import Table, tuned_tables, with_general_kernels
 from kernelfarm_kinds.releases.views import (
@@ -56,7 +57,7 @@ class Releases:
         number = (comparison.old or 0) + 1
         setbacks = [each for each in comparison.setbacks if not (asked.newest and each.verdict == "incomparable")]
         if setbacks and not asked.allow_slower:
-            first = f"{setbacks[0].problem_type} {list(setbacks[0].size)}"
+            first = f"{problem_text(KIND, setbacks[0].problem_type)} {size_text(KIND, setbacks[0].size)}"
             raise Conflict(
                 f"it would be slower than {release_name(comparison.project, number - 1)} on {len(setbacks)} of its "
                 f"sizes, lack them, or have times under other conditions, such as {first}. Nothing was made. "

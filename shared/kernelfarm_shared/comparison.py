@@ -6,7 +6,7 @@ from statistics import geometric_mean
 
 from kernelfarm_shared.canonical import Value
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.phrases import counted
+from kernelfarm_shared.phrases import common_unit, counted
 from kernelfarm_shared.sides import FindJobs, Side, read_side
 from kernelfarm_shared.spaces import SizeKey, is_noise
 from kernelfarm_shared.views import WinnerFilter, WinnerView
@@ -61,9 +61,9 @@ class Comparison(Value):
         return [*filter(None, [self.stale]), *_gaps(self.sizes, self.unlike, self.untrusted)]
 
     @property
-    def has_speeds(self) -> bool:
-        """Says whether every winner has GFLOPS. If not, times are shown."""
-        return all(side.gflops is not None for each in self.sizes for side in (each.a, each.b))
+    def speed_unit(self) -> str | None:
+        """Returns the unit in which every winner has a speed. Without one, times are shown."""
+        return common_unit(side.speed_unit for each in self.sizes for side in (each.a, each.b))
 
 
 def compare(

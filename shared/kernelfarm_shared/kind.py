@@ -8,6 +8,7 @@ from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.kernel import Kernel
+from kernelfarm_shared.phrases import parameters_text
 from kernelfarm_shared.spaces import Export, Problem, SizeKey, Space, Submission, Winner
 
 
@@ -61,6 +62,18 @@ class Kind(ABC):
     def kernel(self, problem: Problem, solution: Json, architecture: Architecture) -> Kernel:
         """Generates a solution's kernel. The server and every worker must get the same one."""
 
+    def problem_text(self, name: str) -> str:
+        """Spells a problem's name for people."""
+        return name
+
+    def problem_name(self, text: str) -> str | None:
+        """Returns the name that `problem_text` spells like this, so that a filter takes what a table shows."""
+        return None
+
+    def solution_text(self, solution: Json) -> str:
+        """Describes a solution for people, in one line."""
+        return parameters_text(solution)
+
     def size_text(self, size: SizeKey) -> str:
         """Spells a size for people."""
         return "x".join(map(str, size))
@@ -72,6 +85,10 @@ class Kind(ABC):
     def operations(self, problem: Problem, size: SizeKey) -> int | None:
         """Counts the operations of one launch. Without a count, results are shown as times and not as speeds."""
         return None
+
+    def speed_unit(self, name: str) -> str:
+        """Names the unit of a problem's `operations` per nanosecond. It is GB/s where they count bytes."""
+        return "GFLOPS"
 
     def data_conditions(self, data: Json) -> Json:
         """Returns the part of a space's data that can change a time. Releases store it, so its spelling must last."""

@@ -1,17 +1,7 @@
 """How numbers, sizes and kernels read, the same in a terminal and on a page."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-# The parameters that say most about a kernel, shortened as in Tensile's kernel names.
-_HEADLINE = {
-    "Path": "",
-    "MacroTile": "MT",
-    "DepthU": "DU",
-    "WorkGroup": "WG",
-    "ThreadTile": "TT",
-    "PrefetchGlobalRead": "PGR",
-    "GlobalSplitU": "GSU",
-}
 _MNK_NAMES = ("M", "N", "batch", "K", "ldd", "ldc", "lda", "ldb", "stride D", "stride C", "stride A", "stride B")
 
 
@@ -44,9 +34,11 @@ def spelled(value: object) -> str:
     return "off" if value is None else "x".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def solution_text(solution: Mapping[str, object]) -> str:
-    # A user's own kernel may have parameters of the same names, but none whose value is a list.
-    if not isinstance(solution.get("MacroTile"), list | tuple):
-        return " ".join(f"{name}={spelled(value)}" for name, value in solution.items())
-    said = {name: value for name, value in solution.items() if (name, value) != ("GlobalSplitU", 1)}
-    return " ".join(short + spelled(said[name]) for name, short in _HEADLINE.items() if name in said)
+def parameters_text(solution: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={spelled(value)}" for name, value in solution.items())
+
+
+def common_unit(units: Iterable[str | None]) -> str | None:
+    """Returns the unit of speed that results share. None means that only their times can share a column or an axis."""
+    distinct = set(units)
+    return distinct.pop() if len(distinct) == 1 else None

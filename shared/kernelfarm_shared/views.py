@@ -121,13 +121,21 @@ class MeasurementFilter(ResultFilter):
     outcome: Outcome | None = None
 
 
-class Leader(Value):
+class Worded(Value):
+    """A result as its kind words it for people. Programs should read the other fields, and CSV has only those."""
+
+    problem_text: str
+    size_text: str
+    solution_text: str
+    # The unit of `gflops`, which is GB/s for a kernel that only moves data. None if no operations are counted.
+    speed_unit: str | None
+
+
+class Leader(Worded):
     """The fastest kernel so far on a size that has no winner yet."""
 
     problem_type: str
     size: SizeKey
-    # The size as its kind spells it.
-    size_text: str
     environment: str
     # None for a kind that counts no operations.
     gflops: float | None
@@ -262,12 +270,11 @@ class CalibrationView(Value):
     created_at: datetime
 
 
-class MeasurementView(Value):
+class MeasurementView(Worded):
     id: UUID
     job: int
     problem_type: str
     size: SizeKey
-    size_text: str
     environment: str
     # None where the server gave the verdict itself.
     device: int | None

@@ -79,15 +79,14 @@ def _show(compared: "Comparison", notes: list[str]) -> None:
     from kernelfarm import display
 
     shown = compared.sizes[:_ROWS_SHOWN]
-    has_speeds = compared.has_speeds
-    unit = "GFLOPS" if has_speeds else "us"
+    unit = compared.speed_unit or "us"
 
     def result(winner: "WinnerView") -> str:
-        return figure((winner.gflops or 0) if has_speeds else winner.time_ns / 1000)
+        return figure(winner.time_ns / 1000 if unit == "us" else winner.gflops or 0)
 
     columns = {
         "environment": [each.b.environment for each in shown],
-        "problem type": [each.problem_type for each in shown],
+        "problem type": [each.a.problem_text for each in shown],
         "size": [each.a.size_text for each in shown],
         f"A {unit}": [result(each.a) for each in shown],
         f"B {unit}": [result(each.b) for each in shown],

@@ -28,7 +28,7 @@ Item = TypeVar("Item", bound="BaseModel")
 _LONGEST_PAGE = 1000
 
 Job = Annotated[int | None, typer.Option(metavar="JOB", help="Only this job's.")]
-ProblemType = Annotated[str | None, typer.Option(metavar="NAME", help="Such as Cijk_Alik_Bljk_HHS_BH.")]
+ProblemType = Annotated[str | None, typer.Option(metavar="NAME", help="As the tables show it, such as 'fp16 TN'.")]
 Size = Annotated[str | None, typer.Option(metavar="MxNxK", help="As the tables show it.")]
 Environment = Annotated[str | None, typer.Option(metavar="NAME", help="As 'kernelfarm fleet list' shows it.")]
 DeviceId = Annotated[int | None, typer.Option(metavar="ID", help="As 'kernelfarm fleet list' shows it.")]

@@ -34,12 +34,14 @@ class Preference(StrEnum):
 def show(paths: Paths, as_json: o.AsJson = False) -> None:
     """Say what logic files hold."""
     from kernelfarm import display
+    from kernelfarm_kinds.gemm_kind.wording import type_text
 
     summaries = list(map(_summary, _read(paths)))
     if as_json:
         return typer.echo("\n".join(map(json.dumps, summaries)))
     headings = [name.replace("_", " ") for name in summaries[0]]
-    return display.show(display.table(headings, (list(each.values()) for each in summaries)))
+    rows = (each | {"problem_type": type_text(str(each["problem_type"]))} for each in summaries)
+    return display.show(display.table(headings, (list(each.values()) for each in rows)))
 
 
 @logic.command()

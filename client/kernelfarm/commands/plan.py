@@ -74,12 +74,14 @@ def explain(
 
 
 def _readable(planned: dict[str, Any]) -> str:
+    from kernelfarm_kinds.gemm_kind.wording import type_text
+
     lines = [f"{planned['file']} on {planned['architecture']}"]
     for group in planned["groups"]:
         if names := planned.get("size_names"):
             title, body = f"{group['problem_type']} ({planned['language']})", _kernel_lines(group, names)
         else:
-            title, body = f"line {group['line']}: {group['problem_type']}", _group_lines(group)
+            title, body = f"line {group['line']}: {type_text(group['problem_type'])}", _group_lines(group)
         lines += [f"  {title}", *(f"    {line}" for line in body)]
     return "\n".join([*lines, *(f"note: {note}" for note in planned["notes"])])
 

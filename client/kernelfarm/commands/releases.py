@@ -224,19 +224,23 @@ def _flags(view: "ReleaseView") -> list[str]:
 
 
 def _setback(change: "Change") -> str:
+    from kernelfarm_kinds.gemm_kind.wording import type_text
+
     times = " to ".join(f"{figure(each / 1000)} us" for each in (change.old_ns, change.new_ns) if each)
     details = "; ".join([times, *change.differences])
-    return f"{change.verdict}: {change.problem_type} {mnk_text(change.size)} on {change.environment} ({details})"
+    product = f"{type_text(change.problem_type)} {mnk_text(change.size)}"
+    return f"{change.verdict}: {product} on {change.environment} ({details})"
 
 
 def _show_comparison(comparison: "Comparison", as_json: bool) -> None:
     from kernelfarm import display
+    from kernelfarm_kinds.gemm_kind.wording import type_text
 
     if as_json:
         return display.show_json(comparison)
     rows = [
         (
-            *(each.environment, each.problem_type, mnk_text(each.size), each.verdict),
+            *(each.environment, type_text(each.problem_type), mnk_text(each.size), each.verdict),
             *(figure(time / 1000) if time else "" for time in (each.old_ns, each.new_ns)),
             (each.new_kernel or "")[:12],
         )

@@ -49,17 +49,14 @@ def rerun(
         context = {"kernel": record.name, "environment": environment.name, "gflops": speed_now, "notes": notes}
         typer.echo(json.dumps(now | context | {"before": before.model_dump(mode="json")}))
     else:
-        rows = [
-            (
-                when,
-                each.outcome,
-                *(figure(value) if value else "" for value in (speed, (each.time_ns or 0) / 1e3)),
-                counted(len(each.samples_ns), "sample"),
-            )
-            for when, each, speed in ((f"job {record.job}", before, before.gflops), ("now", measured, speed_now))
-        ]
-        say(f"{record.problem.name} {before.size_text} on {environment.device_model}", stderr=False)
-        display.show(display.table(("", "outcome", "GFLOPS", "us", "from"), rows, right=("GFLOPS", "us")))
+        columns = {"": [f"job {record.job}", "now"], "outcome": [str(before.outcome), str(measured.outcome)]}
+        if before.speed_unit:
+            columns[before.speed_unit] = [figure(each) if each else "" for each in (before.gflops, speed_now)]
+        columns["us"] = [figure(each / 1000) if each else "" for each in (before.time_ns, measured.time_ns)]
+        columns["from"] = [counted(len(each), "sample") for each in (before.samples_ns, measured.samples_ns)]
+        say(f"{before.problem_text} {before.size_text} on {environment.device_model}", stderr=False)
+        say(f"kernel: {before.solution_text}", stderr=False)
+        display.show(display.column_table(columns))
         for line in filter(None, (measured.detail, measured.build_log, *(f"note: {note}" for note in notes))):
             say(line, stderr=False)
     if measured.time_ns is None:

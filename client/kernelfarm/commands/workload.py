@@ -27,6 +27,7 @@ def workload(
     """Count the matrix products in logs. Exit with 1 if there is none."""
     from kernelfarm import display
     from kernelfarm.files import read_workload
+    from kernelfarm_kinds.gemm_kind.wording import type_text
 
     listed = (lambda place, line: say(f"{place}: {line[:300]}")) if ignored else None
     found = read_workload(logs, letters, transposes, listed)
@@ -39,7 +40,7 @@ def workload(
         operations = [each.calls * each.problem_type.operations(*each.size[:4]) for each in products]
         total = sum(operations)
         rows = [
-            (each.problem_type.name, mnk_text(each.size), f"{each.calls:,}", f"{own / total:.1%}")
+            (type_text(each.problem_type.name), mnk_text(each.size), f"{each.calls:,}", f"{own / total:.1%}")
             for each, own in zip(products[:_ROWS_SHOWN], operations, strict=False)
         ]
         if rows:

@@ -12,7 +12,7 @@ from kernelfarm_kinds.user_kernels.kind import NOT_VALIDATED
 from kernelfarm_kinds.user_kernels.recordings import kernel_tuner_error
 from kernelfarm_shared.canonical import canonical_json
 from kernelfarm_shared.jobs import JobState
-from kernelfarm_shared.phrases import counted, solution_text
+from kernelfarm_shared.phrases import counted
 from kernelfarm_shared.protocol import Outcome
 from kernelfarm_shared.views import MeasurementView
 
@@ -120,5 +120,5 @@ def _why_no_winner(ended: EndedJob, verdicts: Sequence[MeasurementView]) -> str:
     lines = [f"{job.name} has no valid configuration."]
     for outcome, (first, *others) in by_outcome.items():
         count = counted(1 + len(others), "configuration")
-        lines += [f"{count} ended in {outcome}. The first is {solution_text(first.solution)}:", _detail(first)]
+        lines += [f"{count} ended in {outcome}. The first is {first.solution_text}:", _detail(first)]
     return "\n".join(lines)

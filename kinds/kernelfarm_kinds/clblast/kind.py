@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 
 from kernelfarm_kinds.clblast.export import EXPORTERS
-from kernelfarm_kinds.clblast.families import WHOLE_GEMM
+from kernelfarm_kinds.clblast.families import FAMILIES, WHOLE_GEMM
+from kernelfarm_kinds.clblast.precisions import PRECISIONS
 from kernelfarm_kinds.clblast.space import ClblastSpace
 from kernelfarm_kinds.clblast.subject import Subject, idle_families
 from kernelfarm_kinds.clblast.submission import json_submission, submitted
@@ -14,6 +15,13 @@ from kernelfarm_shared.kernel import ClblastCall, Kernel, LaunchPlan
 from kernelfarm_shared.kind import Kind
 from kernelfarm_shared.phrases import mnk_names, mnk_text
 from kernelfarm_shared.spaces import Export, Problem, SizeKey, Space, Submission, Winner
+
+_MOVING_BYTES = frozenset(
+    Subject(family, precision).name
+    for family in FAMILIES.values()
+    for precision in PRECISIONS.values()
+    if family.moves_bytes
+)
 
 
 class ClblastKind(Kind):
@@ -71,6 +79,9 @@ class ClblastKind(Kind):
 
     def operations(self, problem: Problem, size: SizeKey) -> int:
         return Subject.from_problem(problem).work(size)
+
+    def speed_unit(self, name: str) -> str:
+        return "GB/s" if name in _MOVING_BYTES else "GFLOPS"
 
     def export(self, export_format: str, winners: Sequence[Winner], revoked: Collection[str] = ()) -> Export:
         return EXPORTERS[export_format](winners)

@@ -17,6 +17,7 @@ from kernelfarm_kinds.gemm_kind.submission import (
     submitted_sizes,
     submitted_type,
 )
+from kernelfarm_kinds.gemm_kind.wording import kernel_text, type_name, type_text
 from kernelfarm_kinds.releases.tables import tuned_tables, with_general_kernels
 from kernelfarm_kinds.tensile.candidates import group_spaces
 from kernelfarm_kinds.tensile.export import export_logic
@@ -68,6 +69,15 @@ class GemmKind(Kind):
 
     def kernel(self, problem: Problem, solution: Json, architecture: Architecture) -> Kernel:
         return generate(self._problem_type(problem), Solution.from_json(solution), architecture)
+
+    def problem_text(self, name: str) -> str:
+        return type_text(name)
+
+    def problem_name(self, text: str) -> str | None:
+        return type_name(text)
+
+    def solution_text(self, solution: Json) -> str:
+        return kernel_text(solution)
 
     def size_text(self, size: SizeKey) -> str:
         return mnk_text(size)

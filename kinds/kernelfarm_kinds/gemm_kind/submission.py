@@ -9,7 +9,7 @@ from kernelfarm_kinds.tensile.config import Config, read_stored_config
 from kernelfarm_kinds.tensile.document import config_text
 from kernelfarm_kinds.tensile.item import shortened
 from kernelfarm_kinds.tensile.limits import MAX_DIMENSION, MAX_SIZES_IN_GROUP
-from kernelfarm_kinds.workloads.type_names import named_type
+from kernelfarm_kinds.workloads.type_names import named_type, plain_name
 from kernelfarm_shared.errors import InputError, Mistake
 from kernelfarm_shared.phrases import mnk_text
 from kernelfarm_shared.spaces import SizeKey, Submission
@@ -37,10 +37,11 @@ def config_submission(name: str, config: bytes, sizes: str | None) -> Submission
 
 
 def type_submission(letters: str, transposes: str, sizes: str) -> Submission:
-    letters, transposes = named_type(letters, transposes).spelling
+    typed, (letters, transposes) = letters, named_type(letters, transposes).spelling
+    shown = letters if typed.strip().upper() == letters.upper() else plain_name(letters)
     first, *others = parsed = parse_sizes(sizes)
     definition = {"type": letters, "transposes": transposes, "sizes": [list(size) for size in parsed]}
-    name = f"{letters} {transposes} {mnk_text(first)}" + f" and {len(others):,} more" * bool(others)
+    name = f"{shown} {transposes} {mnk_text(first)}" + f" and {len(others):,} more" * bool(others)
     return Submission(kind=KIND, name=name, definition=definition)
 
 
@@ -89,7 +90,7 @@ def submitted_config(submission: Submission) -> Config:
 def _with_sizes(config: Config, sizes: tuple[SizeKey, ...]) -> Config:
     unbatched = [group for group in config.groups if not group.problem_type.batched]
     if unbatched and any(batch > 1 for _, _, batch, _ in sizes):
-        message = f"{unbatched[0].problem_type.name} is not Batched. Give sizes without a batch, or add Batched: True"
+        message = "this problem type is not Batched. Give sizes without a batch, or add Batched: True"
         raise InputError(Mistake(message, config.file, unbatched[0].line))
     return replace(config, groups=tuple(replace(group, sizes=sizes, sizes_replaced=True) for group in config.groups))
 

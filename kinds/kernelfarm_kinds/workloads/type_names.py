@@ -30,6 +30,13 @@ def in_letters(text: str) -> str:
     return "+".join((name, *additions))
 
 
+def plain_name(letters: str) -> str:
+    """Spells Tensile's letters as a name such as fp16, if one means exactly that type."""
+    own, *additions = letters.split("+")
+    names = (name for name in _USUAL_NAMES if named_type(name, "NN").spelling[0] == own)
+    return "+".join((next(names, own), *additions))
+
+
 def named_type(text: str, transposes: str) -> ProblemType:
     """Returns the problem type that `--type` and `--trans` mean."""
     try:

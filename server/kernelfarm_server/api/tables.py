@@ -9,14 +9,14 @@ from typing import Any, Literal, TypeVar
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
-from kernelfarm_shared.views import Filter, Page
+from kernelfarm_shared.views import Filter, Page, Worded
 
 Wanted = TypeVar("Wanted", bound=Filter)
 TableFormat = Literal["csv", "jsonl"]
 
 _PAGE = 1000
-# It only repeats the size.
-_NOT_IN_CSV = {"size_text"}
+# They only repeat other fields in words.
+_NOT_IN_CSV = set(Worded.model_fields)
 
 
 def stream(

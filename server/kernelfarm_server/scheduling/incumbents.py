@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
+from kernelfarm_kinds.registry import solution_text
 from kernelfarm_server.scheduling.sweep import Sweep
 from kernelfarm_server.scheduling.target import Target
 from kernelfarm_server.store import winners
 from kernelfarm_server.store.conditions import conditions_of
 from kernelfarm_server.store.database import Database, Row
 from kernelfarm_shared.canonical import Json, canonical_json, digest
-from kernelfarm_shared.phrases import figure, solution_text
+from kernelfarm_shared.phrases import figure
 from kernelfarm_shared.spaces import Axis, Space, beats_baseline
 
 # An axis whose value a solution does not show has to be tried out.
@@ -36,8 +37,8 @@ class Incumbents:
         for row in self._earlier(target)[0] if self._confined else ():
             if beats_baseline(row.time_ns, row.high_ns, time_ns) and not self._may_race(target, row):
                 return (
-                    f"{target.problem.name} at {list(target.size)}: job {row.job_id} found a faster kernel outside of "
-                    f"this config's space ({solution_text(row.solution)}, {figure(row.time_ns / 1000)} us "
+                    f"{target.text}: job {row.job_id} found a faster kernel outside of "
+                    f"this config's space ({solution_text(row.kind, row.solution)}: {figure(row.time_ns / 1000)} us "
                     f"against {figure(time_ns / 1000)} us)"
                 )
         return None

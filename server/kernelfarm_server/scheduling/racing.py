@@ -22,7 +22,7 @@ from kernelfarm_shared.protocol import Outcome
 from kernelfarm_shared.spaces import BUILT_IN, SizeKey, is_noise
 
 FINALISTS = 6
-_FEWEST_FINALISTS = 2
+FEWEST_FINALISTS = 2
 _TARGETS_PER_BATCH = 50
 _TOO_BUSY = (
     "the device was too busy to time on: some winners' times vary by over a fifth either way. No speedup is "
@@ -65,7 +65,7 @@ class Racing:
         finalists = (
             FINALISTS
             if affordable_share is None
-            else max(_FEWEST_FINALISTS, min(FINALISTS, round(FINALISTS * affordable_share)))
+            else max(FEWEST_FINALISTS, min(FINALISTS, round(FINALISTS * affordable_share)))
         )
         for visited, target in enumerate(ready, 1):
             runners = self._enter(target, finalists)
@@ -257,7 +257,7 @@ class Racing:
 
 
 def no_winner_note(target: Target) -> str:
-    return f"{target.problem.name} has no winner at {list(target.size)}"
+    return f"{target.text} has no winner"
 
 
 def _baseline_id(target: Target) -> str:

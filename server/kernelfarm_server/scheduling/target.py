@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
 
+from kernelfarm_kinds.registry import problem_text, size_text
 from kernelfarm_server.store.database import Row
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.spaces import Contest, Problem, SizeKey
@@ -66,6 +67,12 @@ class Target:
     @property
     def lacks_kernel(self) -> bool:
         return self.state is TargetState.SCREENING and self.best_solution_id is None
+
+    @property
+    def text(self) -> str:
+        """Names it in a note."""
+        kind = self.problem.kind
+        return f"{problem_text(kind, self.problem.name)} at {size_text(kind, self.size)}"
 
     def offer(self, solution_id: str, kernel_hash: str, time_ns: int, score_ns: float) -> bool:
         """Makes the kernel the best so far if its score is better, and returns whether it was."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from kernelfarm_kinds.registry import problem_names
 from kernelfarm_server.errors import NotFound
 from kernelfarm_server.store import labels
 from kernelfarm_server.store.database import Now, Row, new_id
@@ -98,7 +99,7 @@ def page_rows(connection: sa.Connection, wanted: JobFilter) -> list[Row]:
     if wanted.problem_type is not None or wanted.size is not None:
         tuning = own_runs.select_from(runs.join(targets).join(problems))
         if wanted.problem_type is not None:
-            tuning = tuning.where(problems.c.name == wanted.problem_type)
+            tuning = tuning.where(problems.c.name.in_(problem_names(wanted.problem_type)))
         if wanted.size is not None:
             tuning = tuning.where(targets.c.size == tuple(map(int, wanted.size.split(","))))
         query = query.where(jobs.c.id.in_(tuning))

@@ -1,10 +1,10 @@
 """Measurements and winners as people query them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
-from kernelfarm_kinds.registry import size_text
+from kernelfarm_kinds.registry import problem_names, problem_text, size_text, solution_text, speed_unit
 from kernelfarm_server.store.conditions import SETTINGS, conditions_of, timing_in
 from kernelfarm_server.store.database import Row
 from kernelfarm_server.store.paging import Query, epoch_seconds, page_of, page_order
@@ -70,8 +70,14 @@ def measurement_view(columns: Json) -> MeasurementView:
 
 
 def _for_people(columns: Json) -> Json:
-    speed = gflops(columns["operations"], columns["time_ns"])
-    return columns | {"size_text": size_text(columns["kind"], columns["size"]), "gflops": speed}
+    kind, name = columns["kind"], columns["problem_type"]
+    return columns | {
+        "problem_text": problem_text(kind, name),
+        "size_text": size_text(kind, columns["size"]),
+        "solution_text": solution_text(kind, columns["solution"]),
+        "speed_unit": speed_unit(kind, name, columns["operations"]),
+        "gflops": gflops(columns["operations"], columns["time_ns"]),
+    }
 
 
 def _filtered(connection: sa.Connection, table: sa.Table, wanted: ResultFilter) -> Query:
@@ -84,9 +90,11 @@ def _filtered(connection: sa.Connection, table: sa.Table, wanted: ResultFilter) 
         query = query.where(table.c.size == tuple(map(int, wanted.size.split(","))))
     # Names are looked up first: given the key itself, the database walks one index in order and stops early.
     if wanted.problem_type is not None:
-        query = query.where(table.c.problem_id.in_(_ids_named(connection, problems, wanted.problem_type)))
+        query = query.where(
+            table.c.problem_id.in_(_ids_named(connection, problems, problem_names(wanted.problem_type)))
+        )
     if wanted.environment is not None:
-        query = query.where(table.c.environment_id.in_(_ids_named(connection, environments, wanted.environment)))
+        query = query.where(table.c.environment_id.in_(_ids_named(connection, environments, [wanted.environment])))
     return query
 
 
@@ -107,8 +115,8 @@ def _within_ids(connection: sa.Connection, query: Query, wanted: MeasurementFilt
     return query
 
 
-def _ids_named(connection: sa.Connection, table: sa.Table, name: str) -> Sequence[str]:
-    return connection.scalars(sa.select(table.c.id).where(table.c.name == name)).all()
+def _ids_named(connection: sa.Connection, table: sa.Table, names: Collection[str]) -> Sequence[str]:
+    return connection.scalars(sa.select(table.c.id).where(table.c.name.in_(names))).all()
 
 
 def _named(rows: sa.FromClause) -> Query:

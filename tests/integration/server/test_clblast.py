@@ -53,7 +53,7 @@ def test_several_sizes_get_the_best_compromise_and_its_loss_on_each(farm):
         (64, 110, 100),
         (64, 1200, 1000),
     ]
-    assert "no winner at [3, 8]" in job.notes[-1]
+    assert "XgemvSingle at 3x8 has no winner" in job.notes[-1]
     header = exports.export(farm.database, [job.id], "clblast").files["xgemv/xgemv_32.hpp"]
     assert {row.values for row in read_entry("", header).rows} == {(64, 1)}
     files = exports.export(farm.database, [job.id], "clblast-json").files

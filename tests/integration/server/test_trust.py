@@ -87,7 +87,7 @@ def test_a_configs_winner_lies_in_its_own_space_and_a_better_one_is_mentioned(fa
     plain = farm.finish(farm.submit(config(ONE, GlobalSplitU=[1])), card)
     assert [each["GlobalSplitU"] for each in exported(farm, plain)[0]] == [1]
     assert f"job {atomic.id} found a faster kernel outside of this config's space" in plain.notes[-1]
-    assert "GSU4, 0.500 us against 2.00 us" in plain.notes[-1]
+    assert "split-K 4: 0.500 us against 2.00 us" in plain.notes[-1]
 
 
 def test_a_narrow_config_neither_blocks_nor_slows_the_default_release(farm):

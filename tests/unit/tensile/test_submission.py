@@ -31,7 +31,7 @@ def test_given_sizes_replace_those_of_the_config():
 
 
 def test_an_unbatched_type_takes_no_batch():
-    with pytest.raises(InputError, match=r"a\.yaml:4: Cij_Aik_Bjk_SB is not Batched"):
+    with pytest.raises(InputError, match=r"a\.yaml:4: this problem type is not Batched"):
         config_submission("a.yaml", config_with(problem="DataType: s", sizes="").encode(), "8x8x8:2")
 
 
