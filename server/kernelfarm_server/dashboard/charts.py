@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from html import escape
 
+from kernelfarm_kinds.registry import speed_unit
 from kernelfarm_server.store.database import Row
 from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.phrases import common_unit
 
 
 def label(text: str) -> str:
@@ -28,12 +30,12 @@ def axis(title: str, **settings: object) -> Json:
 
 
 def unit(targets: Sequence[Row]) -> str:
-    """Chooses how to draw these targets' times: as speeds, unless one of them has no count of operations."""
-    return "GFLOPS" if all(each.operations is not None for each in targets) else "µs"
+    """Chooses how to draw these targets' times: as speeds, if they all have one in the same unit."""
+    return common_unit(speed_unit(each.kind, each.problem_type, each.operations) for each in targets) or "µs"
 
 
 def in_unit(unit: str, target: Row, time_ns: float) -> float:
-    return float(target.operations) / time_ns if unit == "GFLOPS" else time_ns / 1000
+    return time_ns / 1000 if unit == "µs" else float(target.operations) / time_ns
 
 
 def speed_in_unit(unit: str, speed: float) -> float:

@@ -66,7 +66,7 @@ def _chart(sizes: Sequence[SizeRatio]) -> Json:
         "x": [each.ratio for each in sizes],
         "y": list(range(len(sizes))),
         "error_x": {"type": "data", "symmetric": False} | ends,
-        "text": [charts.label(each.problem_type) for each in sizes],
+        "text": [charts.label(each.a.problem_text) for each in sizes],
         "hoverinfo": "x+text",
     }
     names = [charts.label(each.a.size_text) for each in sizes]

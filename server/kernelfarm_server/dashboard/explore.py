@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 from pydantic import Field
 
-from kernelfarm_kinds.registry import size_text
+from kernelfarm_kinds.registry import problem_text, size_text
 from kernelfarm_server.dashboard import charts, effects, wording
 from kernelfarm_server.dashboard.heat_map import heat_map
 from kernelfarm_server.store import activity, jobs, runs, speeds
@@ -113,7 +113,11 @@ def _found(connection: sa.Connection, job_id: int, wanted: Selection) -> Json | 
         "environment": group[0].environment,
         "environments": list(dict.fromkeys(each.environment for each in targets)),
         "problem_type": group[0].problem_type,
-        "problem_types": list(dict.fromkeys(each.problem_type for each in targets if each.run_id == group[0].run_id)),
+        "problem_types": {
+            each.problem_type: problem_text(each.kind, each.problem_type)
+            for each in targets
+            if each.run_id == group[0].run_id
+        },
         "size": size_text(chosen[0].kind, chosen[0].size) if is_one else "",
         "sizes": [size_text(each.kind, each.size) for each in group],
         "sizes_read": sizes_read,
@@ -127,7 +131,7 @@ def _found(connection: sa.Connection, job_id: int, wanted: Selection) -> Json | 
         "sampled": len(every) if len(every) < len(by_solution) else None,
         "kept": len(kept),
         "fastest": listed,
-        "fastest_names": wording.distinct_names([each.solution for each in listed]),
+        "fastest_names": wording.distinct_names(group[0].kind, [each.solution for each in listed]),
         "effects": effects.effects([each.solution for each in kept], [each.speed for each in kept]),
         "heat_map": heat_map(group, solutions) if len(group) > 1 else None,
     }

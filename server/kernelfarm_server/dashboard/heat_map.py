@@ -66,7 +66,7 @@ def heat_map(targets: Sequence[Row], solutions: Mapping[str, Json]) -> HeatMap:
         chart = charts.figure([trace | _colours(unit)], x, y, height=min(170 + 30 * len(rows), 800))
     examples = {each.best_solution_id: each for each in targets}
     listed = wins[:_MOST_LISTED]
-    texts = wording.distinct_names([solutions[key] for key, _ in listed])
+    texts = wording.distinct_names(targets[0].kind, [solutions[key] for key, _ in listed])
     kernels = [(text, examples[key], count) for text, (key, count) in zip(texts, listed, strict=True)]
     return HeatMap(chart, len(targets) - drawn, kernels)
 

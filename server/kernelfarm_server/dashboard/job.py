@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from kernelfarm_kinds.registry import kind_named, size_text
+from kernelfarm_kinds.registry import kind_named, problem_text, size_text
 from kernelfarm_server import queries
 from kernelfarm_server.dashboard import charts, plans
 from kernelfarm_server.dashboard.paging import paged
@@ -139,7 +139,7 @@ def _best_over_time(connection: sa.Connection, job: JobView, targets: Sequence[R
                 best_ns = time_ns
                 steps.append((created_at, time_ns, solution_id))
         steps.append((screens[-1].created_at, *steps[-1][1:]))
-        name = [size_text(target.kind, target.size), *[target.problem_type] * several_types]
+        name = [size_text(target.kind, target.size), *[problem_text(target.kind, target.problem_type)] * several_types]
         curves.append(
             {
                 "name": charts.label(" ".join(name + [target.environment] * (len(job.runs) > 1))),

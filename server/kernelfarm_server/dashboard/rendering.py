@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 from pydantic_core import to_json
 
-from kernelfarm_kinds.registry import size_text
+from kernelfarm_kinds.registry import problem_text, size_text, solution_text, speed_unit
 from kernelfarm_kinds.releases.views import release_name
 from kernelfarm_server.dashboard import assets, wording
 from kernelfarm_server.dashboard.charts import speed_in_unit
@@ -36,7 +36,6 @@ _templates.filters |= {
     "duration": wording.duration,
     "moment": wording.moment,
     "spelled": phrases.spelled,
-    "kernel": phrases.solution_text,
     "differences": wording.differences,
     "for_the_form": wording.for_the_form,
     "prose": _prose,
@@ -48,7 +47,10 @@ _templates.filters |= {
 }
 _templates.globals |= {
     "asset": assets.named,
+    "problem_text": problem_text,
     "size_text": size_text,
+    "solution_text": solution_text,
+    "speed_unit": speed_unit,
     "record_name": record_name,
     "BUILT_IN": BUILT_IN,
     "release_name": release_name,

@@ -9,7 +9,7 @@ from statistics import geometric_mean
 
 from pydantic import Field
 
-from kernelfarm_kinds.registry import size_text
+from kernelfarm_kinds.registry import problem_text, size_text
 from kernelfarm_server import projects
 from kernelfarm_server.api.tables import csv_text
 from kernelfarm_server.dashboard import charts
@@ -100,7 +100,7 @@ def standing(database: Database, wanted: Selection) -> Json:
     found: Json = {
         "wanted": wanted,
         "projects": projects.every(database),
-        "problem_types": sorted({wanted.problem_type, *(row.problem_type for row in rows)} - {""}),
+        "problem_types": _problem_types(rows, wanted),
         "groups": groups,
     }
     if not groups:
@@ -138,6 +138,13 @@ def _cells(group: Group, size: Size) -> Sequence[object]:
     )
 
 
+def _problem_types(rows: Sequence[Row], wanted: Selection) -> dict[str, str]:
+    """Returns the filter's choices: each name, with its text."""
+    texts = {wanted.problem_type: wanted.problem_type} if wanted.problem_type else {}
+    texts |= {name: problem_text(kind, name) for kind, name in {(row.kind, row.problem_type) for row in rows}}
+    return dict(sorted(texts.items(), key=lambda pair: pair[1]))
+
+
 def _rows(database: Database, wanted: Selection) -> Sequence[Row]:
     with database.read() as connection:
         return standings.newest_winners(connection, ProjectFilter(project=wanted.project, label=wanted.label))
@@ -169,7 +176,7 @@ def _with_verdict(group: Group, wanted: Selection) -> list[Size]:
 
 def _chart(sizes: Sequence[Size]) -> Json:
     speedups = [each.speedup or 1 for each in sizes]
-    names = [charts.label(f"{each.text}, {each.winner.problem_type}") for each in sizes]
+    names = [charts.label(f"{each.text}, {problem_text(each.winner.kind, each.winner.problem_type)}") for each in sizes]
     trace = {
         "type": "bar",
         "base": 1,

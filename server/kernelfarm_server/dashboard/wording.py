@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from kernelfarm_kinds.registry import solution_text
 from kernelfarm_shared.canonical import Json
-from kernelfarm_shared.phrases import figure, solution_text, spelled
+from kernelfarm_shared.phrases import figure, spelled
 
 # By the type of pydantic's error. The braces take its context.
 _DEMANDS = {
@@ -55,9 +56,9 @@ def differences(solution: Json, other: Json) -> str:
     return ", ".join(f"{name} {spelled(solution.get(name))}" for name in names)
 
 
-def distinct_names(solutions: Sequence[Json]) -> list[str]:
+def distinct_names(kind: str, solutions: Sequence[Json]) -> list[str]:
     """Names kernels by their main parameters. Namesakes also get the others that tell them apart."""
-    names = list(map(solution_text, solutions))
+    names = [solution_text(kind, each) for each in solutions]
     namesakes = defaultdict(list)
     for name, solution in zip(names, solutions, strict=True):
         namesakes[name].append(solution)

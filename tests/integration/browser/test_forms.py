@@ -68,7 +68,7 @@ def test_a_table_takes_the_type_and_the_name_that_are_chosen_and_a_draft_outlive
     expect(visit.locator("#plan")).to_contain_text(re.compile(r"64x32x16,\s+48x32x16|48x32x16,\s+64x32x16"))
     visit.get_by_role("combobox", name="Type").select_option("D")
     visit.get_by_role("combobox", name="Transposes").select_option("TN")
-    expect(plan(visit)).to_contain_text("Cijk_Alik_Bljk_DB")
+    expect(plan(visit)).to_contain_text("fp64 TN")
     expect(visit.locator("#plan")).not_to_contain_text("says otherwise")
     visit.locator("#workload").fill("type,trans,M,N,K\nS,TN,8,8,8")
     expect(plan(visit)).to_contain_text("the workload names its own types, and none is D")
