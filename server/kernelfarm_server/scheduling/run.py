@@ -14,7 +14,7 @@ from kernelfarm_server.scheduling.pace import Pace
 from kernelfarm_server.scheduling.progress import FencedWrite
 from kernelfarm_server.scheduling.proposer import Guidance
 from kernelfarm_server.scheduling.qualifiers import Qualifiers
-from kernelfarm_server.scheduling.racing import FINALISTS, Racing
+from kernelfarm_server.scheduling.racing import FEWEST_FINALISTS, FINALISTS, Racing
 from kernelfarm_server.scheduling.remeasuring import Remeasuring
 from kernelfarm_server.scheduling.screening import Screening
 from kernelfarm_server.scheduling.target import Target, TargetState
@@ -289,7 +289,8 @@ class Run:
                 seconds += share * pace.screen_seconds(self._sweeps[work[0].sweep_id], max(sizes), sum(sizes))
         seconds = seconds / max(situation.ready_devices, 1) + races_seconds
         if totals.seconds_left is not None:
-            seconds = min(seconds, totals.seconds_left)
+            # Every size gets a race, even once the budget is spent. It then has the fewest finalists.
+            seconds = min(seconds, max(totals.seconds_left, races_seconds * FEWEST_FINALISTS / FINALISTS))
         totals.set_eta(round(seconds, 1) if situation.ready_devices else None)
 
     def _final_state(self, job_state: JobState) -> str:

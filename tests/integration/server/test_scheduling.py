@@ -109,6 +109,19 @@ def test_the_estimate_falls_as_the_job_goes_on(farm):
     assert estimates[0] > estimates[-1] > 0
 
 
+def test_progress_counts_the_races_that_outlast_the_budget(farm):
+    card, job_id = farm.card(), farm.submit(LARGE, budget_seconds=5)
+    for seconds in (0, 6):
+        farm.tick()
+        card.work()
+        farm.tick(seconds)
+    job = farm.job(job_id)
+    assert job.runs[0].used_seconds > 5
+    assert job.runs[0].sizes_decided == 0
+    assert job.eta_seconds > 1
+    assert job.progress < 0.9
+
+
 def test_a_job_of_which_nothing_can_run_is_refused_with_the_rule(farm):
     with pytest.raises(InputError, match=r"2 fail vector-width-divides-tile \(VectorWidth 8 must divide"):
         farm.submit(config(VectorWidth=[8], DepthU=[8, 16]))
