@@ -20,13 +20,15 @@ from kernelfarm.terminal import printable, say
 from kernelfarm_kinds.user_kernels.definition import KIND_OF
 from kernelfarm_shared.jobs import DEFAULT_PROJECT
 from kernelfarm_shared.phrases import common_unit, counted, figure
-from kernelfarm_shared.spaces import BUILT_IN
+from kernelfarm_shared.spaces import BUILT_IN, STARTING
 from kernelfarm_shared.views import JobProgress, JobSummary, JobView, Leader, MeasurementView, WinnerView
 
 _LOG_SECONDS = 10
 _ROWS_SHOWN = 60
 _DETAIL_LENGTH = 240
-_FIGURES = "GFLOPS", "GB/s", "speed", "us", "+/-", "built-in us", "tuned us", "gain", "loss"
+_FIGURES = "GFLOPS", "GB/s", "speed", "us", "+/-", "built-in us", "start us", "tuned us", "gain", "loss"
+# The baselines that are candidates too, and how a heading and a remark call them.
+_UNTUNED: dict[str | None, str] = {BUILT_IN: "built-in", STARTING: "start"}
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -101,12 +103,12 @@ def show_job(job: JobView, failures: Sequence[MeasurementView] = (), *, as_json:
 def _afterword(job: JobView, failures: Sequence[MeasurementView]) -> Iterator[str]:
     if any((spent := job.spent.model_dump()).values()):
         yield f"device time: {', '.join(f'{name} {seconds:.1f}s' for name, seconds in spent.items())}"
-    kept = [each for each in job.winners if each.keep_baseline and each.baseline != BUILT_IN]
+    kept = [each for each in job.winners if each.keep_baseline and each.baseline not in _UNTUNED]
     for baseline, count in Counter(each.baseline for each in kept).items():
         sizes = f"{count:,} of {counted(len(job.winners), 'size')}"
         yield f"Keep {baseline} on {sizes}: no kernel beat it there by more than the noise"
     if untuned := sorted({each.problem_text for each in job.winners if not each.tuned}):
-        yield f"Not tuned, as only the built-in parameters raced: {', '.join(untuned)}. Give a larger --budget"
+        yield f"Not tuned, as no candidate raced the untuned kernel: {', '.join(untuned)}. Give a larger --budget"
     for each in failures:
         yield f"{each.outcome}, such as {each.solution_text} on {each.size_text}: {_detail(each)}"
     for note in (*job.notes, *(run.failure for run in job.runs if run.failure and not job.failure)):
@@ -131,17 +133,20 @@ def kernel_table(leaders: Sequence[Leader], title: str, kind: str | None = None)
     columns["size"] = [each.size_text for each in leaders]
     if len({each.conditions.text for each in winners}) > 1:
         columns["conditions"] = [each.conditions.text for each in winners]
-    if any(each.baseline == BUILT_IN for each in winners):
-        columns["built-in us"] = [figure(each.baseline_ns / 1000) if each.baseline_ns else "" for each in winners]
+    if untuned := [name for name in _UNTUNED if any(each.baseline == name for each in winners)]:
+        for name in untuned:
+            times = (each.baseline_ns if each.baseline == name else None for each in winners)
+            columns[f"{_UNTUNED[name]} us"] = [figure(each / 1000) if each else "" for each in times]
         columns["tuned us"] = [figure(each.time_ns / 1000) if each.tuned else "" for each in winners]
         columns["gain"] = list(map(_gain, winners))
-        columns["loss"] = [f"{each.time_ns / each.fastest_ns - 1:.1%}" for each in winners]
+        if BUILT_IN in untuned:
+            columns["loss"] = [f"{each.time_ns / each.fastest_ns - 1:.1%}" for each in winners]
     else:
         columns |= _speed_column(leaders)
         columns["us"] = [figure(each.time_ns / 1000) for each in leaders]
     if winners:
         columns["+/-"] = ["?" if each.uncertainty is None else f"{each.uncertainty:.1%}" for each in winners]
-    if any(each.baseline not in (None, BUILT_IN) for each in winners):
+    if any(each.baseline not in (None, *_UNTUNED) for each in winners):
         columns["speedup"] = [f"{each.speedup:.2f}x {each.baseline}" if each.speedup else "" for each in winners]
     columns[title] = [each.solution_text + _remarks(each) for each in leaders]
     return column_table(columns)
@@ -191,7 +196,7 @@ def _speed_column(results: Sequence[Leader | MeasurementView]) -> dict[str, Sequ
 def _gain(winner: WinnerView) -> str:
     if not winner.tuned:
         return "not tuned"
-    return f"{winner.speedup:.2f}x" if winner.speedup else ""
+    return f"{winner.speedup:.2f}x" if winner.speedup else "too noisy" if winner.baseline_ns else ""
 
 
 def _speed_or_time(leader: Leader) -> str:
@@ -207,9 +212,9 @@ def _remarks(leader: Leader) -> str:
     if not isinstance(leader, WinnerView):
         return ""
     remarks = [f"tied with {leader.ties}"] * bool(leader.ties)
-    remarks += [f"keep {leader.baseline}"] * (leader.keep_baseline and leader.baseline != BUILT_IN)
-    is_built_in = (leader.baseline, leader.baseline_ns) == (BUILT_IN, leader.time_ns)
-    kept = "built in" if is_built_in else "kept from an earlier job"
+    remarks += [f"keep {leader.baseline}"] * (leader.keep_baseline and leader.baseline not in _UNTUNED)
+    is_untuned = leader.baseline in _UNTUNED and leader.baseline_ns == leader.time_ns
+    kept = f"the {leader.baseline}" if is_untuned else "kept from an earlier job"
     remarks += [kept] * leader.incumbent + ["reused"] * leader.reused
     if leader.doubt:
         remarks.append(f"not trusted: {leader.doubt.text}")

@@ -22,8 +22,8 @@ TIMING_METHOD = 2
 
 # What users have already is replaced only for a gain that noise cannot explain.
 GAIN_OVER_BASELINE = 1.01
-# The name of a baseline that is one of the candidates.
-BUILT_IN = "built-in parameters"
+# The names of a baseline that is one of the candidates: a library's, and a user's own.
+BUILT_IN, STARTING = "built-in parameters", "starting parameters"
 
 
 def is_noise(low_ns: int, high_ns: int) -> bool:
@@ -129,6 +129,8 @@ class Contest:
     name: str = ""
     # By size. With it, the budget goes where the application spends its time.
     demand: Mapping[SizeKey, Demand] = field(default_factory=dict)
+    # What results call the baseline.
+    baseline_name: str = BUILT_IN
 
 
 class Space(Protocol):

@@ -168,6 +168,8 @@ class KernelJob(_Part):
         max_length=100
     )
     restrictions: tuple[Annotated[str, AfterValidator(_checked)], ...] = Field(default=(), max_length=100)
+    # The configuration that the user runs today. It always races, and gains are given over it.
+    start: dict[Name, ParameterValue] | None = None
     # From `computed.pack_flags`: which points the restrictions that were functions allow.
     allowed: str | None = None
     size_names: tuple[Name, ...] = Field(min_length=1, max_length=8)

@@ -21,7 +21,7 @@ from kernelfarm_shared.canonical import Json, digest
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.kernel import Kernel
 from kernelfarm_shared.kind import Kind, Outline
-from kernelfarm_shared.spaces import Export, Problem, SizeKey, Space, Submission, Winner
+from kernelfarm_shared.spaces import Export, Problem, Rejection, SizeKey, Space, Submission, Winner
 
 NOT_VALIDATED = (
     "this job has no reference, so no result was validated: the winner is the fastest kernel, and it may be wrong"
@@ -76,7 +76,12 @@ class OpenClKernelKind(Kind):
 
     def notes(self, submission: Submission, architecture: Architecture) -> Sequence[str]:
         job = submitted_job(submission)
-        return job.notes if job.data.is_validated else (NOT_VALIDATED, *job.notes)
+        notes = [*job.notes] if job.data.is_validated else [NOT_VALIDATED, *job.notes]
+        for space in spaces_of(job, job.sizes, architecture) if job.start else ():
+            if isinstance(space.start, Rejection):
+                where = self.size_text(space.sizes[0])
+                notes.append(f"start fails {space.start.rule} on {where}, so no gain over it is given there")
+        return tuple(notes)
 
     def config(self, submission: Submission) -> str | None:
         return submitted_job(submission).config

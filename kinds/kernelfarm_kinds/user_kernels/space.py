@@ -17,8 +17,8 @@ from kernelfarm_kinds.user_kernels.definition import (
 from kernelfarm_kinds.user_kernels.formulas import FormulaError, evaluate, names_in
 from kernelfarm_kinds.user_kernels.launching import block_of, size_variables, variables_for
 from kernelfarm_shared.architectures import Architecture
-from kernelfarm_shared.canonical import Json
-from kernelfarm_shared.spaces import Axis, Contest, Point, Problem, Rejection, SizeKey, Timing
+from kernelfarm_shared.canonical import Json, canonical_json
+from kernelfarm_shared.spaces import STARTING, Axis, Contest, Point, Problem, Rejection, SizeKey, Timing
 
 # A larger space is searched under a budget, unless the job asks for all of it.
 MOST_EXHAUSTIVE_CONFIGURATIONS = 10_000
@@ -30,8 +30,6 @@ BLOCK = "block"
 
 class KernelSpace:
     """Implements `Space`."""
-
-    contest = Contest()
 
     def __init__(
         self, job: KernelJob, problem: KernelProblem, data: KernelData, sizes: list[SizeKey], architecture: Architecture
@@ -50,6 +48,8 @@ class KernelSpace:
             (each, [at for at, axis in enumerate(self.axes) if axis.name in names_in(each)], {})
             for each in job.restrictions
         ]
+        self.start = self._start_solution()
+        self.contest = Contest(self.start, baseline_name=STARTING) if isinstance(self.start, dict) else Contest()
 
     def solution(self, point: Point) -> Json | Rejection:
         parameters = {axis.name: axis.values[index] for axis, index in zip(self.axes, point, strict=True)}
@@ -70,6 +70,13 @@ class KernelSpace:
 
     def first_points(self, size: SizeKey, compute_units: int) -> Sequence[Point]:
         return []
+
+    def _start_solution(self) -> Json | Rejection | None:
+        if not (start := self._job.start):
+            return None
+        # They are compared as JSON, because 1 and 1.0 are different macros.
+        listed = ((list(map(canonical_json, axis.values)), canonical_json(start[axis.name])) for axis in self.axes)
+        return self.solution(tuple(values.index(value) for values, value in listed))
 
     def _is_allowed(self, point: Point) -> bool:
         if self._job.allowed is None:

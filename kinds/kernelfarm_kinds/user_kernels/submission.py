@@ -37,6 +37,7 @@ def checked_submission(name: str, job: KernelJob) -> Submission:
     """Raises Misfit."""
     _check_names(job)
     _check_sizes(job)
+    _check_start(job)
     parameters = [each for each, _ in job.parameters]
     for position, restriction in enumerate(job.restrictions):
         _check_formula(("restrictions", position), restriction, [*job.size_names, *parameters])
@@ -81,6 +82,19 @@ def _check_sizes(job: KernelJob) -> None:
         if len(size) != len(job.size_names) or not all(0 <= each < 1 << 53 for each in size):
             raise Misfit(("sizes", position), f"a size needs a whole number for each of {', '.join(job.size_names)}")
     _check_distinct(("sizes",), ["x".join(map(str, size)) for size in job.sizes], "a size")
+
+
+def _check_start(job: KernelJob) -> None:
+    if job.start is None:
+        return
+    choices = dict(job.parameters)
+    for name, value in job.start.items():
+        if name not in choices:
+            raise Misfit(("start", name), _unknown("parameter", name, list(choices)))
+        if canonical_json(value) not in map(canonical_json, choices[name]):
+            raise Misfit(("start", name), f"{value!r:.60} is not a value of {name}. Add it under parameters")
+    if missing := [name for name in choices if name not in job.start]:
+        raise Misfit(("start",), f"start needs a value for every parameter. Add {', '.join(missing)}")
 
 
 def _check_code(place: Place, job: KernelJob, code: KernelCode, variables: Iterable[str]) -> None:

@@ -17,7 +17,7 @@ from kernelfarm_shared.spaces import SizeKey
 
 REQUIRED = "kernel", "source", "arguments", "launch"
 _BUILD = "headers", "options", "defines"
-_OPTIONAL = "language", *_BUILD, "parameters", "restrictions", "sizes", "symbols", "operations", "reference"
+_OPTIONAL = "language", *_BUILD, "parameters", "restrictions", "start", "sizes", "symbols", "operations", "reference"
 _REFERENCE_CODE = "source", "launch", *_BUILD
 _LANGUAGES = {"opencl": "opencl", "cuda": "cuda", "OpenCL": "opencl", "CUDA": "cuda"}
 
@@ -40,6 +40,11 @@ def read_yaml(draft: Draft, sizes: str | None) -> None:
         for position, (name, item) in enumerate(_entries(draft, entries, key, "data", key).items()):
             with attempt():
                 job["data"][key].append(read(name, item, ("data", key, position)))
+    if "start" in entries:
+        job["start"] = {}
+        for name, item in _entries(draft, entries, "start", "start").items():
+            with attempt():
+                job["start"][values.name(name, item)] = values.literal(draft.locate(item, "start", name))
     if "operations" in entries:
         with attempt():
             job["operations"] = values.formula(draft.locate(entries["operations"], "operations"))

@@ -19,7 +19,7 @@ from kernelfarm_shared.jobs import JobOptions
 from kernelfarm_shared.kernel import Kernel
 from kernelfarm_shared.kind import Kind
 from kernelfarm_shared.protocol import Outcome
-from kernelfarm_shared.spaces import BUILT_IN, SizeKey, is_noise
+from kernelfarm_shared.spaces import SizeKey, is_noise
 
 FINALISTS = 6
 FEWEST_FINALISTS = 2
@@ -217,7 +217,7 @@ class Racing:
             high_ns=standing["high_ns"],
             ties=choice.ties(first, race),
             fastest_ns=min(row.time_ns for row in race.values()),
-            baseline=BUILT_IN if baseline else standing.get("baseline"),
+            baseline=target.contest.baseline_name if baseline else standing.get("baseline"),
             baseline_ns=baseline.time_ns if baseline else standing.get("baseline_ns"),
             first_choice_ns=baseline.time_ns if baseline else standing.get("first_choice_ns"),
             baseline_version=standing.get("baseline_version"),

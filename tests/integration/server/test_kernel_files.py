@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from kernelfarm.display import show_job
 from kernelfarm.export_folder import add_export
 from kernelfarm.local_records import LocalRecords
 from kernelfarm.records import save_results
@@ -55,6 +56,19 @@ def output_of(folder, header, statements, compiler="gcc", standard="c99"):
     options = f"-std={standard}", "-Wall", "-Wextra", "-pedantic", "-Werror", "-o", folder / "main"
     subprocess.run([needs.program(compiler), *options, folder / "main.c"], check=True)
     return subprocess.run([folder / "main"], check=True, capture_output=True, text=True).stdout
+
+
+def test_the_start_always_races_and_the_gain_is_over_it(farm, capsys):
+    sizes, threads = "[{n: 8}, {n: 100}, {n: 200}]", "{threads: [8, 16, 100, 200]}"
+    job = tuned(farm, sizes=sizes, parameters=threads, restrictions="[threads <= n]", start="{threads: 100}")
+    found = {each.size: (each.solution["threads"], each.baseline_ns, each.speedup) for each in job.winners}
+    assert found == {(8,): (8, None, None), (100,): (100, 1000, 1), (200,): (200, 2000, 2)}
+    assert job.notes == ["start fails threads <= n on 8, so no gain over it is given there"]
+    show_job(job, as_json=False)
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert "kernel size start us tuned us gain +/- winner" in lines
+    assert "scale 100 1.00 1.00 1.00x 0.0% threads=100 (the starting parameters)" in lines
+    assert "scale 200 2.00 1.00 2.00x 0.0% threads=200" in lines
 
 
 def test_recordings_hold_every_outcome_and_reused_samples(farm, tmp_path):

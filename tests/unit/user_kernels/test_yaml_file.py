@@ -231,3 +231,18 @@ def test_a_reference_in_a_source_of_its_own_gets_no_parameter():
     job = job_in(yaml_file(defines="{A: 2, B: threads * 2}", reference=reference), {"p.cl": b"plain"})
     assert (job.data.reference.source, job.data.reference.defines) == ("plain", {"A": 2})
     assert [each.argument for each in job.data.checks] == ["y", "x"]
+
+
+@pytest.mark.parametrize(
+    ("start", "message"),
+    [
+        ("{thread: 32}", "unknown parameter 'thread'. Did you mean 'threads'?"),
+        ("{threads: 48}", "48 is not a value of threads. Add it under parameters"),
+        ("{threads: 32.0}", "32.0 is not a value of threads"),
+        ("{}", "start needs a value for every parameter. Add threads"),
+        ("{threads: [32]}", "threads must be"),
+        ("32", "start must be a mapping"),
+    ],
+)
+def test_a_start_must_be_one_of_the_configurations(start, message):
+    assert f"k.yaml:7: {message}" in refusal(yaml_file(start=start))
