@@ -9,7 +9,9 @@ SYNC := $(UV) sync --frozen --inexact
 .PHONY: demo test setup
 
 demo: setup
-	$(BIN)/kernelfarm tune examples/quickstart.yaml --out out
+	@echo "Tuning a textbook matrix product, examples/kernels/matmul.cl. The gain is over its untuned form."
+	$(BIN)/kernelfarm tune examples/kernels/matmul.yaml --out out
+	@echo "To tune a kernel of your own, copy examples/kernels/matmul.yaml. README.md has the other ways to start."
 
 test: setup
 	$(BIN)/ruff check .

@@ -74,7 +74,7 @@ def tune_here(
             save_results(run.records, [job], out, as_json=as_json)
         for note in write_export(Export({REPORT_FILE: report(run.database, job.id).encode()}, ()), out).notes:
             say(f"note: {note}", stderr=as_json)
-        say(f"The report is {out / REPORT_FILE}", stderr=as_json)
+        say(f"Open {out / REPORT_FILE} in a browser for the charts, and to see which parameters matter", stderr=as_json)
     return job.state is JobState.DONE
 
 
