@@ -9,6 +9,7 @@ from kernelfarm_kinds.user_kernels.definition import Array, Check, Fill, KernelC
 from kernelfarm_kinds.user_kernels.kind import NOT_VALIDATED
 from kernelfarm_kinds.user_kernels.submission import Misfit, checked_submission
 from kernelfarm_shared.architectures import GENERIC
+from tests.unit.user_kernels.files import EXAMPLES, read
 
 KIND = kind_named("kernel")
 Y = Array(name="y", type="float32", count="n")
@@ -91,6 +92,14 @@ def test_a_launch_that_does_not_exist_on_a_size_is_skipped_there():
     assert reasons[0] is None
     assert "whole number from 1" in reasons[1]
     assert "the int8 count cannot hold" in reasons[2]
+
+
+def test_the_demo_races_its_textbook_kernel_on_every_size_and_has_no_note():
+    demo = read(
+        (EXAMPLES / "matmul.yaml").read_bytes(), {"matmul.cl": (EXAMPLES / "matmul.cl").read_bytes()}
+    ).submission
+    assert [each.contest.baseline for each in KIND.spaces(demo, GENERIC)] == [{"rows": 1, "columns": 1}] * 2
+    assert not KIND.notes(demo, GENERIC)
 
 
 def test_a_job_without_a_reference_says_so():
