@@ -27,7 +27,7 @@ _LOG_SECONDS = 10
 _ROWS_SHOWN = 60
 _DETAIL_LENGTH = 240
 _FIGURES = "GFLOPS", "GB/s", "speed", "us", "+/-", "built-in us", "start us", "tuned us", "gain", "loss"
-# The baselines that are candidates too, and how a heading and a remark call them.
+# The baselines that are candidates too, and what a heading calls them.
 _UNTUNED: dict[str | None, str] = {BUILT_IN: "built-in", STARTING: "start"}
 
 
@@ -133,20 +133,20 @@ def kernel_table(leaders: Sequence[Leader], title: str, kind: str | None = None)
     columns["size"] = [each.size_text for each in leaders]
     if len({each.conditions.text for each in winners}) > 1:
         columns["conditions"] = [each.conditions.text for each in winners]
-    if untuned := [name for name in _UNTUNED if any(each.baseline == name for each in winners)]:
-        for name in untuned:
-            times = (each.baseline_ns if each.baseline == name else None for each in winners)
-            columns[f"{_UNTUNED[name]} us"] = [figure(each / 1000) if each else "" for each in times]
+    baselines = {each.baseline for each in winners if each.baseline}
+    untuned = _UNTUNED.get(min(baselines)) if len(baselines) == 1 else None
+    if untuned:
+        columns[f"{untuned} us"] = [figure(each.baseline_ns / 1000) if each.baseline_ns else "" for each in winners]
         columns["tuned us"] = [figure(each.time_ns / 1000) if each.tuned else "" for each in winners]
         columns["gain"] = list(map(_gain, winners))
-        if BUILT_IN in untuned:
+        if BUILT_IN in baselines:
             columns["loss"] = [f"{each.time_ns / each.fastest_ns - 1:.1%}" for each in winners]
     else:
         columns |= _speed_column(leaders)
         columns["us"] = [figure(each.time_ns / 1000) for each in leaders]
     if winners:
         columns["+/-"] = ["?" if each.uncertainty is None else f"{each.uncertainty:.1%}" for each in winners]
-    if any(each.baseline not in (None, *_UNTUNED) for each in winners):
+    if baselines and not untuned:
         columns["speedup"] = [f"{each.speedup:.2f}x {each.baseline}" if each.speedup else "" for each in winners]
     columns[title] = [each.solution_text + _remarks(each) for each in leaders]
     return column_table(columns)

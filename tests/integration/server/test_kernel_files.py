@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from kernelfarm.display import show_job
+from kernelfarm.display import kernel_table, show_job
 from kernelfarm.export_folder import add_export
 from kernelfarm.local_records import LocalRecords
 from kernelfarm.records import save_results
@@ -69,6 +69,8 @@ def test_the_start_always_races_and_the_gain_is_over_it(farm, capsys):
     assert "kernel size start us tuned us gain +/- winner" in lines
     assert "scale 100 1.00 1.00 1.00x 0.0% threads=100 (the starting parameters)" in lines
     assert "scale 200 2.00 1.00 2.00x 0.0% threads=200" in lines
+    mixed = [job.winners[2], job.winners[2].model_copy(update={"baseline": "cuBLAS"})]
+    assert [each.header for each in kernel_table(mixed, "winner").columns][2:] == ["us", "+/-", "speedup", "winner"]
 
 
 def test_recordings_hold_every_outcome_and_reused_samples(farm, tmp_path):
