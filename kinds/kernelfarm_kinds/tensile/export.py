@@ -18,6 +18,7 @@ from kernelfarm_kinds.tensile.logic import (
 )
 from kernelfarm_kinds.tensile.problem_types import FLOAT8_TYPES
 from kernelfarm_kinds.tensile.schedules import truthful_schedule
+from kernelfarm_shared.phrases import counted
 from kernelfarm_shared.spaces import Export, SizeKey, Submission, Winner
 
 
@@ -28,8 +29,8 @@ def export_logic(
     files: dict[str, bytes] = {}
     notes: list[str] = []
     solutions = stand_ins = rows = 0
-    left_out = Counter(each.problem.name for each in winners if not _type_of(each).is_known_to_tensile)
-    winners = [each for each in winners if each.problem.name not in left_out]
+    left_out = Counter(" ".join(each.spelling) for each in map(_type_of, winners) if not each.is_known_to_tensile)
+    winners = [each for each in winners if _type_of(each).is_known_to_tensile]
     for rivals in _by_logic_file(winners):
         kept, names, environment = _one_for_each_row(rivals), _newest_names(rivals, names_of), rivals[0].environment
         folder = environment.name
@@ -56,7 +57,8 @@ def export_logic(
         f"{stand_ins} of {solutions} solutions are stand-ins: a similar tile, where Tensile cannot express what ran",
     ]
     for name, count in left_out.items():
-        notes.append(f"Left out, as Tensile's logic cannot state its type: {count} of {name}. A release holds them")
+        sizes = f"{counted(count, 'size')} of {name}"
+        notes.append(f"Left out, as Tensile's logic cannot state its type: {sizes}. A release holds them")
     return Export(files, [*summary * bool(winners), *dict.fromkeys(notes)])
 
 
