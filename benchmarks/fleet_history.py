@@ -61,8 +61,9 @@ def fill(database: Database, measurements: int) -> None:
             f"FROM generate_series(0, {_PROBLEM_TYPES - 1}) n"
         )
         run(
-            "INSERT INTO solutions SELECT md5(n::text), (SELECT json_object_agg(concat('Parameter', p), n) "
-            f"FROM generate_series(1, 20) p) FROM generate_series(1, {_KERNELS_IN_JOB}) n"
+            "INSERT INTO solutions SELECT md5(n::text), (SELECT jsonb_object_agg(concat('Parameter', p), n) "
+            "|| jsonb_build_object('Path', 'vector', 'MacroTile', ARRAY[64, 64], 'DepthU', n) "
+            f"FROM generate_series(1, 17) p) FROM generate_series(1, {_KERNELS_IN_JOB}) n"
         )
         run("INSERT INTO kernels VALUES (md5('1'), '{}')")
         connection.execute(sa.text(_TARGETS))
