@@ -37,6 +37,7 @@ def export(database: Database, job_ids: Sequence[int], export_format: str) -> Ex
             causes = ". ".join(shipment.notes) or "no kernel has passed validation yet"
             raise Conflict(f"there is nothing to export: {causes}")
         chosen = list(map(WinnerReader(connection).winner, shipment.results))
+        jobs.check_present(connection, job_ids)
         exported = kind.export(export_format, chosen, revocations.hashes(connection))
     return Export(exported.files, [*exported.notes, *shipment.notes])
 

@@ -13,6 +13,7 @@ from kernelfarm_server.access import LOCAL_USER, Caller
 from kernelfarm_server.errors import Conflict
 from kernelfarm_server.store import data_pieces, deletion, devices, jobs, releases
 from kernelfarm_server.store.database import Database, Now, Row, now
+from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.jobs import JobState, parse_duration
 from kernelfarm_shared.removals import HoldingRelease, JobDeletion, Pruning, Retirement
 
@@ -76,15 +77,15 @@ class Housekeeping:
         """Removes the raw samples of jobs that ended this long ago, such as `90d`, and uploads that no job needs."""
         self._caller.require()
         with self._database.read() as connection:
-            before = now(connection) - parse_duration(older_than)
-            released = {job_id for release in releases.every(connection) for job_id in release.jobs}
+            before = now(connection) - _age_seconds(older_than)
+            samples = deletion.Samples({job for each in releases.every(connection) for job in each.jobs}, before)
             old_jobs, deleted_jobs = deletion.jobs_to_prune(connection, before), deletion.deleted_jobs(connection)
-            samples = [deletion.prunable_samples(connection, job_id, released) for job_id in old_jobs]
+            prunable = [samples.prunable(connection, job_id) for job_id in old_jobs]
             unused = data_pieces.unused(connection, before)
             leftovers = deletion.needless_count(connection, jobs.DELETED)
         if not dry_run:
             for job_id in old_jobs:
-                self._remove_samples(job_id, released)
+                self._remove_samples(job_id, samples)
             for job_id in deleted_jobs:
                 self._remove_needless_measurements(job_id)
             for each in unused:
@@ -92,9 +93,9 @@ class Housekeeping:
         return Pruning(
             done=not dry_run,
             before=datetime.fromtimestamp(before, UTC),
-            jobs=sum(each.measurements > 0 for each in samples),
-            measurements=sum(each.measurements for each in samples),
-            sample_bytes=sum(each.bytes for each in samples),
+            jobs=sum(each.measurements > 0 for each in prunable),
+            measurements=sum(each.measurements for each in prunable),
+            sample_bytes=sum(each.bytes for each in prunable),
             data_files=len(unused),
             data_bytes=sum(each.bytes for each in unused),
             leftovers=leftovers,
@@ -119,10 +120,13 @@ class Housekeeping:
             with self._database.write() as connection:
                 deletion.remove_needless(connection, piece)
 
-    def _remove_samples(self, job_id: int, released_jobs: set[int]) -> None:
+    def _remove_samples(self, job_id: int, samples: deletion.Samples) -> None:
         for piece in self._pieces(job_id):
             with self._database.write() as connection:
-                deletion.remove_samples(connection, piece, released_jobs)
+                samples.remove(connection, piece)
+        with self._database.read() as connection:
+            if samples.any_wait(connection, job_id):
+                return
         with self._database.write() as connection:
             jobs.update(connection, job_id, samples_pruned=True)
 
@@ -141,6 +145,14 @@ class Housekeeping:
                 return
             yield deletion.piece(job_id, after, last)
             after = last
+
+
+def _age_seconds(age: str) -> float:
+    seconds = parse_duration(age)
+    # Whoever writes 90 or 6m for an age means days or months, and would lose every sample.
+    if not age.strip().lower().endswith(("d", "h", "s")):
+        raise InputError(f"an age of {age!r} would be only {seconds:g} seconds. Write it in days, such as 90d")
+    return seconds
 
 
 def _releases_holding(connection: sa.Connection, job_id: int) -> list[HoldingRelease]:

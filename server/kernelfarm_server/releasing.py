@@ -152,6 +152,7 @@ class Releases:
             if shipment.question:
                 raise Conflict(shipment.question)
             chosen = list(map(WinnerReader(connection).winner, shipment.results))
+            jobs.check_present(connection, asked.jobs)
             revoked = revocations.hashes(connection)
         if not chosen:
             cause = f"there is nothing to release: no size has a trusted winner in the project {self._project}"

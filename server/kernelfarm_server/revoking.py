@@ -58,7 +58,7 @@ def _relied_on_by_others(connection: sa.Connection, caller: Caller, kernel_hash:
     if not races or any(_is_general(connection, row, kernel_hash) for row in races):
         return "is a general kernel, which every export of its type needs"
     owners = {row.owner for row in races} | revocations.owners_of_releases_with(connection, kernel_hash)
-    others = sorted(owners - {caller.name})
+    others = sorted(owners - {caller.name, None})
     return f"is in a job or a release of {others[0]}" if others else None
 
 

@@ -2,15 +2,23 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query, Request
 
 from kernelfarm_server.api.dependencies import Admin, Submitter, TheFarm
 from kernelfarm_server.housekeeping import Housekeeping
 from kernelfarm_shared.canonical import Value
+from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.removals import JobDeletion, Pruning, Retirement
 from kernelfarm_shared.views import Id, Name
 
-router = APIRouter(tags=["housekeeping"])
+
+async def _refuse_a_body(request: Request) -> None:
+    """Keeps a `dry_run` in a body from being ignored, which would let the removal go ahead."""
+    if (await request.body()).strip() not in (b"", b"{}"):
+        raise InputError("this route takes no body. Nothing was changed: dry_run=true goes into the query")
+
+
+router = APIRouter(tags=["housekeeping"], dependencies=[Depends(_refuse_a_body)])
 
 
 # A misspelt `dry_run` is refused, where it would otherwise be ignored and let the removal go ahead.

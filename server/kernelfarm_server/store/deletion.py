@@ -1,7 +1,7 @@
 """Deletes jobs and raw samples.
 
 A deleted job keeps emptied rows of itself, its runs, targets and batches, so that none of their ids is given again. It
-also keeps the measurements that something else rests on. They are void, so that no job or export uses them.
+also keeps the measurements that something else rests on. Their times are void, so that no job or export uses them.
 """
 
 from collections.abc import Collection, Sequence
@@ -20,13 +20,17 @@ from kernelfarm_shared.protocol import Outcome
 
 Clause = sa.ColumnElement[bool]
 
-m, _copy = measurements.c, measurements.alias("copy")
+m, job, _copy = measurements.c, tables.jobs.c, measurements.alias("copy")
 
 _COPIES = sa.exists().where(_copy.c.reused_from == m.uuid).correlate(measurements)
 # Only an original has samples and a build log, which the jobs that reused it show.
 _REUSED = _COPIES.where(_copy.c.job_id.not_in(jobs.DELETED))
-# A wrong result keeps earlier results of its kernel untrusted, and an export's folder is checked against races.
-_EVIDENCE = ((m.outcome == Outcome.WRONG_RESULT) & m.reused_from.is_(None)) | MAY_BE_EXPORTED
+# These keep a kernel that was wrong, or that killed its workers, out of later jobs. It may not fail every time.
+_CONDEMNS = m.reused_from.is_(None) & (
+    (m.outcome == Outcome.WRONG_RESULT) | ((m.outcome == Outcome.CRASH) & m.device_id.is_(None))
+)
+# An export's folder is checked against races.
+_EVIDENCE = _CONDEMNS | MAY_BE_EXPORTED
 _SAMPLE_BYTES = sa.func.length(sa.cast(m.samples_ns, sa.Text)) - len("[]")
 
 
@@ -60,8 +64,8 @@ def empty_job(connection: sa.Connection, job_id: int) -> None:
     own_runs = sa.select(runs.c.id).where(runs.c.job_id == job_id)
     own_sweeps = sa.select(sweeps.c.id).where(sweeps.c.run_id.in_(own_runs))
     jobs.update(connection, job_id, name="", submission={}, options={}, idempotency_key=None, failure=None)
-    ended = {"state": JobState.CANCELLED, "finished_at": Now(), "scheduler_epoch": tables.jobs.c.scheduler_epoch + 1}
-    jobs.update(connection, job_id, deleted_at=Now(), **ended)
+    ended = {"state": JobState.CANCELLED, "finished_at": sa.func.coalesce(job.finished_at, Now())}
+    jobs.update(connection, job_id, deleted_at=Now(), scheduler_epoch=job.scheduler_epoch + 1, **ended)
     for table in (winners, tables.job_labels, tables.job_data):
         connection.execute(table.delete().filter_by(job_id=job_id))
     connection.execute(candidates.delete().where(candidates.c.sweep_id.in_(own_sweeps)))
@@ -91,7 +95,7 @@ def remove_needless(connection: sa.Connection, among: Clause) -> None:
     connection.execute(measurements.delete().where(among, ~_EVIDENCE, ~_REUSED))
     has_details = (_SAMPLE_BYTES > 0) | (m.build_log != "")
     connection.execute(measurements.update().where(among, has_details, ~_REUSED).values(samples_ns=[], build_log=""))
-    connection.execute(measurements.update().where(among, ~m.void).values(void=True))
+    connection.execute(measurements.update().where(among, ~m.void, ~_CONDEMNS).values(void=True))
 
 
 def deleted_jobs(connection: sa.Connection) -> Sequence[int]:
@@ -99,23 +103,28 @@ def deleted_jobs(connection: sa.Connection) -> Sequence[int]:
 
 
 def jobs_to_prune(connection: sa.Connection, ended_before: float) -> Sequence[int]:
-    job = tables.jobs.c
-    query = sa.select(job.id).where(job.finished_at < ended_before, job.deleted_at.is_(None), ~job.samples_pruned)
+    query = sa.select(job.id).where(job.finished_at < ended_before, ~job.samples_pruned)
     return connection.scalars(query.order_by(job.id)).all()
 
 
-def _prunable(released_jobs: Collection[int]) -> Clause:
-    """Returns the clause for measurements with samples, but for the races behind releases and their originals."""
-    # The numbers are written into the statement, as there may be more than it can have parameters.
-    released = sa.bindparam("released", sorted(released_jobs), sa.BigInteger, expanding=True, literal_execute=True)
-    behind_release = (m.purpose == "race") & (m.job_id.in_(released) | _COPIES.where(_copy.c.job_id.in_(released)))
-    return (_SAMPLE_BYTES > 0) & ~behind_release
+class Samples:
+    """Raw samples, which go unless a release or a newer job rests on them."""
 
+    def __init__(self, released_jobs: Collection[int], ended_before: float) -> None:
+        # The numbers are written into the statement, as there may be more than it can have parameters.
+        released = sa.bindparam("released", sorted(released_jobs), sa.BigInteger, expanding=True, literal_execute=True)
+        of_released_job = m.job_id.in_(released) | _COPIES.where(_copy.c.job_id.in_(released))
+        self._unreleased = (_SAMPLE_BYTES > 0) & ~((m.purpose == "race") & of_released_job)
+        is_newer = job.deleted_at.is_(None) & (job.finished_at.is_(None) | (job.finished_at >= ended_before))
+        self._prunable = self._unreleased & ~_COPIES.where(job.id == _copy.c.job_id, is_newer)
 
-def prunable_samples(connection: sa.Connection, job_id: int, released_jobs: Collection[int]) -> Row:
-    totals = sa.func.count().label("measurements"), sa.func.coalesce(sa.func.sum(_SAMPLE_BYTES), 0).label("bytes")
-    return connection.execute(sa.select(*totals).where(m.job_id == job_id, _prunable(released_jobs))).one()
+    def prunable(self, connection: sa.Connection, job_id: int) -> Row:
+        totals = sa.func.count().label("measurements"), sa.func.coalesce(sa.func.sum(_SAMPLE_BYTES), 0).label("bytes")
+        return connection.execute(sa.select(*totals).where(m.job_id == job_id, self._prunable)).one()
 
+    def remove(self, connection: sa.Connection, among: Clause) -> None:
+        connection.execute(measurements.update().where(among, self._prunable).values(samples_ns=[]))
 
-def remove_samples(connection: sa.Connection, among: Clause, released_jobs: Collection[int]) -> None:
-    connection.execute(measurements.update().where(among, _prunable(released_jobs)).values(samples_ns=[]))
+    def any_wait(self, connection: sa.Connection, job_id: int) -> bool:
+        """Says whether a later pruning may find more of the job's to remove."""
+        return _count(connection, m.job_id == job_id, self._unreleased) > 0

@@ -57,7 +57,15 @@ def update(connection: sa.Connection, job_id: int, **values: Any) -> None:
 
 
 def submission(connection: sa.Connection, job_id: int) -> Submission:
-    return Submission.model_validate(connection.scalar(sa.select(jobs.c.submission).where(jobs.c.id == job_id)))
+    stored = connection.scalar(sa.select(jobs.c.submission).where(jobs.c.id == job_id))
+    check_present(connection, [job_id])
+    return Submission.model_validate(stored)
+
+
+def check_present(connection: sa.Connection, job_ids: Collection[int]) -> None:
+    """Raises NotFound if one of these is deleted. Whoever has read a job's results then knows that none is missing."""
+    for job_id in job_ids:
+        get(connection, job_id)
 
 
 def with_idempotency_key(connection: sa.Connection, owner: str, key: str) -> Row | None:

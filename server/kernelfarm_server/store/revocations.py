@@ -52,9 +52,12 @@ def owners_of_releases_with(connection: sa.Connection, kernel_hash: str) -> set[
 
 
 def races_with(connection: sa.Connection, kernel_hash: str) -> Sequence[Row]:
-    """Lists the owners, environments and problem types of the jobs in which the kernel raced."""
-    raced = sa.select(jobs.c.owner, m.environment_id, m.problem_id).join_from(measurements, jobs, jobs.c.id == m.job_id)
-    raced = raced.where(jobs.c.deleted_at.is_(None))
+    """Lists the owners, environments and problem types of the jobs in which the kernel raced.
+
+    A deleted job has no owner.
+    """
+    owner = sa.case((jobs.c.deleted_at.is_(None), jobs.c.owner)).label("owner")
+    raced = sa.select(owner, m.environment_id, m.problem_id).join_from(measurements, jobs, jobs.c.id == m.job_id)
     found = raced.where(m.kernel_hash == kernel_hash, m.purpose == "race").distinct().subquery()
     query = sa.select(found, problems).join_from(found, problems, problems.c.id == found.c.problem_id)
     return connection.execute(query).all()

@@ -14,6 +14,7 @@ def of_target(connection: sa.Connection, target_id: int) -> list[Trial]:
     """A race overrules a screen. A result that is not trusted is left out."""
     query = sa.select(
         *(m.solution_id, m.outcome, m.kernel_hash, m.samples_ns, m.reused_from, m.created_at, solutions.c.definition),
+        m.time_ns,
         sa.func.coalesce(m.score_ns, m.time_ns).label("time"),
         DOUBT.label("doubt"),
     ).join_from(measurements, solutions, solutions.c.id == m.solution_id)
@@ -27,7 +28,8 @@ def of_target(connection: sa.Connection, target_id: int) -> list[Trial]:
             kernel_hash=row.kernel_hash,
             outcome=row.outcome,
             time_ns=row.time if row.outcome == Outcome.OK else None,
-            samples_ns=originals.get(row.reused_from, row.samples_ns),
+            # Once the samples are pruned, the time stands for them.
+            samples_ns=originals.get(row.reused_from, row.samples_ns) or ([row.time_ns] if row.time_ns else []),
             measured_at=row.created_at,
         )
         for row in latest

@@ -4,11 +4,12 @@ import pytest
 
 from kernelfarm_kinds.gemm_kind.submission import config_submission
 from kernelfarm_server import exports, housekeeping, queries, submitting
+from kernelfarm_server.errors import NotFound
 from kernelfarm_server.housekeeping import Housekeeping
-from kernelfarm_server.store import schema
+from kernelfarm_server.store import schema, trials, winners
 from kernelfarm_shared.jobs import JobOptions
 from kernelfarm_shared.kernel_records import record_name
-from tests.integration.server.simulation import config, usual_time
+from tests.integration.server.simulation import config, counted, usual_time
 
 
 @pytest.fixture(autouse=True)
@@ -114,6 +115,82 @@ def test_deleting_makes_no_untrusted_result_trusted(farm):
     # A folder into which job 1 was exported must still lose the kernel.
     keeper.delete_job(1, dry_run=False)
     assert queries.untrusted_kernels(farm.database, "gemm", None) == distrust
+
+
+def test_a_kernel_that_was_wrong_or_killed_its_workers_is_not_tried_again_once_its_job_is_deleted(farm):
+    card, job_id = farm.card(), farm.submit(config([(64, 64, 1, 64)], DepthU=[4, 8, 16]))
+    card.judge = lambda _, solution: "wrong_result" if solution["DepthU"] == 8 else usual_time(solution)
+    while not farm.tick() and not farm.job(job_id).finished_at:
+        if batch := card.claim():
+            if any(each["DepthU"] == 4 for task in batch.tasks for each in task.solutions):
+                farm.lose_leases()
+            else:
+                card.report(batch, card.measure(batch))
+    Housekeeping(farm.database).delete_job(job_id, dry_run=False)
+    # Neither fault shows every time.
+    card.judge = lambda _, solution: usual_time(solution)
+    again = farm.finish(farm.submit(config([(64, 64, 1, 64)], DepthU=[4, 8, 16])), card)
+    assert (counted(again), again.winners[0].solution["DepthU"]) == ({"ok": 1, "wrong_result": 1, "crash": 1}, 16)
+
+
+@pytest.mark.parametrize("first_is_deleted", [False, True])
+def test_samples_that_a_newer_job_reuses_are_pruned_only_once_that_job_is_old(farm, first_is_deleted):
+    card, keeper = farm.card(), Housekeeping(farm.database)
+    farm.finish(farm.submit(), card)
+    farm.finish(farm.submit(config(DepthU=[8], PrefetchGlobalRead=[0, 1])), card)
+    records = kernel_records(farm, 2)
+    make_old(farm, 1)
+    if first_is_deleted:
+        keeper.delete_job(1, dry_run=False)
+    keeper.prune("30d", dry_run=False)
+    assert kernel_records(farm, 2) == records
+    assert sum(bool(row.samples_ns) for row in stored(farm, 1)) == len(stored(farm, 2)) == 8
+    make_old(farm, 2)
+    assert keeper.prune("30d", dry_run=False).measurements == 8
+    assert not any(row.samples_ns for row in stored(farm, 1))
+    with farm.database.read() as connection:
+        pruned = trials.of_target(connection, stored(farm, 2)[0].target_id)
+    assert [each.samples_ns for each in pruned] == [[each.time_ns] for each in pruned]
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_request_that_may_mean_less_than_it_says_removes_nothing(farm, client_for):
+    admin = client_for("admin")
+    farm.finish(farm.submit(), farm.card())
+    make_old(farm, 1)
+    rows = stored(farm, 1)
+    for age in "90", "6m", "6M ":
+        assert "Write it in days" in admin.post("/prunings", params={"older_than": age}).json()["detail"]
+    for method, path in ("DELETE", "/jobs/1"), ("POST", "/prunings?older_than=1d"), ("POST", "/devices/1/retire"):
+        assert "goes into the query" in admin.request(method, path, json={"dry_run": True}).json()["detail"]
+    assert stored(farm, 1) == rows
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_job_that_is_deleted_while_it_is_read_is_in_no_export_or_release(farm, monkeypatch):
+    card, best_of_jobs = farm.card(), winners.best_of_jobs
+
+    def delete_first(connection, job_ids):
+        Housekeeping(farm.database).delete_job(job_ids[-1], dry_run=False)
+        return best_of_jobs(connection, job_ids)
+
+    for data_type in "sdh":
+        farm.finish(farm.submit(config(data_type=data_type, DepthU=[8])), card)
+    monkeypatch.setattr(winners, "best_of_jobs", delete_first)
+    with pytest.raises(NotFound, match="job 2 has been deleted"):
+        exports.export(farm.database, [1, 2], "logic")
+    with pytest.raises(NotFound, match="job 3 has been deleted"):
+        farm.release(jobs=[1, 3])
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_kernel_of_ones_own_release_can_be_revoked_after_its_job_is_deleted(farm, client_for):
+    owner, job = client_for("submitter"), farm.finish(farm.submit(), farm.card())
+    owner.post("/releases", json={}).raise_for_status()
+    owner.delete("/jobs/1").raise_for_status()
+    asked = {"kernel": job.winners[0].kernel_hash, "reason": "NaN"}
+    assert "a release of first" in client_for("submitter", "second").post("/revocations", json=asked).text
+    assert owner.post("/revocations", json=asked).json()["releases"] == [1]
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
