@@ -50,10 +50,12 @@ def submit(
     if caller.max_priority is not None and (options.retime_of is not None or not options.priority):
         # Nobody chose this priority, so a lower ceiling replaces it.
         options = options.model_copy(update={"priority": min(options.priority, caller.max_priority)})
+    request = request_digest(submission, options)
+    if (first := _made_with_key(farm, caller, idempotency_key, request)) is not None:
+        return first
     caller.require_priority(options.priority)
     architectures = [local.architecture] if local else _possible_architectures(farm, submission.kind, options)
     _refuse_if_hopeless(submission, architectures)
-    request = request_digest(submission, options)
     try:
         with farm.database.write() as connection:
             if options.retime_of is not None:
@@ -79,15 +81,21 @@ def submit(
                     "Upload each with Client.upload_data or PUT /api/v1/data/SHA256, and submit it again"
                 )
     except IntegrityError:
-        with farm.database.read() as connection:
-            first = jobs.with_idempotency_key(connection, caller.name, idempotency_key) if idempotency_key else None
-        if first is None:
+        # The same key may have come twice at once.
+        if (first := _made_with_key(farm, caller, idempotency_key, request)) is None:
             raise
-        if first.request_digest != request:
-            raise Conflict(f"this Idempotency-Key made job {first.id} from another request. Use a new key") from None
-        return int(first.id)
+        return first
     farm.news.set()
     return job_id
+
+
+def _made_with_key(farm: Farm, caller: Caller, key: str | None, request: str) -> int | None:
+    """Returns the job that an earlier request with this key made. Raises Conflict if that request was another."""
+    with farm.database.read() as connection:
+        first = jobs.with_idempotency_key(connection, caller.name, key) if key else None
+    if first is not None and first.request_digest != request:
+        raise Conflict(f"this Idempotency-Key made job {first.id} from another request. Use a new key")
+    return None if first is None else int(first.id)
 
 
 def retiming_of(farm: Farm, job_id: int, new_labels: Sequence[str] = ()) -> tuple[Submission, JobOptions]:

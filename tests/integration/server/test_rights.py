@@ -40,7 +40,11 @@ def test_an_admin_makes_limits_and_revokes_tokens(farm, client_for):
     urgent = farm.finish(farm.submit(priority=900), farm.card())
     assert user.post(f"/jobs/{urgent.id}/retime").json()["options"]["priority"] == 3
     admin.patch(f"/tokens/{made['id']}", json={"max_priority": 4}).raise_for_status()
-    assert user.post("/jobs?priority=4", content=config()).status_code == 201
+    request = {"url": "/jobs?priority=4", "content": config(), "headers": {"Idempotency-Key": "night"}}
+    accepted = user.post(**request).raise_for_status().json()["id"]
+    # A script that is run again must learn of the job that is running, whatever has changed since.
+    admin.patch(f"/tokens/{made['id']}", json={"max_priority": 0}).raise_for_status()
+    assert user.post(**request).json()["id"] == accepted
 
     assert admin.delete("/tokens?name=ann").json() == {"revoked": 1}
     assert user.get("/jobs").status_code == 401
