@@ -19,6 +19,7 @@ Id = Annotated[int, Field(ge=0, lt=1 << 53)]
 Name = Annotated[str, Field(max_length=200)]
 SizeText = Annotated[str, Field(pattern=r"^[0-9]{1,19}(,[0-9]{1,19}){0,15}$", examples=["64,64,1,64"])]
 DeviceState = Literal["ready", "busy", "quarantined", "offline", "retired"]
+SortedPlace = Annotated[str, Field(pattern="^[0-9]{1,15}:", max_length=10_000)]
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 # A list is sorted from the least to the greatest, or with a minus, the other way.
@@ -63,11 +64,12 @@ class Page(Value, Generic[Item]):
     """One page of a list, newest first unless it is sorted. Pass `next` as `before` to get the page that follows."""
 
     items: list[Item]
-    next: int | None
+    # A number, or in a sorted list, text.
+    next: int | str | None
 
 
 class Filter(Value, extra="forbid"):
-    before: Id | None = None
+    before: Id | SortedPlace | None = Field(default=None, description="The 'next' of the page before")
     limit: int = Field(default=100, ge=1, le=1000)
 
 

@@ -1,18 +1,27 @@
 """Keyset paging, newest first or sorted."""
 
+import operator
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
+from pydantic_core import to_json
 
 from kernelfarm_server.store.database import Row
+from kernelfarm_server.store.schema import Text
+from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.views import Filter, Page, TimeFilter
 
 Item = TypeVar("Item")
 Query = sa.Select[*tuple[Any, ...]]
 # What a table can be sorted by: expressions of its columns, by name.
 SortKeys = Mapping[str, sa.ColumnElement[Any]]
+
+_NUMBER: TypeAdapter[float | None] = TypeAdapter(FiniteFloat | None)
+_TEXT: TypeAdapter[str | None] = TypeAdapter(str | None)
+_NOT_A_NEXT = "'before' must be the 'next' of a page with the same sort. Start again from the first page"
 
 
 def page_query(query: Query, table: sa.Table, wanted: Filter, keys: SortKeys | None = None) -> Query:
@@ -27,7 +36,7 @@ def page_query(query: Query, table: sa.Table, wanted: Filter, keys: SortKeys | N
     name, descending = _sorting(wanted)
     key = None if name == "created" else (keys or {})[name]
     if wanted.before is not None:
-        query = query.where(_follows(table, key, wanted.before, descending))
+        query = query.where(_follows(table.c.id, key, wanted.before, descending))
     if key is not None:
         query = query.add_columns(key := key.label("sort_key"))
     return query.order_by(*_order(table.c.id, key, descending)).limit(wanted.limit + 1)
@@ -51,20 +60,35 @@ def _order(
 
 
 def _follows(
-    table: sa.Table, key: sa.ColumnElement[Any] | None, last_id: int, descending: bool
+    number: sa.ColumnElement[Any], key: sa.ColumnElement[Any] | None, before: int | str, descending: bool
 ) -> sa.ColumnElement[bool]:
-    """Returns the clause for the rows that come after the one with this id."""
-    later_id = table.c.id < last_id if descending else table.c.id > last_id
+    """Returns the clause for the rows that come after the last of the page before."""
+    is_later = operator.lt if descending else operator.gt
+    last_id, colon, spelt_key = str(before).partition(":")
+    if (key is None) == bool(colon):
+        raise InputError(_NOT_A_NEXT)
+    later_id: sa.ColumnElement[bool] = is_later(number, int(last_id))
     if key is None:
         return later_id
-    last = sa.select(key).select_from(table).where(table.c.id == last_id).correlate(None).scalar_subquery()
-    among_keyless = key.is_(None) & (last.is_not(None) | later_id)
-    return (key < last if descending else key > last) | ((key == last) & later_id) | among_keyless
+    is_number = isinstance(key.type, sa.Integer | sa.Float)
+    try:
+        value = (_NUMBER if is_number else _TEXT).validate_json(spelt_key)
+    except ValidationError:
+        raise InputError(_NOT_A_NEXT) from None
+    if value is None:
+        return key.is_(None) & later_id
+    last = sa.literal(value, sa.Double if is_number else Text)
+    return sa.or_(is_later(key, last), (key == last) & later_id, key.is_(None))
 
 
 def page_of(rows: list[Row], wanted: Filter, view: Callable[[Row], Item]) -> Page[Item]:
     shown = rows[: wanted.limit]
-    return Page(items=[view(row) for row in shown], next=shown[-1].id if len(rows) > len(shown) else None)
+    return Page(items=[view(row) for row in shown], next=_place(shown[-1]) if len(rows) > len(shown) else None)
+
+
+def _place(row: Row) -> int | str:
+    """Says where a row stands in its list. This includes its key, as the row may change or go before the next page."""
+    return f"{row.id}:{to_json(row.sort_key).decode()}" if "sort_key" in row._fields else int(row.id)
 
 
 def epoch_seconds(moment: datetime) -> float:

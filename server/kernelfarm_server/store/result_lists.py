@@ -12,15 +12,19 @@ from kernelfarm_shared.spaces import is_noise
 from kernelfarm_shared.views import MeasurementFilter, WinnerFilter
 
 
+def _per_ns(amount: sa.ColumnElement[Any], table: sa.Table) -> sa.ColumnElement[Any]:
+    return sa.cast(amount, sa.Double) / sa.cast(sa.func.nullif(table.c.time_ns, 0), sa.Double)
+
+
 def _sort_keys(table: sa.Table) -> dict[str, sa.ColumnElement[Any]]:
     operations = sa.select(targets.c.operations).where(targets.c.id == table.c.target_id).correlate(table)
-    return {"time": table.c.time_ns, "gflops": operations.scalar_subquery() / sa.func.nullif(table.c.time_ns, 0)}
+    return {"time": table.c.time_ns, "gflops": _per_ns(operations.scalar_subquery(), table)}
 
 
 w = winners.c
 # As in `results.speedup_of`, a race that gives no verdict has no speedup. `is_noise` takes columns as it does numbers.
 _NOISY = (w.timing_method > 1) & is_noise(w.low_ns, w.high_ns)  # type: ignore[arg-type]
-_SPEEDUP = sa.case((w.tuned & ~_NOISY, sa.cast(w.baseline_ns, sa.Double) / sa.func.nullif(w.time_ns, 0)))
+_SPEEDUP = sa.case((w.tuned & ~_NOISY, _per_ns(w.baseline_ns, winners)))
 _WINNER_KEYS: SortKeys = _sort_keys(winners) | {"speedup": _SPEEDUP}
 _MEASUREMENT_KEYS: SortKeys = _sort_keys(measurements)
 
