@@ -72,6 +72,7 @@ def test_a_team_submits_finds_compares_releases_and_tidies_up(run, monkeypatch, 
         assert "label:nightly is job 2" in run("compare label:nightly~1 label:nightly --max-regression 1")[0]
         run("edit 1 --add-label commit=abc --name first")
         assert [each["name"] for each in run("jobs --label commit --size 64x64x64 --json")[0][0]] == ["first"]
+        assert run("jobs --size 64x64 --json")[0] == [[]]
         assert [each["id"] for each in run("jobs --sort -name --json")[0][0]] == [2, 1]
         assert "Release 1 of attention" in run(f"release create 1 --out {tmp_path}")[0]
         released = (tmp_path / "attention-release-1.zip").read_bytes()
@@ -114,6 +115,7 @@ def test_token_create_says_when_there_is_no_farm_on_this_machine(run, monkeypatc
         ("jobs --state c", ["cancelled"]),
         ("winners --sort sp", ["speedup"]),
         ("submit --cache w", ["warm"]),
+        ("export 1 --format t", ["t4"]),
     ],
 )
 def test_the_shell_completes_commands_options_and_values(run, monkeypatch, typed, offered):

@@ -138,13 +138,22 @@ def retime(
     return None
 
 
+def _export_formats() -> list[str]:
+    from kernelfarm_kinds.registry import KINDS
+
+    return list(dict.fromkeys(each for kind in KINDS.values() for each in kind.export_formats))
+
+
 def export(
     job_ids: o.JobIds,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files are written.")],
     export_format: Annotated[
         str | None,
         typer.Option(
-            "--format", metavar="FORMAT", help="logic (the default) or c; clblast; header, t4 or kernel-tuner."
+            "--format",
+            metavar="FORMAT",
+            help="logic (the default) or c; clblast; header, t4 or kernel-tuner.",
+            autocompletion=_export_formats,
         ),
     ] = None,
     local: o.Local = False,

@@ -29,7 +29,9 @@ _LONGEST_PAGE = 1000
 
 Job = Annotated[int | None, typer.Option(metavar="JOB", help="Only this job's.")]
 ProblemType = Annotated[str | None, typer.Option(metavar="NAME", help="As the tables show it, such as 'fp16 TN'.")]
-Size = Annotated[str | None, typer.Option(metavar="MxNxK", help="As the tables show it.")]
+Size = Annotated[
+    str | None, typer.Option(metavar="MxNxK", help="As the tables show it. For your own kernel, write three as 8,8,8.")
+]
 Environment = Annotated[str | None, typer.Option(metavar="NAME", help="As 'kernelfarm fleet list' shows it.")]
 DeviceId = Annotated[int | None, typer.Option(metavar="ID", help="As 'kernelfarm fleet list' shows it.")]
 Labels = Annotated[
@@ -146,7 +148,8 @@ def _numbers(size: str | None) -> str | None:
 
     if size is None:
         return None
-    if re.fullmatch(r"[][0-9, ]+", size):
+    # Only three numbers with an x between them are MxNxK. A user's kernel may have any count.
+    if re.fullmatch(r"[][0-9, ]+", size) or (re.fullmatch("[0-9]+(x[0-9]+)+", size) and size.count("x") != 2):
         return ",".join(re.findall("[0-9]+", size))
     first, *others = parse_sizes(size)
     if others:
