@@ -7,7 +7,7 @@ from statistics import geometric_mean
 from kernelfarm_shared.canonical import Value
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.phrases import common_unit, counted
-from kernelfarm_shared.sides import FindJobs, Side, read_side
+from kernelfarm_shared.sides import FindJobs, Side, label_gaps, read_side
 from kernelfarm_shared.spaces import SizeKey, is_noise
 from kernelfarm_shared.views import WinnerFilter, WinnerView
 
@@ -52,13 +52,13 @@ class Comparison(Value):
     # Winners of shared sizes that are not trusted, and that no trusted one stands in for.
     untrusted: list[WinnerView]
     notes: list[str]
-    # Says so if B is a label whose latest job is not done, so that an earlier one stands in.
-    stale: str | None = None
+    # Why the jobs that labels name may not be the ones that were meant.
+    label_gaps: list[str]
 
     @property
     def gaps(self) -> list[str]:
         """Says on which shared sizes a regression would go unseen, and how to measure them."""
-        return [*filter(None, [self.stale]), *_gaps(self.sizes, self.unlike, self.untrusted)]
+        return [*self.label_gaps, *_gaps(self.sizes, self.unlike, self.untrusted)]
 
     @property
     def speed_unit(self) -> str | None:
@@ -89,9 +89,8 @@ def compare(
     if not sizes:
         raise InputError(f"{a} and {b} have no times that compare", *_gaps(sizes, unlike, untrusted))
     mean = {name: geometric_mean(getattr(each, name) for each in sizes) for name in Ratio.model_fields}
-    named = [f"{side.text} is job {side.winners.job}" for side in (side_a, side_b) if side.by_label]
-    late = side_b.passed_over
-    stale = f"The latest job of {b} is {late.id}, which is {late.state}, so it was not compared" if late else None
+    named = [f"{side.text} is job {side.job.id}" for side in (side_a, side_b) if side.job]
+    of_labels = label_gaps(side_a, side_b)
     return Comparison(
         a=a,
         b=b,
@@ -101,8 +100,8 @@ def compare(
         only_in_b=[new[key][0] for key in new if key not in old],
         unlike=unlike,
         untrusted=untrusted,
-        notes=[*named, *filter(None, [stale]), *_gaps(sizes, unlike, untrusted), *_notes(sizes)],
-        stale=stale,
+        notes=[*named, *of_labels, *_gaps(sizes, unlike, untrusted), *_notes(sizes)],
+        label_gaps=of_labels,
     )
 
 

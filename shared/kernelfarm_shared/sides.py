@@ -23,7 +23,9 @@ _SIDE = re.compile(f"(?:{_JOB})(?:@(?P<within>{_ENVIRONMENT}))?|(?P<environment>
 class Side:
     text: str
     winners: WinnerFilter
-    by_label: bool = False
+    # The label that names it, and the job that was found by that.
+    label: str | None = None
+    job: JobSummary | None = None
     # A later job with the label, which is not done.
     passed_over: JobSummary | None = None
 
@@ -42,7 +44,22 @@ def read_side(text: str, find_jobs: FindJobs | None, project: str | None) -> Sid
     back = int(side["back"] or 0)
     job, latest = _labelled(find_jobs, side["label"], back, project)
     passed_over = latest if not back and latest.id != job.id else None
-    return Side(side[0], WinnerFilter(job=job.id, environment=side["within"], limit=1000), True, passed_over)
+    winners = WinnerFilter(job=job.id, environment=side["within"], limit=1000)
+    return Side(side[0], winners, side["label"], job, passed_over)
+
+
+def label_gaps(a: Side, b: Side) -> list[str]:
+    """Says why the jobs that labels name are not the last two of one series, so that a regression would go unseen."""
+    gaps = []
+    if late := b.passed_over:
+        gaps.append(f"The latest job of {b.text} is {late.id}, which is {late.state}, so it was not compared")
+    # A job that was given no name has that of its file.
+    if a.job and b.job and a.label == b.label and a.job.name != b.job.name and not b.job.options.name:
+        gaps.append(
+            f"The label {b.label} is on jobs of different files, {a.job.name} and {b.job.name}. Give each file a label "
+            "of its own, or if one replaces the other, submit it with --name"
+        )
+    return gaps
 
 
 def _labelled(find_jobs: FindJobs, label: str, back: int, project: str | None) -> tuple[JobSummary, JobSummary]:

@@ -84,6 +84,10 @@ class JobRequest(OptionsRequest):
         return clblast_submission(self.clblast, self.precision, self.sizes)
 
 
+class RetimeRequest(Value, extra="forbid"):
+    label: Labels = ()
+
+
 async def raw_body(request: Request) -> bytes:
     return await request.body()
 
@@ -114,11 +118,11 @@ async def retime_job(
     farm: TheFarm,
     caller: Submitter,
     job_id: Id,
-    label: Annotated[Labels, Query()] = (),
+    asked: Annotated[RetimeRequest, Query()],
     idempotency_key: IdempotencyKey = None,
 ) -> JobView:
     """Makes a job that races this one's finalists again, and searches for nothing new."""
-    new_id = await beside.work(request, caller, _retime, farm, caller, job_id, label, idempotency_key)
+    new_id = await beside.work(request, caller, _retime, farm, caller, job_id, asked.label, idempotency_key)
     return await run_in_threadpool(queries.job, farm.database, new_id)
 
 

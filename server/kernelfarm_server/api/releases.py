@@ -2,7 +2,8 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
+from pydantic import Field
 
 from kernelfarm_kinds.releases.views import (
     Comparison,
@@ -16,33 +17,42 @@ from kernelfarm_server import queries
 from kernelfarm_server.api import beside
 from kernelfarm_server.api.dependencies import READER, Reader, Submitter, TheFarm
 from kernelfarm_server.releasing import Releases
+from kernelfarm_shared.canonical import Value
 from kernelfarm_shared.distrust import Distrust
 from kernelfarm_shared.jobs import ProjectName
 from kernelfarm_shared.views import Filter, Id, Page
 
 router = APIRouter(tags=["releases"])
 
-Project = Annotated[ProjectName | None, Query(description="Without it, that of the jobs named, or else 'default'")]
+
+# A misspelt `project` is refused, where it would otherwise be ignored and mean the default one.
+class LineChoice(Value, extra="forbid"):
+    project: ProjectName | None = Field(
+        default=None, description="Without it, that of the jobs named, or else 'default'"
+    )
 
 
-class ReleaseFilter(Filter):
-    project: ProjectName | None = None
+class ReleaseFilter(Filter, LineChoice):
+    pass
+
+
+def _line(farm: TheFarm, caller: Reader, asked: Annotated[LineChoice, Query()]) -> Releases:
+    return Releases(farm.database, caller, asked.project)
+
+
+Line = Annotated[Releases, Depends(_line)]
 
 
 @router.post("/releases", status_code=201)
-async def create_release(
-    request: Request, farm: TheFarm, caller: Submitter, asked: ReleaseRequest, project: Project = None
-) -> ReleaseView:
+async def create_release(request: Request, caller: Submitter, line: Line, asked: ReleaseRequest) -> ReleaseView:
     """Answers 409 if it is slower than the last release on some size, or lacks one, unless that is allowed."""
-    return await beside.work(request, caller, Releases(farm.database, caller, project).create, asked)
+    return await beside.work(request, caller, line.create, asked)
 
 
 @router.post("/release-previews")
-async def preview_release(
-    request: Request, farm: TheFarm, caller: Reader, asked: ReleaseRequest, project: Project = None
-) -> Comparison:
+async def preview_release(request: Request, caller: Reader, line: Line, asked: ReleaseRequest) -> Comparison:
     """How the release would differ from the last. Nothing is made."""
-    return await beside.work(request, caller, Releases(farm.database, project=project).preview, asked)
+    return await beside.work(request, caller, line.preview, asked)
 
 
 @router.get("/releases", dependencies=[READER])
@@ -50,23 +60,20 @@ def list_releases(farm: TheFarm, wanted: Annotated[ReleaseFilter, Query()]) -> P
     return Releases(farm.database, project=wanted.project).page(wanted)
 
 
-@router.get("/releases/{number}", dependencies=[READER])
-def get_release(farm: TheFarm, number: Id, project: Project = None) -> ReleaseView:
-    return Releases(farm.database, project=project).get(number)
+@router.get("/releases/{number}")
+def get_release(line: Line, number: Id) -> ReleaseView:
+    return line.get(number)
 
 
-@router.get("/releases/{number}/archive", dependencies=[READER], response_class=Response)
-def download_release(farm: TheFarm, number: Id, project: Project = None) -> Response:
-    line = Releases(farm.database, project=project)
+@router.get("/releases/{number}/archive", response_class=Response)
+def download_release(line: Line, number: Id) -> Response:
     headers = {"Content-Disposition": f'attachment; filename="{line.get(number).file_name}"'}
     return Response(line.archive(number), media_type="application/zip", headers=headers)
 
 
 @router.get("/releases/{number}/changes-since/{old}")
-async def compare_releases(
-    request: Request, farm: TheFarm, caller: Reader, number: Id, old: Id, project: Project = None
-) -> Comparison:
-    return await beside.work(request, caller, Releases(farm.database, project=project).compare, old, number)
+async def compare_releases(request: Request, caller: Reader, line: Line, number: Id, old: Id) -> Comparison:
+    return await beside.work(request, caller, line.compare, old, number)
 
 
 @router.post("/revocations")

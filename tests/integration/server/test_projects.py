@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from kernelfarm_kinds.gemm_kind.submission import type_submission
+from kernelfarm_kinds.gemm_kind.submission import config_submission, type_submission
 from kernelfarm_kinds.releases.archive import unpack
 from kernelfarm_server import queries, submitting
 from kernelfarm_shared.canonical import digest
@@ -111,6 +111,35 @@ def test_jobs_and_their_results_are_found_and_sorted(farm, client_for):
     assert (again["name"], again["project"], again["labels"]) == ("new", "alpha", ["driver=2"])
 
 
+def test_a_sorted_list_goes_on_where_it_was_though_its_last_row_has_changed_or_gone(farm, client_for):
+    client, card = client_for("submitter"), farm.card()
+    for _ in range(3):
+        farm.finish(farm.submit(config([SHARED], DepthU=[8])), card)
+    for _ in range(3):
+        farm.submit()
+
+    def rest_after(change, path, **wanted):
+        first = client.get(path, params=wanted | {"limit": 1}).json()
+        change().raise_for_status()
+        return ids(client, path, before=first["next"], **wanted)
+
+    assert rest_after(lambda: client.post("/jobs/6/cancel"), "/jobs", sort="-state") == [5, 4, 3, 2, 1, 6]
+    assert rest_after(lambda: client.delete("/jobs/1"), "/winners", sort="time") == [2, 3]
+    for wrong in {"sort": "name", "before": 3}, {"sort": "priority", "before": '3:"a"'}, {"before": "3:1"}:
+        assert "the same sort" in client.get("/jobs", params=wrong).json()["detail"]
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_misspelt_project_or_label_is_refused(farm, client_for):
+    client = client_for("submitter")
+    farm.finish(farm.submit(), farm.card())
+    farm.release()
+    for path in "/releases?projekt=a", "/release-previews?projekt=a", "/jobs/1/retime?labels=a":
+        assert client.post(path, json={}).status_code == 422, path
+    for end in "", "/archive", "/changes-since/1":
+        assert client.get(f"/releases/1{end}?projekt=a").status_code == 422, end
+
+
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_compare_takes_the_last_jobs_with_a_label(farm):
     def compared(a, b, project=None):
@@ -134,6 +163,14 @@ def test_compare_takes_the_last_jobs_with_a_label(farm):
     with pytest.raises(InputError, match="the projects default, other"):
         compared("1", "label:nightly")
     assert compared("1", "label:nightly", "default").sizes[0].b.job == 3
+
+    # One command submits two files with one label, so the job before the last is not last night's.
+    for name in "a.yaml", "b.yaml":
+        submission = config_submission(name, config(DepthU=[8]), None)
+        farm.finish(submitting.submit(farm.farm, "first", submission, JobOptions(labels=["both"], fresh=True)), card)
+    assert "different files, a.yaml and b.yaml" in compared("label:both~1", "label:both").gaps[0]
+    farm.finish(farm.submit(config(DepthU=[8]), labels=["both"], name="renamed", fresh=True), card)
+    assert compared("label:both~1", "label:both").gaps == []
 
 
 def test_a_request_with_no_new_option_keeps_the_digest_by_which_its_stored_job_is_resumed():

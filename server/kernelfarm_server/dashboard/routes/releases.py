@@ -76,7 +76,7 @@ def changes_page(
 
 @downloads.get("/releases/{release}/archive")
 def download_release(farm: TheFarm, release: Id, project: Project = DEFAULT_PROJECT) -> Response:
-    return api_releases.download_release(farm, release, project)
+    return api_releases.download_release(Releases(farm.database, project=project), release)
 
 
 @pages.get("/revocations/{kernel}")
