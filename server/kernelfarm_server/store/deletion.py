@@ -29,8 +29,14 @@ _REUSED = _COPIES.where(_copy.c.job_id.not_in(jobs.DELETED))
 _CONDEMNS = m.reused_from.is_(None) & (
     (m.outcome == Outcome.WRONG_RESULT) | ((m.outcome == Outcome.CRASH) & m.device_id.is_(None))
 )
-# An export's folder is checked against races.
-_EVIDENCE = _CONDEMNS | MAY_BE_EXPORTED
+_BEST_OF_UNDECIDED = (
+    sa.exists()
+    .where(targets.c.id == m.target_id, targets.c.best_solution_id == m.solution_id)
+    .where(targets.c.state.in_(("screening", "racing")))
+    .correlate(measurements)
+)
+# An export's folder is checked against what the job may have put into it.
+_EVIDENCE = _CONDEMNS | MAY_BE_EXPORTED | _BEST_OF_UNDECIDED
 _SAMPLE_BYTES = sa.func.length(sa.cast(m.samples_ns, sa.Text)) - len("[]")
 
 
@@ -71,10 +77,9 @@ def empty_job(connection: sa.Connection, job_id: int) -> None:
     connection.execute(candidates.delete().where(candidates.c.sweep_id.in_(own_sweeps)))
     no_tally = Tally().model_dump(mode="json")
     connection.execute(runs.update().filter_by(job_id=job_id).values(state="cancelled", failure=None, tally=no_tally))
-    no_best = dict.fromkeys(("best_solution_id", "best_kernel_hash", "best_time_ns", "best_score_ns"))
-    connection.execute(
-        targets.update().where(targets.c.run_id.in_(own_runs)).values(entrants=[], outsiders=[], **no_best)
-    )
+    # No search learns from a target that has no score.
+    no_results: Json = {"entrants": [], "outsiders": [], "best_time_ns": None, "best_score_ns": None}
+    connection.execute(targets.update().where(targets.c.run_id.in_(own_runs)).values(no_results))
     no_work: Json = {"state": "closed", "ending": "recalled", "work": [], "context": None}
     connection.execute(batches.update().where(batches.c.run_id.in_(own_runs)).values(no_work))
 

@@ -3,7 +3,8 @@
 import pytest
 
 from kernelfarm_kinds.gemm_kind.submission import config_submission
-from kernelfarm_server import exports, housekeeping, queries, submitting
+from kernelfarm_server import control, exports, housekeeping, queries, submitting
+from kernelfarm_server.access import LOCAL_USER
 from kernelfarm_server.errors import NotFound
 from kernelfarm_server.housekeeping import Housekeeping
 from kernelfarm_server.store import schema, trials, winners
@@ -115,6 +116,18 @@ def test_deleting_makes_no_untrusted_result_trusted(farm):
     # A folder into which job 1 was exported must still lose the kernel.
     keeper.delete_job(1, dry_run=False)
     assert queries.untrusted_kernels(farm.database, "gemm", None) == distrust
+
+
+def test_a_folder_loses_a_deleted_jobs_best_so_far_once_that_is_found_wrong(farm):
+    card, job_id = farm.card(), farm.submit(config([(64, 64, 1, 64)], DepthU=[8]))
+    farm.tick()
+    card.work()
+    control.cancel(farm.farm, LOCAL_USER, job_id)
+    exported = farm.finish(job_id).best_so_far[0].solution
+    Housekeeping(farm.database).delete_job(job_id, dry_run=False)
+    card.judge = lambda *_: "wrong_result"
+    farm.finish(farm.submit(config([(64, 64, 1, 64)], DepthU=[8])), card)
+    assert [each.solution for each in queries.untrusted_kernels(farm.database, "gemm", None).kernels] == [exported]
 
 
 def test_a_kernel_that_was_wrong_or_killed_its_workers_is_not_tried_again_once_its_job_is_deleted(farm):
