@@ -78,7 +78,7 @@ class Kind(ABC):
         """Spells a size for people."""
         return "x".join(map(str, size))
 
-    def size_names(self, size: SizeKey) -> Sequence[str]:
+    def size_names(self, problem: Problem, size: SizeKey) -> Sequence[str]:
         """Names each number of a size, for the axes of charts."""
         return [f"dimension {number}" for number in range(1, len(size) + 1)]
 

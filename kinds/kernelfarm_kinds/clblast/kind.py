@@ -74,7 +74,7 @@ class ClblastKind(Kind):
     def size_text(self, size: SizeKey) -> str:
         return mnk_text(size)
 
-    def size_names(self, size: SizeKey) -> Sequence[str]:
+    def size_names(self, problem: Problem, size: SizeKey) -> Sequence[str]:
         return mnk_names(size)
 
     def operations(self, problem: Problem, size: SizeKey) -> int:

@@ -48,6 +48,9 @@ class OpenClKernelKind(Kind):
     def kernel(self, problem: Problem, solution: Json, architecture: Architecture) -> Kernel:
         return kernel_of(KernelProblem.model_validate(problem.definition), solution)
 
+    def size_names(self, problem: Problem, size: SizeKey) -> Sequence[str]:
+        return KernelProblem.model_validate(problem.definition).size_names
+
     def operations(self, problem: Problem, size: SizeKey) -> int | None:
         if problem.definition["operations"] is None:
             return None

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from pydantic import Field
 
 from kernelfarm_kinds.registry import problem_text, size_text
-from kernelfarm_server.dashboard import charts, effects, wording
+from kernelfarm_server.dashboard import charts, dimensions, effects, wording
 from kernelfarm_server.dashboard.heat_map import heat_map
 from kernelfarm_server.store import activity, jobs, runs, speeds
 from kernelfarm_server.store.database import Database, Row
@@ -133,7 +133,7 @@ def _found(connection: sa.Connection, job_id: int, wanted: Selection) -> Json | 
         "fastest": listed,
         "fastest_names": wording.distinct_names(group[0].kind, [each.solution for each in listed]),
         "effects": effects.effects([each.solution for each in kept], [each.speed for each in kept]),
-        "heat_map": heat_map(group, solutions) if len(group) > 1 else None,
+        "heat_map": heat_map(dimensions.names(connection, group), group, solutions) if len(group) > 1 else None,
     }
 
 

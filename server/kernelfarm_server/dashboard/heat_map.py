@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from kernelfarm_kinds.registry import kind_named, size_text
+from kernelfarm_kinds.registry import size_text
 from kernelfarm_server.dashboard import charts, wording
 from kernelfarm_server.store.database import Row
 from kernelfarm_shared.canonical import Json
@@ -25,9 +25,8 @@ class HeatMap:
     kernels: list[tuple[str, Row, int]]
 
 
-def heat_map(targets: Sequence[Row], solutions: Mapping[str, Json]) -> HeatMap:
+def heat_map(names: Sequence[str], targets: Sequence[Row], solutions: Mapping[str, Json]) -> HeatMap:
     """Draws winners over their sizes. The dimension with the most values runs across, and the others run down."""
-    names = kind_named(targets[0].kind).size_names(max((each.size for each in targets), key=len))
     width, unit = len(names), charts.unit(targets)
     sizes = [(*each.size, *[0] * (width - len(each.size))) for each in targets]
     counts = [len({size[at] for size in sizes}) for at in range(width)]

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from kernelfarm_kinds.registry import kind_named, problem_text, size_text
 from kernelfarm_server import queries
-from kernelfarm_server.dashboard import charts, plans
+from kernelfarm_server.dashboard import charts, dimensions, plans
 from kernelfarm_server.dashboard.paging import paged
 from kernelfarm_server.dashboard.races import shared_rounds
 from kernelfarm_server.errors import NotFound
@@ -54,6 +54,7 @@ def findings(database: Database, job_id: int, page: int = 1, page_length: int = 
             "has_config": _config(connection, job_id) is not None,
             "has_kernels": any(each.best_solution_id for each in targets),
             "has_speeds": all(each.operations is not None for each in targets),
+            "size_legend": dimensions.legend(connection, shown),
             "size_count": len(targets),
             "raced_sizes": {(each.environment, each.problem_type, each.size) for each in job.winners},
             "places": _places(connection, job, shown),

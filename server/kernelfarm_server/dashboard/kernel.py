@@ -10,7 +10,7 @@ from pygments.lexers import get_lexer_by_name
 
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server import queries
-from kernelfarm_server.dashboard import charts
+from kernelfarm_server.dashboard import charts, dimensions
 from kernelfarm_server.dashboard.command_lines import command_line
 from kernelfarm_server.dashboard.races import shared_rounds
 from kernelfarm_server.dashboard.roofline import roofline
@@ -47,6 +47,7 @@ def details(database: Database, name: str, farm_url: str) -> Json:
         is_rival = target.state == "won" and target.best_solution_id != solution_id
         early = shared_rounds(connection, target, target.best_solution_id, solution_id) if is_rival else None
         scaled_ns = next((row.score_ns for row in speeds.of_kernel(connection, target_id, solution_id)), None)
+        size_legend = dimensions.legend(connection, [target])
         others = activity.latest_winners(connection, record.environment.id, _WINNERS_FOR_ROOF)
     build_log = next((each.build_log for each in record.measurements if each.build_log), "")
     samples = {each.purpose: each.samples_ns[:_MOST_SAMPLES_SHOWN] for each in record.measurements if each.samples_ns}
@@ -61,6 +62,7 @@ def details(database: Database, name: str, farm_url: str) -> Json:
         ),
         "job": job,
         "target": target,
+        "size_legend": size_legend,
         "is_best": target.best_solution_id == solution_id,
         "best": best,
         "early": early,
