@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from kernelfarm_kinds.registry import size_text
+from kernelfarm_kinds.registry import size_text, speed_unit
 from kernelfarm_server.api.tables import csv_text
 from kernelfarm_server.dashboard.explore import Selection, choose, meets
 from kernelfarm_server.errors import NotFound
@@ -17,6 +17,7 @@ _COLUMNS = (
     *("job", "environment", "problem_type", "size", "device", "purpose", "outcome", "time_ns", "gflops", "detail"),
     # A screen as the page's charts have it: scaled by the yardstick that was timed beside it.
     *("scaled_time_ns", "scaled_gflops"),
+    "speed_unit",
 )
 
 
@@ -50,6 +51,7 @@ def table(database: Database, wanted: Selection) -> Iterator[str]:
                 *(*place, row.device_id, row.purpose, row.outcome, row.time_ns),
                 *(gflops(target.operations, row.time_ns), row.detail),
                 *(row.score_ns, gflops(target.operations, row.score_ns)),
+                speed_unit(target.kind, target.problem_type, target.operations),
                 *(
                     phrases.spelled(value) if isinstance(value, list) else value
                     for value in map(row.definition.get, names)

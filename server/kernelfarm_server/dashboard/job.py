@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from kernelfarm_kinds.registry import kind_named, problem_text, size_text
 from kernelfarm_server import queries
-from kernelfarm_server.dashboard import charts, dimensions, plans
+from kernelfarm_server.dashboard import charts, dimensions, plans, wording
 from kernelfarm_server.dashboard.paging import paged
 from kernelfarm_server.dashboard.races import shared_rounds
 from kernelfarm_server.errors import NotFound
@@ -80,7 +80,9 @@ def measurement_list(database: Database, job_id: int, outcome: Outcome | None, b
     with database.read() as connection:
         job, rows = jobs.get(connection, job_id), activity.latest_measurements(connection, wanted)
     older = rows[_LISTED - 1].id if len(rows) > _LISTED else None
-    return {"job": job, "outcome": outcome, "rows": rows[:_LISTED], "older": older}
+    shown = rows[:_LISTED]
+    names = wording.distinct_names(job.kind, [row.solution for row in shown])
+    return {"job": job, "outcome": outcome, "rows": shown, "names": names, "older": older}
 
 
 def config(database: Database, job_id: int) -> str:

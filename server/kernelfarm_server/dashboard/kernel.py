@@ -105,8 +105,16 @@ def _kernel(connection: sa.Connection, record: KernelRecord) -> Kernel | None:
 
 
 def _highlighted(text: str) -> Markup:
-    """Marks source up as HTML. Pygments escapes the text."""
-    return Markup(highlight(text, get_lexer_by_name("cpp"), HtmlFormatter(linenos="inline", cssclass="source")))
+    """Marks source up as HTML. Pygments escapes the text.
+
+    A user's source follows the farm's definitions and `#line 1`. Its lines get the numbers that the compiler reports.
+    """
+    definitions, restart, own = text.partition("\n#line 1\n")
+    parts = [(definitions + restart, False), (own, "inline")] if restart else [(text, "inline")]
+    lexer = get_lexer_by_name("cpp", stripnl=False)
+    return Markup(
+        "".join(highlight(part, lexer, HtmlFormatter(linenos=numbers, cssclass="source")) for part, numbers in parts)
+    )
 
 
 def _reported(build_log: str) -> dict[str, int]:

@@ -14,7 +14,7 @@ from kernelfarm_server.dashboard.charts import speed_in_unit
 from kernelfarm_server.dashboard.races import verdict_on
 from kernelfarm_shared import phrases
 from kernelfarm_shared.kernel_records import record_name
-from kernelfarm_shared.spaces import BUILT_IN, is_noise
+from kernelfarm_shared.spaces import BUILT_IN, beats_baseline, is_noise
 
 
 def _prose(text: str) -> Markup:
@@ -56,6 +56,7 @@ _templates.globals |= {
     "release_name": release_name,
     "verdict_on": verdict_on,
     "speed_in_unit": speed_in_unit,
+    "beats_baseline": beats_baseline,
     "is_noise": is_noise,
 }
 

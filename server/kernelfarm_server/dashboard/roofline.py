@@ -94,8 +94,9 @@ def dot(problem: Problem, size: SizeKey, speed: float | None, data: Json) -> Dot
 
 
 def _axis(name: str, values: Sequence[float]) -> Json:
-    """Marks each power of ten, and on a short axis also 2 and 5 times it."""
-    return charts.axis(name, type="log", dtick=1 if max(values) > 100 * min(values) else "D2")
+    """Marks each power of ten, and on a shorter axis also 2 and 5 times it, or every multiple."""
+    span = max(values) / min(values)
+    return charts.axis(name, type="log", dtick=1 if span > 100 else "D2" if span > 6 else "D1")
 
 
 def _dots(name: str, dots: Sequence[Dot], marker: Json) -> Json:

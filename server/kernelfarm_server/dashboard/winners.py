@@ -9,7 +9,7 @@ from statistics import geometric_mean
 
 from pydantic import Field
 
-from kernelfarm_kinds.registry import problem_text, size_text
+from kernelfarm_kinds.registry import problem_text, size_text, speed_unit
 from kernelfarm_server import projects
 from kernelfarm_server.api.tables import csv_text
 from kernelfarm_server.dashboard import charts
@@ -27,7 +27,7 @@ from kernelfarm_shared.views import Doubt, Name, ProjectFilter
 _MOST_BARS = 500
 _COLOURS = {"slower": "bad", "level": "muted", "faster": "good"}
 _COLUMNS = (
-    *("problem_type", "size", "time_ns", "low_ns", "high_ns", "gflops"),
+    *("problem_type", "size", "time_ns", "low_ns", "high_ns", "gflops", "speed_unit"),
     *("baseline", "baseline_version", "baseline_ns", "first_choice_ns", "speedup", "verdict"),
     *("job", "kernel_hash", "environment", "conditions"),
 )
@@ -133,6 +133,7 @@ def _cells(group: Group, size: Size) -> Sequence[object]:
     row = size.winner
     return (
         *(row.problem_type, size.text, row.time_ns, row.low_ns, row.high_ns, gflops(row.operations, row.time_ns)),
+        speed_unit(row.kind, row.problem_type, row.operations),
         *(row.baseline, row.baseline_version, row.baseline_ns, row.first_choice_ns, size.speedup, size.verdict),
         *(row.job_id, row.kernel_hash, group.environment, group.conditions),
     )

@@ -30,6 +30,7 @@ _FIELDS = {
     "--type": "The field Type",
     "--trans": "The field Transposes",
     "--sizes": "The field Sizes",
+    "Its path starts from the folder of this one": "Choose it under “Its source, headers and arrays”",
     "give --newest": "Tick “Newest”",
     "give --allow-slower": "Accept the setbacks",
 }

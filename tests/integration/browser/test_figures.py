@@ -39,10 +39,20 @@ def test_the_figures_of_a_real_card(h100):
         expect(h100.locator(".tile").first).to_have_text(f"{own}GFLOPS in the first 14 rounds of its race")
         expect(h100.locator("#rank")).to_contain_text("In those rounds the winner reached 49,169 GFLOPS")
 
-    h100.goto("/winners?size=512x512x65536")
-    h100.table("Winners").get_by_role("link").first.click()
-    expect(h100.locator("main")).to_contain_text("not when it finds a kernel in its own cache")
-    expect(h100.locator(".tiles")).not_to_contain_text("unknown")
+    h100.goto("/jobs/5/measurements")
+    screened = h100.table("Measurements").locator("tr", has_text="screen").locator("td:first-child").all_inner_texts()
+    assert len(set(screened)) == len(screened) == 55
+
+    h100.goto("/releases/1")
+    expect(h100.locator("tr", has_text="3000x5000x4200")).to_contain_text("keep cuBLAS")
+    expect(h100.locator("tr", has_text="6144x4x2048")).not_to_contain_text("keep cuBLAS")
+
+    # The log of job 8's winner is empty, and that of job 14's has only a warning.
+    for job in 8, 14:
+        h100.goto(f"/jobs/{job}")
+        h100.table("Winners").get_by_role("link").first.click()
+        expect(h100.locator("main")).to_contain_text("not when it finds a kernel in its own cache")
+        expect(h100.locator(".tiles")).not_to_contain_text("unknown")
 
 
 def test_progress_and_the_queue_are_true(visit):

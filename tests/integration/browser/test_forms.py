@@ -1,6 +1,7 @@
 """What is typed or clicked is not lost."""
 
 import hashlib
+import json
 import re
 
 import pytest
@@ -29,7 +30,7 @@ kernel: twice
 source: twice.cl
 parameters: {block: [16, 32, 64]}
 restrictions: [block > 0]
-sizes: [{n: 64}]
+sizes: [{n: 64, passes: 1}, {n: 64, passes: 2}]
 arguments:
   y: {type: float32, shape: [n], access: write}
   x: {type: float32, shape: [n], access: read, file: data/x.bin}
@@ -88,6 +89,12 @@ def test_a_table_takes_the_type_and_the_name_that_are_chosen_and_a_draft_outlive
     visit.follow("Submit")
     expect(visit.locator("#workload")).to_have_value("")
 
+    visit.get_by_label("Name").fill("by type")
+    visit.get_by_role("combobox", name="Type").select_option("S")
+    visit.get_by_label("Sizes, which").fill("8x8x8")
+    plan(visit)
+    assert queue(visit).name == "by type"
+
 
 def test_a_config_is_refused_in_plain_words_and_outlives_the_session(visit):
     visit.begin("/submit", "submitter")
@@ -144,6 +151,16 @@ def test_clblast_is_submitted_by_family(visit):
     job = visit.farm.finish(queue(visit).id, card)
     assert (job.kind, [each.size for each in job.winners]) == ("clblast", [(64, 32)])
 
+    for path in f"/jobs/{job.id}", f"/explore?job={job.id}", "/compare?a=1&b=1", "/winners":
+        visit.goto(path)
+        expect(visit.locator("main")).to_contain_text("GB/s")
+        assert "GFLOPS" not in visit.content()
+        if path.startswith(("/explore", "/winners")):
+            assert {row["speed_unit"] for row in visit.csv()} == {"GB/s"}
+    with visit.expect_navigation():
+        visit.table("Winners").get_by_role("link").first.click()
+    assert ("GB/s" in visit.content(), "GFLOPS" in visit.content()) == (True, False)
+
 
 def test_a_running_page_updates_without_losing_a_selection_or_a_click(visit):
     farm, card = visit.farm, visit.farm.card()
@@ -190,9 +207,10 @@ def test_a_kernel_of_ones_own_comes_with_its_files_and_is_shown_in_times(visit):
     def fill_in():
         visit.get_by_label("Your own kernel").check()
         visit.get_by_label("Or upload that file").set_input_files(file("twice.yaml", KERNEL))
-        expect(plan(visit)).to_contain_text(re.compile(r"Line 2\s+there is no file 'twice.cl'"))
+        expect(plan(visit)).to_contain_text(re.compile(r"Line 2\s+there is no file 'twice.cl'. Choose it under"))
         visit.get_by_label("Its source, headers and arrays").set_input_files(companions)
-        expect(plan(visit)).to_contain_text("Up to 3 measurements")
+        expect(plan(visit)).to_contain_text("Up to 6 measurements")
+        assert visit.fits_a_phone(visit.table("Size groups").get_by_role("columnheader", name="Kernels"))
 
     fill_in()
     expect(visit.locator("#plan")).to_contain_text("takes a token with that right")
@@ -213,12 +231,19 @@ def test_a_kernel_of_ones_own_comes_with_its_files_and_is_shown_in_times(visit):
     visit.farm.finish(job_id, card)
 
     visit.reload()
-    assert visit.cells("Winners")[0][:2] == ["64", "1.00"]
+    assert visit.cells("Winners")[0][:2] == ["64x1", "1.00"]
+    expect(visit.get_by_role("heading", name="Winners")).to_have_text("Winners by n x passes")
     expect(visit.locator("main")).not_to_contain_text("GFLOPS")
-    visit.goto(f"/explore?job={job_id}")
+    visit.goto("/winners")
+    expect(visit.table("Winners").locator("th")).to_have_text(["Size", "µs", "Kernel", "Job"])
+    visit.goto(f"/explore?job={job_id}&size=64x1")
+    heat_map = json.loads(visit.locator(".chart").last.get_attribute("data-figure"))
+    assert heat_map["layout"]["xaxis"]["title"]["text"] == "passes"
     assert [row[1] for row in visit.cells("The fastest kernels")] == ["1.00", "2.00", "4.00"]
     expect(visit.locator("main")).not_to_contain_text("GFLOPS")
     visit.table("The fastest kernels").get_by_role("link").last.click()
     expect(visit.locator("#rank")).to_contain_text("the winner took 1.00 µs")
+    expect(visit.locator("main")).to_contain_text("twice at 64x1 (n x passes)")
+    expect(visit.locator(".source").last).to_have_text(re.compile(r'^1#include "twice.h"\s+2__kernel'))
     expect(visit.locator("details", has_text="#define TWICE").locator("summary")).to_have_text("twice.h")
     expect(visit.locator("main")).not_to_contain_text("GFLOPS")

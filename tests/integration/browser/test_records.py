@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from kernelfarm_kinds.releases.views import ReleaseRequest
 from kernelfarm_server import queries
 from kernelfarm_server.releasing import Releases
 from kernelfarm_server.store import schema
@@ -47,25 +48,32 @@ def test_releases_are_previewed_made_compared_downloaded_and_revoked(visit):
     expect(visit.locator("h1")).to_have_text("From release 1 of vision to release 2 of vision")
     assert [row[:2] for row in visit.cells("Changes")] == expected
 
+    farm.finish(farm.submit(project="audio"), card)
+    Releases(farm.database, project="audio").create(ReleaseRequest())
     visit.follow("release 1 of vision")
     visit.follow("Revoke")
-    expect(main).to_contain_text("It is in release 1 of vision")
+    expect(main).to_contain_text("It is in release 1 of audio, release 1 of vision")
     visit.get_by_label("Reason").fill("<b>hangs</b>")
     press(visit, "Revoke it")
-    assert [row[1:3] for row in visit.cells("Revoked kernels")] == [["<b>hangs</b>", "release 1 of vision"]]
+    [revoked] = visit.cells("Revoked kernels")
+    assert revoked[1:3] == ["<b>hangs</b>", "release 1 of audio, release 1 of vision"]
     assert [row[0] for row in visit.cells("Releases")] == ["Release 2", "Release 1 1 revoked"]
     assert list(line.get(1).revoked.values()) == ["<b>hangs</b>"]
     press(visit, "Restore")
-    assert line.revocations() == []
+    assert (line.revocations(), visit.page.url) == ([], f"{visit.url}/releases?project=vision")
 
 
 def test_jobs_are_found_edited_and_deleted_and_a_device_is_retired(visit):
     farm, card = visit.farm, visit.farm.card()
     farm.finish(farm.submit(name="beta", labels=["nightly", "commit=1"]), card)
     farm.submit(name="Alpha", project="vision", labels=["nightly"])
-    farm.submit(name="gamma")
+    farm.submit(name="gamma", owner="second")
     visit.begin("/jobs?fbclid=x")
     names = visit.locator("tbody td:first-child > a")
+    visit.locator("[name=owner]").fill("second")
+    visit.keyboard.press("Enter")
+    expect(names).to_have_text(["3: gamma"])
+    visit.locator("[name=owner]").fill("")
     visit.get_by_label("Order").select_option("name")
     expect(names).to_have_text(["2: Alpha", "1: beta", "3: gamma"])
     visit.get_by_label("Labels").fill("nightly")

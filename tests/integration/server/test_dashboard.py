@@ -227,7 +227,7 @@ def test_a_long_log_gives_way_to_its_table_and_its_remarks_go_with_that(tmp_path
 def test_explore_ranks_parameters_and_holds_its_filters_in_the_url(farm, visitor):
     farm.finish(farm.submit(), farm.card())
     client = visitor("viewer")
-    assert re.findall(r"(\w+) \d+%, fastest with (\w+)", client.page("/explore").text) == [
+    assert re.findall(r"(\w+) \d+% of the variance, fastest with (\w+)", client.page("/explore").text) == [
         ("DepthU", "8"),
         ("PrefetchGlobalRead", "1"),
     ]

@@ -80,21 +80,26 @@ def download_release(farm: TheFarm, release: Id, project: Project = DEFAULT_PROJ
 
 
 @pages.get("/revocations/{kernel}")
-def revocation_page(request: Request, farm: TheFarm, kernel: KernelDigits) -> Response:
-    return page(request, "revoke.html", **releases.revocation_form(farm.database, kernel))
+def revocation_page(
+    request: Request, farm: TheFarm, kernel: KernelDigits, project: Project = DEFAULT_PROJECT
+) -> Response:
+    return page(request, "revoke.html", project=project, **releases.revocation_form(farm.database, kernel))
 
 
 @actions.post("/revocations")
 def revoke_kernel(
-    farm: TheFarm, caller: Reader, asked: Annotated[RevocationRequest, from_form(RevocationRequest)]
+    farm: TheFarm,
+    caller: Reader,
+    asked: Annotated[RevocationRequest, from_form(RevocationRequest)],
+    project: Project = DEFAULT_PROJECT,
 ) -> Response:
     caller.require(Role.SUBMITTER)
-    holders = Releases(farm.database, caller).revoke(asked).releases_by_project
-    return see(f"/releases?project={next(iter(holders), DEFAULT_PROJECT)}#revoked")
+    Releases(farm.database, caller).revoke(asked)
+    return see(f"/releases?project={project}#revoked")
 
 
 @actions.post("/revocations/{kernel}/restore")
-def restore_kernel(farm: TheFarm, caller: Reader, kernel: KernelDigits) -> Response:
+def restore_kernel(farm: TheFarm, caller: Reader, kernel: KernelDigits, project: Project = DEFAULT_PROJECT) -> Response:
     caller.require(Role.SUBMITTER)
-    holders = Releases(farm.database, caller).restore(kernel).releases_by_project
-    return see(f"/releases?project={next(iter(holders), DEFAULT_PROJECT)}")
+    Releases(farm.database, caller).restore(kernel)
+    return see(f"/releases?project={project}")
