@@ -17,11 +17,13 @@ from pydantic import RootModel, ValidationError
 from kernelfarm.connection import Connection
 from kernelfarm.errors import FarmError
 from kernelfarm.files import config_name, read_config, read_kernel, read_workload, workload_name
+from kernelfarm.model_workloads import read_model
 from kernelfarm.remote_housekeeping import RemoteHousekeeping
 from kernelfarm.remote_releases import RemoteReleases
 from kernelfarm.remote_tokens import RemoteTokens
 from kernelfarm_kinds.user_kernels.draft import KernelFile
 from kernelfarm_kinds.workloads.submission import workload_submission
+from kernelfarm_kinds.workloads.workload import Workload
 from kernelfarm_shared.canonical import canonical_json
 from kernelfarm_shared.distrust import Distrust
 from kernelfarm_shared.errors import InputError
@@ -150,7 +152,25 @@ class Client:
         """Submits the products in some logs, which are read here. What they ignore goes into the job's notes."""
         paths = [logs] if isinstance(logs, str | Path) else logs
         workload = read_workload(paths, letters, transposes)
-        submission = workload_submission(workload_name(paths), workload)
+        return self._submit_products(workload_name(paths), workload, options, idempotency_key)
+
+    def submit_model(
+        self,
+        model: str | Path,
+        tokens: str | None = None,
+        options: JobOptions | None = None,
+        *,
+        letters: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> JobView:
+        """Submits the products of a transformers model, which is built here from its config."""
+        workload = read_model(str(model), tokens, letters)
+        return self._submit_products(workload_name([model]), workload, options, idempotency_key)
+
+    def _submit_products(
+        self, name: str, workload: Workload, options: JobOptions | None, idempotency_key: str | None
+    ) -> JobView:
+        submission = workload_submission(name, workload)
         asked = {"name": submission.name, "note": [each[:500] for each in workload.remarks[:_MOST_NOTES]]}
         return self._submit(asked, workload.table().encode(), options, idempotency_key, "/workloads/jobs")
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernelfarm.commands import options as o
+from kernelfarm.commands import releases
 from kernelfarm.commands.tune import refuse_beside_kernel
 from kernelfarm.errors import FarmError
 from kernelfarm.terminal import say
@@ -36,6 +37,8 @@ def submit(
     priority: o.Priority = 0,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Wait, then export the logic here.")] = None,
     logs: o.Logs = None,
+    model: o.ModelName = None,
+    tokens: o.Tokens = None,
     letters: o.Letters = None,
     transposes: o.Transposes = None,
     sizes: o.Sizes = None,
@@ -55,8 +58,12 @@ def submit(
     """Send configs, or kernels' YAML or T1 files, to the farm. They share one budget."""
     from kernelfarm.client import Client
     from kernelfarm.files import make_folder
+    from kernelfarm.model_workloads import project_of
     from kernelfarm_kinds.gemm_kind.request import gemm_submission
 
+    o.check_model(model, tokens, configs, logs, sizes, transposes)
+    if model is not None:
+        budget, project = budget or o.MODEL_BUDGET, project or project_of(model)
     chosen = {"search": search, "seed": seed, "protocol": protocol, "cache": cache, "fresh": fresh}
     filed = {"project": project, "name": name, "labels": labels or ()}
     timeout_seconds = o.seconds_of(timeout)
@@ -65,12 +72,14 @@ def submit(
         o.refuse_beside_workload(configs, sizes)
     # A mistake in the last config must not leave the first ones running.
     contents = [_checked_file(path, letters, transposes, sizes) for path in configs or ()]
-    if not (contents or logs):
+    if not (contents or logs or model is not None):
         gemm_submission("", None, letters, transposes, sizes)
     if out:
         make_folder(out)
     with Client() as client:
-        if logs:
+        if model is not None:
+            submitted = [client.submit_model(model, tokens, options, letters=letters, idempotency_key=idempotency_key)]
+        elif logs:
             submitted = [
                 client.submit_workload(
                     logs, options, letters=letters, transposes=transposes, idempotency_key=idempotency_key
@@ -83,6 +92,8 @@ def submit(
         else:
             submitted = _submit_all(client, contents, options, sizes, idempotency_key)
         show_jobs(client, submitted, wait=wait, out=out, as_json=as_json, timeout_seconds=timeout_seconds)
+    if model is not None and out:
+        releases.create(out=out / "release.zip", project=project, as_json=as_json)
 
 
 def status(

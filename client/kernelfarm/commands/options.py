@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 Model = TypeVar("Model")
 
 LARGEST_ID = (1 << 53) - 1
+MODEL_BUDGET = "5m"
 
 
 class SearchName(StrEnum):
@@ -54,6 +55,10 @@ Sizes = Annotated[
 ]
 Logs = Annotated[
     list[str] | None, typer.Option("--workload", metavar="LOG", help="In place of a config: a log. May repeat.")
+]
+ModelName = Annotated[str | None, typer.Option(metavar="NAME", help="A transformers model's name or folder.")]
+Tokens = Annotated[
+    str | None, typer.Option(metavar="COUNTS", help="With --model: 1,3,13, or 1-256 (the default) for powers of two.")
 ]
 Budget = Annotated[str | None, typer.Option(metavar="TIME", help="End after about this long: 90s, 10m, 2h.")]
 Search = Annotated[SearchName | None, typer.Option(help="The default is model with a budget, else exhaustive.")]
@@ -114,6 +119,14 @@ def loss_of(percent: str) -> float:
 def refuse_beside_workload(configs: object, sizes: str | None) -> None:
     if configs or sizes is not None:
         raise InputError("a workload names its own sizes. Give either --workload, or a config or --sizes")
+
+
+def check_model(model: str | None, tokens: str | None, *others: object) -> None:
+    """Refuses the options that do not go together. `others` are the other ways to say what is tuned."""
+    if model is None and tokens is not None:
+        raise InputError("--tokens goes with --model")
+    if model is not None and any(others):
+        raise InputError("--model gives the sizes and transposes itself. Leave out files, --sizes and --trans")
 
 
 def job_options(budget: str | None, *, shared_by: int = 1, **values: Any) -> "JobOptions":

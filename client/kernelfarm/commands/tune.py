@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from kernelfarm.commands import options as o
+from kernelfarm.commands import releases
 from kernelfarm_shared.errors import InputError
 
 
@@ -15,6 +16,8 @@ def tune(
         str | None, typer.Argument(metavar="[CONFIG]", help="A Tensile config, or a kernel's YAML or T1 file.")
     ] = None,
     logs: o.Logs = None,
+    model: o.ModelName = None,
+    tokens: o.Tokens = None,
     letters: o.Letters = None,
     transposes: o.Transposes = None,
     sizes: o.Sizes = None,
@@ -33,13 +36,19 @@ def tune(
 ) -> None:
     """Tune on this machine, with no server. If it is interrupted, the same command goes on where it stopped."""
     from kernelfarm.files import config_name, read_config, read_kernel, read_workload, workload_name
+    from kernelfarm.model_workloads import project_of, read_model
     from kernelfarm_kinds.gemm_kind.request import gemm_submission
     from kernelfarm_kinds.workloads.submission import workload_submission
 
+    o.check_model(model, tokens, config, logs, sizes, transposes)
+    if model is not None:
+        budget, project = budget or o.MODEL_BUDGET, project or project_of(model)
     chosen = {"search": search, "seed": seed, "protocol": protocol, "cache": cache, "fresh": fresh}
     options = o.job_options(budget, shared_by=1, project=project, name=name, labels=labels or (), **chosen)
     files: list[bytes] = []
-    if logs:
+    if model is not None:
+        submission = workload_submission(workload_name([model]), read_model(model, tokens, letters))
+    elif logs:
         o.refuse_beside_workload(config, sizes)
         submission = workload_submission(workload_name(logs), read_workload(logs, letters, transposes))
     elif config is None:
@@ -56,6 +65,8 @@ def tune(
 
     if not tune_here(submission, options, out, data, device, as_json=as_json, files=files):
         raise typer.Exit(1)
+    if model is not None:
+        releases.create(out=out / "release.zip", project=project, local=True, data=data, as_json=as_json)
 
 
 def refuse_beside_kernel(letters: str | None, transposes: str | None) -> None:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 
+from kernelfarm.torch.layers import weight_of
 from kernelfarm.torch.linear import Route, Router, route_key, through_operator
 from kernelfarm.torch.precision import letters_of
 from kernelfarm_kinds.releases.catalogue import Arrangement, type_letters
@@ -32,13 +33,14 @@ class Decision(NamedTuple):
     reason: str
 
 
-def shape_of(layer: torch.nn.Linear) -> str:
-    weight, bias = layer.weight, "" if layer.bias is None else " with a bias"
-    return f"{layer.in_features} to {layer.out_features}{bias}, {dtype_name(weight.dtype)} on {weight.device}"
+def shape_of(layer: torch.nn.Module) -> str:
+    weight, bias = weight_of(layer), "" if layer.bias is None else " with a bias"
+    layout = "" if isinstance(layer, torch.nn.Linear) else " as Conv1D"
+    return f"{weight.shape[1]} to {weight.shape[0]}{bias}{layout}, {dtype_name(weight.dtype)} on {weight.device}"
 
 
 def decide(
-    library: Library, router: Router, layer: torch.nn.Linear, names: Sequence[str], graphs: bool
+    library: Library, router: Router, layer: torch.nn.Module, names: Sequence[str], graphs: bool
 ) -> Iterator[Decision]:
     """It adds a route for each size that is taken."""
     subject = tuple(names), shape_of(layer)
@@ -66,7 +68,7 @@ def _card(library: Library, device: torch.device) -> TensorGemm:
     return library.on_card(device)
 
 
-def _tuned_tokens(library: Library, layer: torch.nn.Linear) -> list[int]:
+def _tuned_tokens(library: Library, layer: torch.nn.Module) -> list[int]:
     wanted = letters_of(layer.weight.dtype), layer.bias is not None
     sizes = (
         row.size[:4]
@@ -74,11 +76,11 @@ def _tuned_tokens(library: Library, layer: torch.nn.Linear) -> list[int]:
         if (type_letters(table.problem_type), table.problem_type.bias) == wanted
         for row in table.rows
     )
-    outputs, inputs = layer.weight.shape
+    outputs, inputs = weight_of(layer).shape
     return sorted({m * n // outputs for m, n, batch, k in sizes if (batch, k) == (1, inputs) and outputs in (m, n)})
 
 
-def _verdict(card: TensorGemm, router: Router, layer: torch.nn.Linear, tokens: int, graphs: bool) -> tuple[Taken, str]:
+def _verdict(card: TensorGemm, router: Router, layer: torch.nn.Module, tokens: int, graphs: bool) -> tuple[Taken, str]:
     arrangement = _arrangement(card, layer, tokens)
     row = arrangement.choice.row
     if row is None or row.size != arrangement.size.key:
@@ -89,7 +91,8 @@ def _verdict(card: TensorGemm, router: Router, layer: torch.nn.Linear, tokens: i
     times = f"{row.time_ns / 1000:.1f} µs against cuBLAS's {cublas_ns / 1000:.1f} µs"
     if not beats_baseline(row.time_ns, row.high_ns, cublas_ns):
         return "never", f"{times}, which is within the noise" if row.time_ns < cublas_ns else times
-    key = route_key(tokens * layer.in_features, layer.weight, layer.bias)
+    weight = weight_of(layer)
+    key = route_key(tokens * weight.shape[1], weight, layer.bias, isinstance(layer, torch.nn.Linear))
     router.routes[key] = Route(card, card.kernel(arrangement), arrangement.swapped)
     if graphs:
         return "always", times
@@ -99,21 +102,23 @@ def _verdict(card: TensorGemm, router: Router, layer: torch.nn.Linear, tokens: i
     return taken, f"{times}, and a launch takes the host {launch_ns / 1000:.1f} µs"
 
 
-def _arrangement(card: TensorGemm, layer: torch.nn.Linear, tokens: int) -> Arrangement:
-    (outputs, inputs), dtype = layer.weight.shape, np.dtype(dtype_name(layer.weight.dtype))
+def _arrangement(card: TensorGemm, layer: torch.nn.Module, tokens: int) -> Arrangement:
+    (outputs, inputs), dtype = weight_of(layer).shape, np.dtype(dtype_name(layer.weight.dtype))
     step = dtype.itemsize
     x, out = (View((tokens, width), (width * step, step), dtype) for width in (inputs, outputs))
-    weight = View((inputs, outputs), (step, inputs * step), dtype)
+    steps = (step, inputs * step) if isinstance(layer, torch.nn.Linear) else (outputs * step, step)
+    weight = View((inputs, outputs), steps, dtype)
     bias = None if layer.bias is None else View((outputs,), (step,), dtype)
     operands = Operands(x, weight, None, out, bias, None, None)
     return card.arranged(operands, 1, 0, (False, False), letters_of(layer.weight.dtype)).arrangement
 
 
-def _launch_ns(router: Router, layer: torch.nn.Linear, tokens: int) -> float:
-    x, times = layer.weight.new_zeros(tokens, layer.in_features), []
+def _launch_ns(router: Router, layer: torch.nn.Module, tokens: int) -> float:
+    weight = weight_of(layer)
+    x, times = weight.new_zeros(tokens, weight.shape[1]), []
     with torch.no_grad():
         for _ in range(_TIMED_LAUNCHES):
             start = time.perf_counter_ns()
-            through_operator(x, layer.weight, layer.bias, router.number)
+            through_operator(x, weight, layer.bias, router.number)
             times.append(time.perf_counter_ns() - start)
     return statistics.median(times)

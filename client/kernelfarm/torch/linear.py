@@ -22,6 +22,10 @@ _Tensor = torch.Tensor
 current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 is_capturing: Any = getattr(torch._C, "_cuda_isCurrentStreamCapturing", None)
 
+# A layer's router, the sizes that it always takes, and those that it takes in CUDA graphs. A size is the count of the
+# input's elements.
+RoutedSizes = tuple[int, tuple[int, ...], tuple[int, ...]]
+
 
 class Route(NamedTuple):
     card: TensorGemm
@@ -30,9 +34,9 @@ class Route(NamedTuple):
     swapped: bool
 
 
-def route_key(elements: int, weight: torch.Tensor, bias: torch.Tensor | None) -> tuple[Any, ...]:
-    """`elements` is the input's count."""
-    return elements, weight.shape, letters_of(weight.dtype), weight.device, bias is None
+def route_key(elements: int, weight: torch.Tensor, bias: torch.Tensor | None, by_rows: bool) -> tuple[Any, ...]:
+    """`elements` is the input's count, and `by_rows` says that each output's weights lie together."""
+    return elements, weight.shape, letters_of(weight.dtype), weight.device, bias is None, by_rows
 
 
 class Router:
@@ -49,7 +53,8 @@ class Router:
 
     def multiply(self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor | None:
         """None for a call that the farm has not measured. The model may have been moved or cast since."""
-        route, outputs = self.routes.get(route_key(x.numel(), weight, bias)), weight.shape[:1]
+        by_rows = weight.stride(1) == 1
+        route, outputs = self.routes.get(route_key(x.numel(), weight, bias, by_rows)), weight.shape[:1]
         fits = x.dtype is weight.dtype and x.device == weight.device and x.shape[-1:] == weight.shape[1:]
         if bias is not None:
             fits = fits and (bias.dtype, bias.device, bias.shape) == (x.dtype, x.device, outputs)
@@ -57,7 +62,8 @@ class Router:
             self.calls["left to PyTorch for their type, device or shape"] += 1
             return None
         at_x, at_weight, at_bias = x.data_ptr(), weight.data_ptr(), 0 if bias is None else bias.data_ptr()
-        packed = x.is_contiguous() and weight.is_contiguous() and (bias is None or bias.is_contiguous())
+        packed = (weight if by_rows else weight.t()).is_contiguous()
+        packed = packed and x.is_contiguous() and (bias is None or bias.is_contiguous())
         if not packed or (at_x | at_weight | at_bias) % ALIGNMENT:
             self.calls["left to PyTorch for their strides or alignment"] += 1
             return None
@@ -108,10 +114,9 @@ def through_operator(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor |
 
 
 class RoutedLinear(torch.nn.Linear):
-    """`accelerate` gives layers this class. Sizes are counts of the input's elements."""
+    """`accelerate` gives layers this class."""
 
-    # The router's number, the sizes that it always takes, and those that it takes in CUDA graphs.
-    kernelfarm_sizes: tuple[int, tuple[int, ...], tuple[int, ...]]
+    kernelfarm_sizes: RoutedSizes
 
     # A call that is left to PyTorch must cost no more than before. Our questions are paid for by passing over the
     # wrapper that serves `compile` of this one layer, and by not asking for `self.weight`.
@@ -123,15 +128,19 @@ class RoutedLinear(torch.nn.Linear):
             weight, bias = parameters["weight"], parameters["bias"]
         except KeyError:
             weight, bias = self.weight, self.bias
-        router, always, in_graphs = self.kernelfarm_sizes
-        if is_dynamo_compiling() or type(input) is not _Tensor:
-            # A guard for each size would compile the model again and again.
-            taken = is_compiling() and _is_statically_in(math.prod(input.shape[:-1]) * self.in_features, always)
-        else:
-            size = input.numel()
-            # The default stream, 0, cannot be captured. That spares the slow question to the driver.
-            taken = size in always or (size in in_graphs and current_stream(_CURRENT_DEVICE) and is_capturing())
-        return through_operator(input, weight, bias, router) if taken else linear(input, weight, bias)
+        if is_taken(input, self.in_features, sizes := self.kernelfarm_sizes):
+            return through_operator(input, weight, bias, sizes[0])
+        return linear(input, weight, bias)
+
+
+def is_taken(x: torch.Tensor, inputs: int, sizes: RoutedSizes) -> bool:
+    _, always, in_graphs = sizes
+    if is_dynamo_compiling() or type(x) is not _Tensor:
+        # A guard for each size would compile the model again and again.
+        return is_compiling() and _is_statically_in(math.prod(x.shape[:-1]) * inputs, always)
+    size = x.numel()
+    # The default stream, 0, cannot be captured. That spares the slow question to the driver.
+    return size in always or (size in in_graphs and current_stream(_CURRENT_DEVICE) and is_capturing())
 
 
 def _is_statically_in(size: int, sizes: tuple[int, ...]) -> bool:

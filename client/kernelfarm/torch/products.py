@@ -22,7 +22,6 @@ _FACTORS = {
 # By a part of the operator's name.
 _LACKED = {
     "addmm_activation": "a fused activation",
-    "trilinear": "a bilinear layer",
     "addbmm": "a sum over a batch",
     "grouped_mm": "a grouped product",
     "pack_mm": "packed weights",
@@ -31,6 +30,7 @@ _LACKED = {
     "convolution": "a convolution",
     "rnn": "a fused recurrent layer",
 }
+_WORDS_OF_PRODUCTS = {"mm", "addmm", "bmm", "matmul", "linear"}
 
 
 def call_behind(operator: str, arguments: Mapping[str, Any], result: Any) -> Call | None:
@@ -38,9 +38,13 @@ def call_behind(operator: str, arguments: Mapping[str, Any], result: Any) -> Cal
     if operator in ("linear", "matmul"):
         # These arrive whole only with such tensors.
         raise Ignored("a sparse or nested tensor")
+    if operator == "_trilinear":
+        raise Ignored("a bilinear layer")
     if (names := _FACTORS.get(operator.removesuffix("_"))) is None:
         if lacked := next((feature for part, feature in _LACKED.items() if part in operator), None):
             raise Ignored(lacked)
+        if _WORDS_OF_PRODUCTS.intersection(operator.split("_")):
+            raise Ignored(f"the operator aten::{operator}")
         return None
     a, b = (arguments[name] for name in names)
     if any(each.layout is not torch.strided or each.is_nested for each in (a, b)):

@@ -1,5 +1,7 @@
 """`kernelfarm.torch.record`."""
 
+import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,32 +11,56 @@ from typing import Any
 import torch
 from torch._C import DispatchKey
 from torch._ops import HigherOrderOperator
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
+from kernelfarm.torch import meta_attention
 from kernelfarm.torch.products import call_behind
 from kernelfarm.writing import write_file
-from kernelfarm_kinds.workloads.calls import Ignored
+from kernelfarm_kinds.workloads.calls import Call, Ignored
 from kernelfarm_kinds.workloads.workload import Workload
 from kernelfarm_shared.errors import Mistake
+
+# The operators of these namespaces only ask about tensors, mark time or move data.
+_WITHOUT_PRODUCTS = re.compile("prims?|profiler|_?c10d.*|_dtensor")
+_NAMES_OF_MULTIPLYING_LAYERS = re.compile("Linear|Conv1D|Experts")
 
 
 class Recording(Workload):
     def save(self, path: str | Path) -> None:
-        """As a table that `tune --workload` takes. What was ignored stands in comments below it."""
+        """Writes a table that `tune --workload` takes. What was ignored stands in comments below it."""
         write_file(Path(path), (self.table() + "".join(f"# {each}\n" for each in self.remarks)).encode())
 
 
-class _Listener(TorchDispatchMode):
+class Listener(TorchDispatchMode):
+    """Hears PyTorch's operators. It watches layers too, to name those whose work passes it by."""
+
     supports_higher_order_operators = True
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._recording = recording
+        self.recording = Recording()
+        self._lock = threading.Lock()
+        self._heard = 0
+        # The layers that are running, outermost first, each with how much had been heard when it began.
+        self.layers: list[tuple[torch.nn.Module, int]] = []
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        meta_attention.register(_is_listening)
+        with (
+            register_module_forward_pre_hook(self._layer_begins),
+            register_module_forward_hook(self._layer_ends, always_call=True),
+            # Compiled code would hide its products.
+            torch.compiler.set_stance("force_eager"),
+            self,
+        ):
+            yield
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if isinstance(operator, HigherOrderOperator):
-            self._recording.ignore(Mistake(f"the inside of {operator.name()}"))
+            self._ignore(f"the inside of {operator.name()}")
             return operator(*args, **kwargs)
         if any(hasattr(each, "__tensor_flatten__") for each in types):
             # A wrapper, such as a jagged tensor, goes first. We then hear what it does with its plain tensors.
@@ -43,17 +69,58 @@ class _Listener(TorchDispatchMode):
         with self:
             if namespace == "kernelfarm":
                 return torch.nn.functional.linear(*args[:3])
+            if operator is meta_attention.ATTENTION and args[0].is_meta:
+                return meta_attention.fused_on_meta(*args, **kwargs)
             # In inference mode, operators such as linear arrive whole. Python's own decompositions round otherwise.
             if namespace == "aten" and _is_composite(operator, args):
                 return operator._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         result = operator(*args, **kwargs)
         arguments = dict(zip((each.name for each in operator._schema.arguments), args, strict=False)) | kwargs
-        try:
-            if namespace == "aten" and (call := call_behind(name, arguments, result)):
-                self._recording.add(call)
-        except Ignored as reason:
-            self._recording.ignore(Mistake(str(reason)))
+        if namespace == "aten":
+            self.hear(name, arguments, result)
+        elif not _WITHOUT_PRODUCTS.fullmatch(namespace):
+            self._ignore(f"the inside of {namespace}::{name}")
         return result
+
+    def hear(self, operator: str, arguments: dict[str, Any], result: Any) -> None:
+        """Takes note of one of PyTorch's own operators."""
+        try:
+            if call := call_behind(operator, arguments, result):
+                self._add(call)
+        except Ignored as reason:
+            self._ignore(str(reason))
+
+    def _add(self, call: Call) -> None:
+        with self._lock:
+            self._heard += 1
+            self.recording.add(call)
+
+    def _ignore(self, reason: str, *, heard: bool = True) -> None:
+        with self._lock:
+            self._heard += heard
+            self.recording.ignore(Mistake(reason))
+
+    def _layer_begins(self, layer: torch.nn.Module, _: Any) -> None:
+        if self in _get_current_dispatch_mode_stack():
+            self.layers.append((layer, self._heard))
+        elif _multiplies(layer):
+            self._ignore(f"{type(layer).__name__} on another thread", heard=False)
+
+    def _layer_ends(self, layer: torch.nn.Module, *_: Any) -> None:
+        if self.layers and self.layers[-1][0] is layer and self in _get_current_dispatch_mode_stack():
+            _, heard_before = self.layers.pop()
+            # Kernels in Triton, or behind ctypes, go round PyTorch's dispatcher.
+            if self._heard == heard_before and _multiplies(layer):
+                self._ignore(f"the inside of {type(layer).__name__}")
+
+
+def _is_listening() -> bool:
+    return any(isinstance(each, Listener) for each in _get_current_dispatch_mode_stack())
+
+
+def _multiplies(layer: torch.nn.Module) -> bool:
+    """Says whether the layer's class is named as those are that multiply by weights."""
+    return any(_NAMES_OF_MULTIPLYING_LAYERS.search(each.__name__) for each in type(layer).__mro__)
 
 
 def _is_composite(operator: Any, args: Any) -> bool:
@@ -72,9 +139,18 @@ def _is_composite(operator: Any, args: Any) -> bool:
 @contextmanager
 def record(path: str | Path | None = None) -> Iterator[Recording]:
     """Notes the matrix products that this thread runs, on any device. With a `path`, it saves them at the end."""
-    recording = Recording()
-    # Compiled code would hide its products.
-    with torch.compiler.set_stance("force_eager"), _Listener(recording):
-        yield recording
+    listener = Listener()
+    recording = listener.recording
+    try:
+        with listener.listening():
+            yield recording
+    except BaseException as error:
+        # A run that fails at once must not replace the last file with an empty one.
+        if path is not None and recording.products:
+            recording.note(f"the recording was cut short by {type(error).__name__}")
+            recording.save(path)
+        raise
+    if not recording.products:
+        recording.note("no product was seen. record hears only PyTorch's operators, and only on its own thread")
     if path is not None:
         recording.save(path)

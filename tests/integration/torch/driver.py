@@ -172,6 +172,11 @@ class Driver:
         return self._made((cl.Kernel(program, name.decode()), sizes))
 
     @api()
+    def cuFuncGetAttribute(self, attribute, function):
+        assert attribute == bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_NUM_REGS
+        return 32
+
+    @api()
     def cuLaunchKernel(self, function, *arguments):
         groups, *grid, threads, y, z, shared, stream, cells, extra = arguments
         assert (*grid, y, z, shared, extra) == (1, 1, 1, 1, 0, 0)

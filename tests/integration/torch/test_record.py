@@ -1,11 +1,15 @@
 import contextlib
 import subprocess
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
 from torch import nn
 from torch.nn.functional import linear
+from torch.utils._python_dispatch import _disable_current_modes
 
 from kernelfarm.torch import record
 from kernelfarm_kinds.workloads.logs import read_log
@@ -83,6 +87,22 @@ def test_types_and_layouts_are_those_that_blas_gets(run, product):
     assert seen(workload) == {product: 1}
 
 
+@torch.library.custom_op("tests::opaque", mutates_args=())
+def opaque(x: torch.Tensor) -> torch.Tensor:
+    return x @ x
+
+
+class OutsideLinear(nn.Module):
+    def forward(self, x):
+        return torch.from_numpy(x.numpy() @ x.numpy())
+
+
+def quantised(model, x):
+    with warnings.catch_warnings(action="ignore"), _disable_current_modes():
+        model = torch.ao.quantization.quantize_dynamic(model)
+    return model(x)
+
+
 @pytest.mark.parametrize(
     ("run", "reason"),
     [
@@ -94,6 +114,10 @@ def test_types_and_layouts_are_those_that_blas_gets(run, product):
         (torch.inference_mode()(lambda: ones(2, 2).to_sparse() @ ones(2, 2)), "a sparse or nested tensor"),
         (lambda: nn.Bilinear(2, 2, 2)(ones(2), ones(2)), "a bilinear layer"),
         (lambda: torch.cond(ones() > 0, torch.mm, torch.add, (ones(2, 2), ones(2, 2))), "the inside of cond"),
+        (lambda: opaque(ones(2, 2)), "the inside of tests::opaque"),
+        (lambda: OutsideLinear()(ones(2, 2)), "the inside of OutsideLinear"),
+        (lambda: quantised(nn.Sequential(nn.Linear(2, 2)), ones(2, 2)), "the inside of quantized::linear_dynamic"),
+        (lambda: ThreadPoolExecutor(1).submit(nn.Linear(2, 2), ones(2)).result(), "Linear on another thread"),
     ],
 )
 def test_what_cannot_be_tuned_is_counted_by_name(run, reason):
@@ -125,6 +149,34 @@ def test_a_failed_run_leaves_the_last_file(tmp_path):
     with contextlib.suppress(RuntimeError), record(path):
         ones(2, 3) @ ones(2, 3)
     assert path.read_text() == "kept"
+
+
+def test_a_run_that_fails_later_is_saved(tmp_path):
+    with pytest.raises(RuntimeError), record(path := tmp_path / "model.csv"):
+        ones(2, 3) @ ones(3, 4) @ ones(5, 6)
+    with path.open("rb") as file:
+        read_log(saved := Workload(), "model.csv", file)
+    assert seen(saved) == {("S", "NN", (4, 2, 1, 3), False): 1}
+    assert "cut short by RuntimeError" in path.read_text()
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_attention_on_meta_stays_fused(mode):
+    query, key, value = (torch.empty(2, heads, 5, width, device="meta") for heads, width in ((4, 8), (2, 8), (2, 16)))
+    attention = partial(nn.functional.scaled_dot_product_attention, query.requires_grad_(), key, value, enable_gqa=True)
+    with mode(), record() as workload:
+        result = attention()
+        if result.requires_grad:
+            result.sum().backward()
+    assert (workload.products, list(workload.ignored)) == ([], ["fused attention"])
+    assert result.shape == attention().shape == (2, 4, 5, 16)
+
+
+def test_resizing_a_volume_is_no_product():
+    with record() as workload:
+        nn.functional.interpolate(ones(1, 1, 2, 2, 2), size=3, mode="trilinear")
+    assert not workload.ignored
+    assert "no product was seen" in workload.notes[0]
 
 
 def test_only_kernelfarm_torch_imports_pytorch():
