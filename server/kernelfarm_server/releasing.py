@@ -132,7 +132,7 @@ class Releases:
         project = named[0].project if named and not self._names_project else self._project
         for job in named:
             if job.kind != KIND:
-                raise InputError(f"job {job.id} tuned {job.kind}, and only GEMM goes into releases. Export it")
+                raise InputError(f"job {job.id} is no GEMM job, and only those go into releases. Export it instead")
             if job.project != project:
                 raise InputError(
                     f"job {job.id} is in the project {job.project}, and this release in {project}. "
