@@ -95,7 +95,7 @@ def claim(farm: Farm, owner: str, device_id: int, versions: Versions) -> tuple[B
         _check_owner(device, owner, device_id)
         devices.mark_seen(connection, device_id, state="ready", reason="")
         environment_ids = [row.environment_id for row in rows]
-        contenders = [] if device.quarantine else batches.contenders(connection, environment_ids, farm.only_job)
+        contenders = [] if device.quarantine else batches.contenders(connection, device_id, farm.only_job)
         batch = None
         for run in in_turn(contenders):
             if queued := batches.lock_next(connection, run.id):
@@ -209,6 +209,9 @@ def _tasks(farm: Farm, connection: sa.Connection, batch: Row) -> tuple[list[Task
     targets = runs.targets_for_tasks(connection, [task.target_id for task in work])
     yardsticks = {target.yardstick_solution_id for target in targets.values() if screens} - {None}
     solutions = farm.solutions.definitions(connection, yardsticks.union(*(task.solution_ids for task in work)))
+    # Most tasks of a batch share their problem.
+    one_of_each = {target.problem_id: target for target in targets.values()}
+    problems = {key: Problem(kind=x.kind, name=x.name, definition=x.definition) for key, x in one_of_each.items()}
     tasks, context = [], []
     for before, task in zip([None, *work], work, strict=False):
         target = targets[task.target_id]
@@ -216,7 +219,7 @@ def _tasks(farm: Farm, connection: sa.Connection, batch: Row) -> tuple[list[Task
         tasks.append(
             Task(
                 purpose=batch.purpose,
-                problem=Problem(kind=target.kind, name=target.name, definition=target.definition),
+                problem=problems[target.problem_id],
                 size=target.size,
                 solutions=() if repeats else tuple(solutions[each] for each in task.solution_ids),
                 best_ns=target.best_time_ns if screens else None,

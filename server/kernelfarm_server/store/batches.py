@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from kernelfarm_server.store.database import Now, Row, new_id
 from kernelfarm_server.store.jobs import ACTIVE_STATES, in_scope
-from kernelfarm_server.store.schema import batches, environments, jobs, runs
+from kernelfarm_server.store.schema import batches, device_environments, environments, jobs, runs
 
 OPEN_STATES = ("queued", "leased", "ended")
 _ONLY_FOR_LEASES = ("work", "context", "fencing_token", "device_id", "owner", "lease_until")
@@ -61,7 +61,8 @@ _CONTENDERS = (
         sa.select(sa.func.max(batches.c.claimed_at)).where(_OWN).scalar_subquery().label("served_at"),
     )
     .join_from(runs, jobs)
-    .where(runs.c.environment_id.in_(sa.bindparam("environment_ids", expanding=True)), _CLAIMABLE)
+    .join(device_environments, device_environments.c.environment_id == runs.c.environment_id)
+    .where(device_environments.c.device_id == sa.bindparam("device_id"), _CLAIMABLE)
 )
 
 
@@ -69,9 +70,9 @@ _CONTENDERS = (
 _contenders_within = cache(lambda only_job: _CONTENDERS.where(in_scope(only_job)))
 
 
-def contenders(connection: sa.Connection, environment_ids: Sequence[str], only_job: int | None) -> Sequence[Row]:
-    """Lists the runs that may be served in these environments, and how well each is served already."""
-    return connection.execute(_contenders_within(only_job), {"environment_ids": list(environment_ids)}).all()
+def contenders(connection: sa.Connection, device_id: int, only_job: int | None) -> Sequence[Row]:
+    """Lists the runs that this device may serve, and how well each is served already."""
+    return connection.execute(_contenders_within(only_job), {"device_id": device_id}).all()
 
 
 _OLDEST = (

@@ -37,7 +37,7 @@ class Size(sa.TypeDecorator[SizeKey]):
         return None if value is None else ",".join(map(str, value))
 
     def process_result_value(self, value: str | None, dialect: sa.Dialect) -> SizeKey | None:
-        return None if value is None else tuple(int(number) for number in value.split(",") if number)
+        return None if value is None else tuple(map(int, filter(None, value.split(","))))
 
 
 # SQLite numbers rows by itself only in a column that is spelt INTEGER.
