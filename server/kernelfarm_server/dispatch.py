@@ -88,23 +88,20 @@ def clear_quarantine(farm: Farm, device_id: int) -> DeviceView:
 
 
 def claim(farm: Farm, owner: str, device_id: int, versions: Versions) -> tuple[Batch | None, Sequence[str]]:
-    """Leases a batch if there is one, without waiting. Also returns the environments to wait on for more."""
+    """Leases a batch if there is one, without waiting. Otherwise it returns the environments to wait on."""
     _check_versions(versions)
     with farm.database.write() as connection:
-        device, *_ = rows = devices.in_each_environment(connection, device_id)
-        _check_owner(device, owner, device_id)
-        devices.mark_seen(connection, device_id, state="ready", reason="")
-        environment_ids = [row.environment_id for row in rows]
-        contenders = [] if device.quarantine else batches.contenders(connection, device_id, farm.only_job)
-        batch = None
-        for run in in_turn(contenders):
+        if not devices.mark_ready(connection, device_id, owner):
+            _check_owner(devices.get(connection, device_id), owner, device_id)
+        for run in in_turn(batches.contenders(connection, device_id, farm.only_job)):
             if queued := batches.lock_next(connection, run.id):
                 batch = _lease(farm, connection, queued, run, device_id, owner)
                 break
-    if batch:
-        metrics.CLAIMS.inc()
-        farm.news.set()
-    return batch, environment_ids
+        else:
+            return None, devices.environment_ids(connection, device_id)
+    metrics.CLAIMS.inc()
+    farm.news.set()
+    return batch, ()
 
 
 def report(farm: Farm, owner: str, batch_id: int, news: Report) -> Receipt:

@@ -22,7 +22,7 @@ def test_devices_keep_their_environments_and_targets_their_state_and_yardstick(t
         migrate(database)
         with database.read() as connection:
             for device_id, *environment_ids in listed:
-                found = {row.environment_id for row in devices.in_each_environment(connection, device_id)}
+                found = set(devices.environment_ids(connection, device_id))
                 assert found == set(environment_ids) - {None}
             targets = list(runs.targets_of(connection, 1))
     found = {(each.state, each.yardstick_solution_id, each.yardstick_score_ns) for each in targets}

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from kernelfarm_server.store.database import Now, Row, new_id
 from kernelfarm_server.store.jobs import ACTIVE_STATES, in_scope
-from kernelfarm_server.store.schema import batches, device_environments, environments, jobs, runs
+from kernelfarm_server.store.schema import batches, device_environments, devices, environments, jobs, runs
 
 OPEN_STATES = ("queued", "leased", "ended")
 _ONLY_FOR_LEASES = ("work", "context", "fencing_token", "device_id", "owner", "lease_until")
@@ -62,7 +62,8 @@ _CONTENDERS = (
     )
     .join_from(runs, jobs)
     .join(device_environments, device_environments.c.environment_id == runs.c.environment_id)
-    .where(device_environments.c.device_id == sa.bindparam("device_id"), _CLAIMABLE)
+    .join(devices, devices.c.id == device_environments.c.device_id)
+    .where(devices.c.id == sa.bindparam("device_id"), devices.c.quarantine.is_(None), _CLAIMABLE)
 )
 
 

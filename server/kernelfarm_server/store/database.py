@@ -154,6 +154,8 @@ def _create_engine(text: str) -> sa.Engine:
             url.set(drivername="postgresql+psycopg"),
             pool_size=12,
             max_overflow=4,
+            # The connections that were used last have their statements prepared.
+            pool_use_lifo=True,
             # No ping before each use. After a restart of Postgres one request gets 503, and the pool starts afresh.
             pool_recycle=300,
             json_deserializer=from_json,

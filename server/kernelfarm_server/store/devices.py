@@ -40,11 +40,8 @@ _SORT_KEYS = {"host": devices.c.host, "model": _MODEL.scalar_subquery(), "state"
 _ONE = _DEVICES.where(devices.c.id == sa.bindparam("device_id"))
 _SEEN = devices.update().where(devices.c.id == sa.bindparam("device_id")).values(seen_at=Now())
 _IS_LOCAL = sa.func.substr(devices.c.owner, 1, len(LOCAL_OWNER)) == LOCAL_OWNER
-_IN_EACH_ENVIRONMENT = (
-    sa.select(devices.c.owner, devices.c.quarantine, device_environments.c.environment_id)
-    .join_from(devices, device_environments)
-    .where(devices.c.id == sa.bindparam("device_id"))
-)
+_READY = _SEEN.where(devices.c.owner == sa.bindparam("claimant")).values(state="ready", reason="")
+_ENVIRONMENT_IDS = sa.select(device_environments.c.environment_id).filter_by(device_id=sa.bindparam("device_id"))
 
 # The scheduler takes a census at every tick, and meets the same few environments each time.
 _parsed_environment = lru_cache(maxsize=256)(Environment.model_validate_json)
@@ -148,6 +145,11 @@ def mark_seen(connection: sa.Connection, device_id: int, **values: Any) -> None:
     connection.execute(_SEEN, {"device_id": device_id, **values})
 
 
+def mark_ready(connection: sa.Connection, device_id: int, owner: str) -> bool:
+    """Returns False, and changes nothing, unless the device is this owner's."""
+    return bool(connection.execute(_READY, {"device_id": device_id, "claimant": owner}).rowcount)
+
+
 def restart_record(connection: sa.Connection, device_id: int) -> None:
     latest = sa.select(sa.func.coalesce(sa.func.max(calibrations.c.id), 0)).scalar_subquery()
     update(connection, device_id, record_after=latest, calibration_ns=None)
@@ -188,11 +190,8 @@ def baseline_versions(connection: sa.Connection, environment_id: str) -> set[str
     return set(filter(None, connection.scalars(query.distinct())))
 
 
-def in_each_environment(connection: sa.Connection, device_id: int) -> Sequence[Row]:
-    """Returns the device's owner and quarantine, once with each of its environments."""
-    if rows := connection.execute(_IN_EACH_ENVIRONMENT, {"device_id": device_id}).all():
-        return rows
-    raise NotFound(f"there is no device {device_id}")
+def environment_ids(connection: sa.Connection, device_id: int) -> Sequence[str]:
+    return connection.scalars(_ENVIRONMENT_IDS, {"device_id": device_id}).all()
 
 
 def environment(connection: sa.Connection, environment_id: str) -> Environment:
