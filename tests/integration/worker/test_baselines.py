@@ -30,7 +30,7 @@ def test_clblast_joins_the_races_of_the_types_that_it_has(device, binaries):
         race(device, "S", (13, 9, 1, 21), data={"beta": 1, "c_equals_d": True}),
         race(device, "BBS", (13, 9, 1, 21)),
     ]
-    standings = [each.standing for each in measure(device, binaries, *tasks, time_limit_seconds=0)]
+    standings = [each.standing for each in measure(device, binaries, *tasks)]
     assert [each.baseline for each in standings] == ["CLBlast", "CLBlast", "CLBlast", None]
     assert {each.baseline_version for each in standings} == {device.sandbox.baseline_version()} != {None}
     assert all(each.first_choice_ns == each.baseline_ns > 0 for each in standings[:3])
@@ -48,6 +48,6 @@ def test_a_library_that_crashes_costs_only_that_races_baseline(device, binaries,
     device.sandbox.close()
     monkeypatch.setattr(Runner, "race", race_beside_a_dying_library)
     tasks = [race(device, "S", (m, 9, 1, 21)) for m in (13, 14)]
-    first, second = measure(device, binaries, *tasks, time_limit_seconds=0)
+    first, second = measure(device, binaries, *tasks)
     assert (first.outcome, first.standing.baseline, second.standing.baseline) == ("ok", None, "CLBlast")
     assert first.standing.baseline_version is None
