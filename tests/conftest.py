@@ -38,3 +38,8 @@ def database_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path / 'farm.sqlite'}"
     return request.getfixturevalue("postgres_url")
+
+
+def pytest_collection_modifyitems(items):
+    """Starts with the longest test. At the end it would run alone, while the other processes idle."""
+    items.sort(key=lambda item: item.path.name != "test_fuzzing.py")

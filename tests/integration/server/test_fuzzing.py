@@ -4,11 +4,14 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from kernelfarm_server.store.database import Database
 from tests import servers
 from tests.integration.server.simulation import Simulation, config
 
 
+@pytest.mark.timeout(600)
 def test_no_request_gets_a_5xx(postgres_url, tmp_path):
     with servers.Api(database_url=postgres_url) as api:
         token = api.token("worker", "admin")
@@ -24,7 +27,7 @@ def test_no_request_gets_a_5xx(postgres_url, tmp_path):
         api.start()
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{api.url}/openapi.json", "--no-color"]
         command += ["--header", f"Authorization: Bearer {token}", "--checks", "not_a_server_error"]
-        command += ["--phases", "examples,coverage,fuzzing", "--max-examples", "5", "--seed", "1"]
+        command += ["--phases", "examples,coverage,fuzzing", "--max-examples", "10", "--seed", "1"]
         done = subprocess.run([*command, "--request-timeout", "40"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr
     assert int(re.search(r"(\d+) generated", done.stdout)[1]) > 1000
