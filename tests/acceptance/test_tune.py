@@ -33,7 +33,7 @@ def test_after_ctrl_c_and_after_a_kill_the_same_command_goes_on(config_file, tmp
     job, messages = kernelfarm(*arguments)
     assert "Resuming job 1" in messages
     assert (job["state"], counted(job), measured(), job["reused"]) == ("done", {"ok": 16}, 16, 0)
-    assert "not of the code that Tensile would generate" in messages
+    assert "not of Tensile's code" in messages
     assert len(list(tmp_path.glob("out/*/*.yaml"))) == 1
 
     again, _ = kernelfarm(*arguments)

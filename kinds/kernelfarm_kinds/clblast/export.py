@@ -114,7 +114,7 @@ def _tuner_json(winners: Sequence[Winner]) -> Export:
             for name, content in tuner_files(subject, winner.size, environment, timings, remarks).items():
                 files[f"{folder}/{name}"] = content
     for reason, names in unfit.items():
-        notes.append(f"the tuner JSON of {', '.join(names)} is not for upstream's database: {reason}")
+        notes.append(f"if you contribute to CLBlast's own database, leave out {', '.join(names)}: {reason}")
     return Export(files, list(dict.fromkeys(notes)))
 
 

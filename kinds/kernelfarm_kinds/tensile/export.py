@@ -52,13 +52,15 @@ def export_logic(
         solutions, stand_ins, rows = solutions + logic.solutions, stand_ins + logic.stand_ins, rows + len(kept)
     if rows < len(winners):
         notes.append(f"Left out, because another winner has the same row: {len(winners) - rows} of {len(winners)}")
-    summary = [
-        "The timings are of kernelfarm's OpenCL kernels, not of the code that Tensile would generate",
-        f"{stand_ins} of {solutions} solutions are stand-ins: a similar tile, where Tensile cannot express what ran",
-    ]
+    summary = ["If you give the .yaml file to Tensile: its times are of kernelfarm's kernels, not of Tensile's code"]
+    if stand_ins:
+        summary.append(
+            f"Tensile cannot express {stand_ins} of {counted(solutions, 'kernel')}, and would read stand-ins with a "
+            "similar tile. kernelfarm always runs the kernel that was timed"
+        )
     for name, count in left_out.items():
         sizes = f"{counted(count, 'size')} of {name}"
-        notes.append(f"Left out, as Tensile's logic cannot state its type: {sizes}. A release holds them")
+        notes.append(f"Only a release holds {sizes}, as Tensile's .yaml files cannot state that type")
     return Export(files, [*summary * bool(winners), *dict.fromkeys(notes)])
 
 

@@ -25,7 +25,7 @@ FINALISTS = 6
 FEWEST_FINALISTS = 2
 _TARGETS_PER_BATCH = 50
 _TOO_BUSY = (
-    "the device was too busy to time on: some winners' times vary by over a fifth either way. No speedup is "
+    "the device was too busy to time on: some winners' times are uncertain by a factor of over 1.5. No speedup is "
     "claimed for them, and their races are not reused. Run the job again when it is idle"
 )
 

@@ -149,7 +149,7 @@ def test_only_a_whole_search_as_upstream_does_it_is_for_upstream(sets, size, cac
     [remark] = (json.loads(each).get("kernelfarm_not_for_upstream") for each in export.files.values())
     if reason:
         assert reason in remark
-        assert "is not for upstream's database" in export.notes[0]
+        assert "own database, leave out" in export.notes[0]
     else:
         assert (remark, export.notes) == (None, [])
 

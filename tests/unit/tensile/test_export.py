@@ -73,7 +73,7 @@ def test_a_solution_that_tensile_can_express_is_written_as_it_ran():
     assert (ours["StandIn"], ours["Job"], ours["Parameters"]) == (False, 17, won.solution)
     assert Environment(**ours["Environment"]) == won.environment
     assert b"not of the code that Tensile generates" in export.files[str(path)]
-    assert "0 of 1 solutions are stand-ins" in export.notes[1]
+    assert "stand-in" not in " ".join(export.notes)
 
 
 def test_a_tensor_core_kernel_gets_a_stand_in_and_ships_as_it_was_timed():
@@ -85,7 +85,7 @@ def test_a_tensor_core_kernel_gets_a_stand_in_and_ships_as_it_was_timed():
     assert solution["KernelFarm"]["StandIn"] is True
     assert "MatrixInstruction" not in solution
     assert [solution["WorkGroup"][at] * solution["ThreadTile"][at] for at in (0, 1)] == won.solution["MacroTile"]
-    assert "1 of 1 solutions are stand-ins" in export.notes[1]
+    assert "cannot express 1 of 1 kernel," in export.notes[1]
     source = path.parent / solution["KernelFarm"]["Source"]
     launch = json.loads(export.files[str(source.with_suffix(".json"))])
     assert Kernel(source=export.files[str(source)].decode(), **launch).hash == won.kernel.hash
@@ -150,8 +150,8 @@ def test_an_unbatched_table_has_no_batch():
     [
         ("gfx1030", "generic", ["fallback", ["Card"]], "not timed on the config's 'gfx1030'"),
         ("gfx1030", "gfx90a", ["gfx90a", ["Card"]], "not timed on the config's 'gfx1030'"),
-        ("GFX90A", "gfx90a", ["gfx90a", ["Device 7400"]], "are stand-ins"),
-        ("fallback", "gfx90a", ["fallback", ["Device 7400"]], "are stand-ins"),
+        ("GFX90A", "gfx90a", ["gfx90a", ["Device 7400"]], "not of Tensile's code"),
+        ("fallback", "gfx90a", ["fallback", ["Device 7400"]], "not of Tensile's code"),
         ("sm_90", "sm_90", ["fallback", ["Device 7400"]], "cannot load"),
     ],
 )
@@ -164,7 +164,7 @@ def test_a_file_claims_only_the_architecture_that_it_was_timed_on(given, timed_o
 
 def test_a_card_of_amds_that_we_do_not_know_keeps_its_name():
     export, _, logic = exported(winner(model="gfx803", names={"ArchitectureName": "gfx803"}))
-    assert (logic[2], len(export.notes)) == ("gfx803", 2)
+    assert (logic[2], len(export.notes)) == ("gfx803", 1)
 
 
 @pytest.mark.parametrize("text", ["../../up", "a\n- b: [", "# null", "true", "行列", "C:\\x", "-" * 300])
