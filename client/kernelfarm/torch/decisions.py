@@ -92,7 +92,9 @@ def _verdict(card: TensorGemm, router: Router, layer: torch.nn.Module, tokens: i
     if not beats_baseline(row.time_ns, row.high_ns, cublas_ns):
         return "never", f"{times}, which is within the noise" if row.time_ns < cublas_ns else times
     weight = weight_of(layer)
-    key = route_key(tokens * weight.shape[1], weight, layer.bias, isinstance(layer, torch.nn.Linear))
+    # With a side of 1, the two layouts of a weight are the same.
+    by_rows = isinstance(layer, torch.nn.Linear) or 1 in weight.shape
+    key = route_key(tokens * weight.shape[1], weight, layer.bias, by_rows)
     router.routes[key] = Route(card, card.kernel(arrangement), arrangement.swapped)
     if graphs:
         return "always", times

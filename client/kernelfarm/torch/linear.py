@@ -53,7 +53,7 @@ class Router:
 
     def multiply(self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor | None:
         """None for a call that the farm has not measured. The model may have been moved or cast since."""
-        by_rows = weight.stride(1) == 1
+        by_rows = weight.is_contiguous()
         route, outputs = self.routes.get(route_key(x.numel(), weight, bias, by_rows)), weight.shape[:1]
         fits = x.dtype is weight.dtype and x.device == weight.device and x.shape[-1:] == weight.shape[1:]
         if bias is not None:
@@ -62,8 +62,9 @@ class Router:
             self.calls["left to PyTorch for their type, device or shape"] += 1
             return None
         at_x, at_weight, at_bias = x.data_ptr(), weight.data_ptr(), 0 if bias is None else bias.data_ptr()
-        packed = (weight if by_rows else weight.t()).is_contiguous()
-        packed = packed and x.is_contiguous() and (bias is None or bias.is_contiguous())
+        packed = (
+            (by_rows or weight.t().is_contiguous()) and x.is_contiguous() and (bias is None or bias.is_contiguous())
+        )
         if not packed or (at_x | at_weight | at_bias) % ALIGNMENT:
             self.calls["left to PyTorch for their strides or alignment"] += 1
             return None
