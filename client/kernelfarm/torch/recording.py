@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch._C import DispatchKey
 from torch._ops import HigherOrderOperator
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack, _pop_mode, _push_mode
 
-from kernelfarm.torch import meta_attention
+from kernelfarm.torch import meta_attention, process_state
+from kernelfarm.torch.layers import obstacle
 from kernelfarm.torch.products import call_behind
 from kernelfarm.writing import write_file
 from kernelfarm_kinds.workloads.calls import Call, Ignored
@@ -47,22 +48,28 @@ class Listener(TorchDispatchMode):
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        meta_attention.register(_is_listening)
         with (
+            process_state.prepared(_is_listening),
             register_module_forward_pre_hook(self._layer_begins),
             register_module_forward_hook(self._layer_ends, always_call=True),
-            # Compiled code would hide its products.
-            torch.compiler.set_stance("force_eager"),
             self,
         ):
             yield
+
+    def __enter__(self) -> Self:
+        """Leaves PyTorch's global flags to `process_state`, because threads would restore them out of order."""
+        _push_mode(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _pop_mode()
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if isinstance(operator, HigherOrderOperator):
             self._ignore(f"the inside of {operator.name()}")
             return operator(*args, **kwargs)
-        if any(hasattr(each, "__tensor_flatten__") for each in types):
+        if any(map(_is_wrapper, types)):
             # A wrapper, such as a jagged tensor, goes first. We then hear what it does with its plain tensors.
             return NotImplemented
         namespace, _, name = operator._schema.name.partition("::")
@@ -103,19 +110,29 @@ class Listener(TorchDispatchMode):
     def _layer_begins(self, layer: torch.nn.Module, _: Any) -> None:
         if self in _get_current_dispatch_mode_stack():
             self.layers.append((layer, self._heard))
+            # torchao's weights are wrappers. Many of them are converted, and then multiplied as plain tensors.
+            weight = layer._parameters.get("weight") if isinstance(layer, torch.nn.Linear) else None
+            if _is_wrapper(type(weight)):
+                self.recording.note(f"accelerate cannot take layers whose weight is of class {type(weight).__name__}")
         elif _multiplies(layer):
             self._ignore(f"{type(layer).__name__} on another thread", heard=False)
 
-    def _layer_ends(self, layer: torch.nn.Module, *_: Any) -> None:
+    def _layer_ends(self, layer: torch.nn.Module, inputs: Any, result: Any) -> None:
+        """The result is None if the layer raised an exception, as checkpointing does to end a recomputation."""
         if self.layers and self.layers[-1][0] is layer and self in _get_current_dispatch_mode_stack():
             _, heard_before = self.layers.pop()
-            # Kernels in Triton, or behind ctypes, go round PyTorch's dispatcher.
-            if self._heard == heard_before and _multiplies(layer):
+            # Kernels in Triton, or behind ctypes, go round PyTorch's dispatcher. A plain layer is silent only where
+            # selective checkpointing has kept its result.
+            if self._heard == heard_before and result is not None and _multiplies(layer) and obstacle(layer):
                 self._ignore(f"the inside of {type(layer).__name__}")
 
 
 def _is_listening() -> bool:
     return any(isinstance(each, Listener) for each in _get_current_dispatch_mode_stack())
+
+
+def _is_wrapper(tensor_class: type) -> bool:
+    return hasattr(tensor_class, "__tensor_flatten__")
 
 
 def _multiplies(layer: torch.nn.Module) -> bool:

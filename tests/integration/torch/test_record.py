@@ -9,7 +9,9 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import linear
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils._python_dispatch import _disable_current_modes, is_in_torch_dispatch_mode
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from kernelfarm.torch import record
 from kernelfarm_kinds.workloads.logs import read_log
@@ -170,6 +172,49 @@ def test_attention_on_meta_stays_fused(mode):
             result.sum().backward()
     assert (workload.products, list(workload.ignored)) == ([], ["fused attention"])
     assert result.shape == attention().shape == (2, 4, 5, 16)
+
+
+def test_attention_on_meta_may_broadcast():
+    query, key = (torch.empty(batch, 4, 5, 8, device="meta") for batch in (1, 2))
+    with record():
+        assert nn.functional.scaled_dot_product_attention(query, key, key).shape == key.shape
+
+
+@pytest.mark.parametrize("kept", [[], [torch.ops.aten.addmm.default]])
+def test_checkpointing_is_no_unseen_work(kept):
+    options = {"context_fn": partial(create_selective_checkpoint_contexts, kept)} if kept else {}
+    model = nn.Sequential(nn.Linear(2, 3), nn.ReLU(), nn.Linear(3, 4))
+    with record() as workload:
+        checkpoint(model, ones(5, 2), use_reentrant=False, **options).sum().backward()
+    assert workload.products and not workload.ignored
+
+
+def test_a_layer_with_a_wrapped_weight_is_named():
+    layer = nn.Linear(2, 2, bias=False)
+    layer.weight = nn.Parameter(TwoTensor(ones(2, 2), ones(2, 2)))
+    with torch.no_grad(), record() as workload:
+        layer(ones(3, 2))
+    assert workload.notes == ["accelerate cannot take layers whose weight is of class TwoTensor"]
+
+
+def test_a_compiled_model_gives_no_warning():
+    model = torch.compile(nn.Linear(2, 2), backend="eager")
+    with warnings.catch_warnings(action="error"):
+        filters = list(warnings.filters)
+        with record() as workload:
+            model(ones(3, 2))
+        assert (len(workload.products), warnings.filters) == (1, filters)
+
+
+def test_recordings_on_two_threads_may_end_in_any_order():
+    with ThreadPoolExecutor(1) as other:
+        with record():
+            later = other.submit((second := record()).__enter__).result()
+        other.submit(torch.compile(torch.mm, backend="eager"), ones(2, 2), ones(2, 2)).result()
+        other.submit(second.__exit__, None, None, None).result()
+    graphs = []
+    torch.compile(lambda x: x + 1, backend=lambda graph, _: graphs.append(graph) or graph)(ones(2))
+    assert (len(later.products), len(graphs), is_in_torch_dispatch_mode()) == (1, 1, False)
 
 
 def test_resizing_a_volume_is_no_product():
