@@ -1,13 +1,15 @@
 """The products of a transformers model, found from its config alone: with no weights, and none of its own code."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 import transformers
 
 from kernelfarm.torch.layers import matrix_bytes, obstacle
+from kernelfarm.torch.model_configs import offline, read_config
 from kernelfarm.torch.products import call_behind
 from kernelfarm.torch.recording import Listener
 from kernelfarm_kinds.tensile.item import shortened
@@ -31,14 +33,27 @@ class _WeightListener(Listener):
         self.operations: Counter[tuple[str, str] | None] = Counter()
         self._ran: set[torch.nn.Module] = set()
         self._counted: set[torch.nn.Module] = set()
+        self._read: set[int] = set()
 
     @property
     def uncounted(self) -> set[str]:
         """The classes of the layers that ran with weight matrices, and whose arithmetic on them was not seen."""
         return {type(each).__name__ for each in self._ran - self._counted if matrix_bytes(each)}
 
+    def idle(self, part: torch.nn.Module) -> Iterator[str]:
+        """Gives the classes of the largest parts that have weight matrices and did not run, such as a vision tower."""
+        if not self._read.isdisjoint(map(_storage, part.parameters())):
+            for child in part.children():
+                yield from self.idle(child)
+        elif any(map(matrix_bytes, part.modules())):
+            yield type(part).__name__
+
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self._ran.update(layer for layer, _ in self.layers[-1:])
+        self._read.update(_storage(each) for each in args if isinstance(each, torch.nn.Parameter))
+        if operator is torch.ops.aten._local_scalar_dense.default and args[0].is_meta and args[0].dtype is torch.bool:
+            # Models ask whether tokens are padding, or float16 has overflowed. Either answer gives the same products.
+            return False
         if operator is not torch.ops.aten._grouped_mm.default:
             return super().__torch_dispatch__(operator, types, args, kwargs)
         # On `meta` it takes only bfloat16, though a card takes other types too.
@@ -65,7 +80,8 @@ class _WeightListener(Listener):
 
     def _count(self, operations: int) -> bool:
         """Returns whether the running layer can be taken."""
-        layer, _ = self.layers[-1]
+        # transformers wraps some functions in layers with no parameters, whose names say nothing.
+        layer = next(each for each, _ in reversed(self.layers) if next(each.parameters(), None) is not None)
         self._counted.add(layer)
         found = obstacle(layer)
         self.operations[found] += operations
@@ -81,7 +97,7 @@ def model_workload(name: str, token_counts: Sequence[int], type_name: str | None
         ids = torch.zeros(tokens, 1, dtype=torch.long, device="meta")
         inputs = {"input_ids": ids} | ({"decoder_input_ids": ids} if model.config.is_encoder_decoder else {})
         try:
-            with torch.no_grad(), listener.listening():
+            with torch.no_grad(), offline(), listener.listening():
                 model(**inputs)
         except Exception as error:
             # The model's code may raise anything where it needs values, or other inputs than tokens.
@@ -95,33 +111,46 @@ def model_workload(name: str, token_counts: Sequence[int], type_name: str | None
         workload.note(f"{found[0]}, with {operations / total:.1%}, stays with PyTorch: {found[1]}")
     for each in sorted(listener.uncounted):
         workload.note(f"{each} stays with PyTorch, and is not in these shares: no product of its weights was seen")
+    if idle := ", ".join(dict.fromkeys(listener.idle(model))):
+        workload.note(f"these parts do not run on tokens alone, so they are not in the shares or the products: {idle}")
     return workload
 
 
 def _empty_model(name: str, type_name: str | None) -> torch.nn.Module:
     try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = read_config(name)
     except Exception as error:
         # The hub, JSON and each model's checks of its config all have errors of their own.
         message = f"cannot read its config ({_first_line(error)}). Give a model's name, or its folder with config.json"
         raise InputError(Mistake(message, name)) from None
-    if getattr(config, "quantization_config", None):
+    text = config.get_text_config()
+    if any(getattr(each, "quantization_config", None) for each in (config, text)):
         raise InputError(Mistake("its weights are quantised, and kernelfarm has no kernels for those", name))
-    if (layers := getattr(config.get_text_config(), "num_hidden_layers", 0)) > _MOST_LAYERS:
+    if (layers := getattr(text, "num_hidden_layers", 0)) > _MOST_LAYERS:
         raise InputError(Mistake(f"it has {layers:,} layers, and the limit is {_MOST_LAYERS:,}", name))
     classes = (getattr(transformers, str(each), None) for each in config.architectures or ())
     if (known := next((each for each in classes if getattr(each, "config_class", None) is type(config)), None)) is None:
         raise InputError(Mistake("its config's 'architectures' names no model that transformers has for it", name))
     if type_name is not None and in_letters(type_name).upper() not in _DTYPES:
         raise InputError(f"a model's --type is bf16, fp16 or fp32, not '{shortened(type_name)}'")
-    dtype = _DTYPES[in_letters(type_name).upper()] if type_name else config.dtype or torch.float32
-    # A config may name kernels on the hub for these, which transformers would fetch and run.
-    config._attn_implementation = config._experts_implementation = None
+    dtype = _DTYPES[in_letters(type_name).upper()] if type_name else config.dtype or text.dtype or torch.float32
     try:
-        with torch.device("meta"):
-            return known._from_config(config, dtype=dtype).eval()
+        with torch.device("meta"), offline():
+            model = known._from_config(config, dtype=dtype).eval()
     except Exception as error:
         raise InputError(Mistake(f"it cannot be built from its config ({_first_line(error)})", name)) from None
+    _keep_in_float(model, dtype)
+    return model
+
+
+def _keep_in_float(model: Any, dtype: torch.dtype) -> None:
+    """Widens the weights that `from_pretrained` would load as float32, such as T5's `wo` in a float16 model."""
+    kept = [*(model._keep_in_fp32_modules_strict or ())]
+    if dtype is torch.float16:
+        kept += model._keep_in_fp32_modules or ()
+    for name, weight in model.named_parameters():
+        if any(re.search(each.replace("*", ".*"), name) for each in kept):
+            weight.data = weight.data.float()
 
 
 def _storage(tensor: torch.Tensor) -> int:

@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import pickle
 
 import pytest
 import torch
@@ -47,6 +48,12 @@ def products(workload):
     return {(*each.problem_type.spelling, each.size): each.calls for each in workload.products}
 
 
+def winners_for(workload, queue):
+    here = environment(model=queue.device.name.strip())
+    cublas = {"high_ns": 1000, "baseline": "cuBLAS", "baseline_ns": 10**9, "first_choice_ns": 10**9}
+    return [winner(size, 1000, *spelling, here).model_copy(update=cublas) for *spelling, size in products(workload)]
+
+
 @pytest.mark.parametrize("architecture", MODELS)
 def test_a_config_gives_the_products_that_the_real_model_runs_and_accelerate_takes(
     architecture, saved, library_of, queue, driver
@@ -60,10 +67,7 @@ def test_a_config_gives_the_products_that_the_real_model_runs_and_accelerate_tak
     # The rotary embedding's product has no weights, and a K of 1.
     assert products(found) == {key: calls for key, calls in products(real).items() if key[2][3] > 1}
 
-    here = environment(model=queue.device.name.strip())
-    cublas = {"high_ns": 1000, "baseline": "cuBLAS", "baseline_ns": 10**9, "first_choice_ns": 10**9}
-    winners = (winner(size, 1000, *spelling, here).model_copy(update=cublas) for *spelling, size in products(found))
-    with torch.no_grad(), accelerate(model, library_of(*winners), graphs=True) as done:
+    with torch.no_grad(), accelerate(model, library_of(*winners_for(found, queue)), graphs=True) as done:
         torch.testing.assert_close(model(ids).logits, wanted)
         assert (done.calls, done.left) == ({"taken": sum(products(found).values())}, {})
     assert not any("Routed" in type(each).__name__ for each in model.modules())
@@ -92,6 +96,82 @@ def test_a_config_cannot_bring_code(saved, tmp_path):
     (tmp_path / "Tiny Model/own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     assert len(read_model(folder, "1", None).products) == 4
     assert not (tmp_path / "ran").exists()
+
+
+def llava(tmp_path, **parts):
+    text = config_of("LlamaForCausalLM", dtype="bfloat16")
+    config = transformers.LlavaConfig(
+        vision_config=transformers.CLIPVisionConfig(**TINY),
+        text_config=text,
+        architectures=["LlavaForConditionalGeneration"],
+    )
+    (tmp_path / "config.json").write_text(json.dumps(config.to_dict() | parts))
+    return str(tmp_path)
+
+
+def test_a_multimodal_model_names_the_parts_that_did_not_run(tmp_path):
+    found = read_model(llava(tmp_path), "1", None)
+    assert {letters for letters, *_ in products(found)} == {"BBS"}
+    assert found.notes[1].endswith("the products: CLIPVisionModel, LlavaMultiModalProjector")
+
+
+def test_the_config_of_a_part_cannot_bring_code(tmp_path, monkeypatch):
+    monkeypatch.setattr("builtins.input", lambda question: pytest.fail(question))
+    halves = {half: {"model_type": "bert"} for half in ("encoder", "decoder")}
+    part = {"model_type": "encoder-decoder", "auto_map": {"AutoModel": "own.Model"}, **halves}
+    with pytest.raises(InputError, match="Unrecognized configuration class"):
+        read_model(llava(tmp_path, vision_config=part), "1", None)
+
+
+def test_a_config_cannot_have_another_fetched(tmp_path, monkeypatch):
+    monkeypatch.setattr("socket.getaddrinfo", lambda host, *_, **__: pytest.fail(f"it looked for {host}"))
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "dpt", "backbone": "no/such"}))
+    with pytest.raises(InputError, match="offline"):
+        read_model(str(tmp_path), "1", None)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_as_windows_saves_it(tmp_path, encoding):
+    (path := tmp_path / "config.json").write_text(
+        config_of("LlamaForCausalLM").to_json_string(), encoding, newline="\r\n"
+    )
+    assert products(read_model(str(path), "1", None))["S", "TN", (48, 1, 1, 32)] == 1
+
+
+@pytest.mark.parametrize(
+    ("architecture", "sizes"),
+    [
+        ("T5ForConditionalGeneration", {"d_ff": 64, "d_kv": 16, "num_layers": 1}),
+        ("BartForConditionalGeneration", {"decoder_layers": 1, "encoder_ffn_dim": 64, "decoder_ffn_dim": 64}),
+    ],
+)
+def test_the_products_are_those_of_the_model_as_it_is_loaded(architecture, sizes, tmp_path):
+    """In float16, T5 keeps some weights as float32."""
+    known, ids = getattr(transformers, architecture), torch.tensor([[1], [2], [3]])
+    known(known.config_class(**TINY, **sizes)).save_pretrained(tmp_path)
+    model = known.from_pretrained(tmp_path, dtype=torch.float16)
+    with torch.no_grad(), record() as real:
+        model(ids, decoder_input_ids=ids)
+    assert products(read_model(str(tmp_path), "3", "fp16")) == products(real)
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(16, 16), (16, 1), (1, 16)])
+@torch.no_grad()
+def test_conv1d_of_any_shape(inputs, outputs, library_of, queue, driver):
+    plain = transformers.pytorch_utils.Conv1D
+    model, x = torch.nn.Sequential(plain(outputs, inputs), torch.nn.Linear(outputs, outputs)), torch.randn(3, inputs)
+    torch.nn.init.normal_(model[0].bias)
+    with record() as real:
+        wanted = model(x)
+    with accelerate(model, library_of(*winners_for(real, queue)), graphs=True) as done:
+        for each in (
+            model,
+            torch.compile(model, backend="aot_eager", dynamic=False),
+            pickle.loads(pickle.dumps(model)),
+        ):
+            torch.testing.assert_close(each(x), wanted)
+        assert done.calls == {"taken": 6}
+    assert type(model[0]) is plain
 
 
 @pytest.mark.parametrize(
