@@ -159,4 +159,6 @@ def _storage(tensor: torch.Tensor) -> int:
 
 
 def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:300]
+    # A KeyError's text is only the key, such as a misspelt activation.
+    text = f"transformers does not know {error}" if isinstance(error, KeyError) else str(error)
+    return text.strip().partition("\n")[0][:300]

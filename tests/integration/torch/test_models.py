@@ -184,6 +184,7 @@ def test_conv1d_of_any_shape(inputs, outputs, library_of, queue, driver):
         ({"quantization_config": {"quant_method": "gptq"}}, None, "its weights are quantised"),
         ({"num_hidden_layers": 10**9}, None, "the limit is 1,000"),
         ({"intermediate_size": -1}, None, "cannot be built"),
+        ({"hidden_act": "SILU"}, None, "transformers does not know 'SILU'"),
         ({}, "fp8", "bf16, fp16 or fp32"),
     ],
 )
