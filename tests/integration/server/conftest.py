@@ -1,4 +1,8 @@
+import shutil
+from contextlib import closing
+
 import pytest
+import sqlalchemy as sa
 from fastapi.testclient import TestClient
 
 from kernelfarm_server.access import create_token
@@ -9,10 +13,34 @@ from kernelfarm_shared.views import Role
 from tests.integration.server.simulation import Simulation
 
 
+def migrated(url):
+    with closing(Database(url)) as database:
+        migrate(database)
+    return sa.make_url(url).database
+
+
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    return migrated(f"sqlite:///{tmp_path_factory.mktemp('template') / 'farm.sqlite'}")
+
+
+@pytest.fixture(scope="session")
+def postgres_template(postgres):
+    return migrated(postgres.new_database())
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request, tmp_path):
+    """A database of each kind with the schema. Copying one is far quicker than migrating it."""
+    template = request.getfixturevalue(f"{request.param}_template")
+    if request.param == "sqlite":
+        return f"sqlite:///{shutil.copy(template, tmp_path)}"
+    return request.getfixturevalue("postgres").new_database(template)
+
+
 @pytest.fixture
 def database(database_url):
     database = Database(database_url)
-    migrate(database)
     yield database
     database.close()
 
