@@ -23,10 +23,7 @@ WILLING = GENERIC.model_copy(update={"user_kernels": UserKernelSupport()})
 FAILURES = {1: "wrong_result", 2: "compile_error", 3: "timeout", 4: "crash"}
 CHECKED = "{arrays: {y: {fill: i}}}"
 
-
-@pytest.fixture
-def database_url(tmp_path):
-    return f"sqlite:///{tmp_path}/farm.sqlite"
+pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
 def tuned(farm, model="Card A", **changes):
