@@ -3,6 +3,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -22,9 +23,11 @@ def test_after_ctrl_c_and_after_a_kill_the_same_command_goes_on(config_file, tmp
             return database.execute("SELECT count(*) FROM measurements WHERE purpose = 'screen'").fetchone()[0]
         return 0
 
+    # A shell starts background commands with Ctrl-C ignored, and their children inherit that.
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     for number, status in ((signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)):
         before = measured()
-        with subprocess.Popen([*KERNELFARM, *arguments], env=environment_with()) as process:
+        with subprocess.Popen([*KERNELFARM, *arguments], env=environment_with(), preexec_fn=heed_ctrl_c) as process:
             try:
                 wait_until(lambda before=before: measured() > before, "a measurement")
             finally:
