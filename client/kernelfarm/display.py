@@ -196,7 +196,7 @@ def _speed_column(results: Sequence[Leader | MeasurementView]) -> dict[str, Sequ
 def _gain(winner: WinnerView) -> str:
     if not winner.tuned:
         return "not tuned"
-    return f"{winner.speedup:.2f}x" if winner.speedup else "too noisy" if winner.baseline_ns else ""
+    return f"{winner.speedup:.2f}x" if winner.speedup else "too noisy" if winner.baseline else ""
 
 
 def _speed_or_time(leader: Leader) -> str:

@@ -144,6 +144,8 @@ class Standing(Value):
     # The time of its best algorithm, and of the one that it chooses by itself.
     baseline_ns: Nanoseconds | None = None
     first_choice_ns: Nanoseconds | None = None
+    # The baseline ran, but its times are left out, as they are too uncertain for any speedup.
+    baseline_was_noise: bool = False
 
 
 class Measurement(Value):

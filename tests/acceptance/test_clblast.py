@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from kernelfarm_shared.spaces import is_noise
 from tests import needs
 from tests.acceptance.commands import kernelfarm
 from tests.unit.clblast.results import read_database
@@ -28,8 +29,8 @@ def test_winners_go_into_headers_and_into_a_c_program(tmp_path):
     job, _ = kernelfarm("clblast", "tune", "xgemm_direct", "xger", *options, data=tmp_path)
     winners = {each["problem_type"]: each for each in job["winners"]}
     assert winners.keys() == {"XgemmDirectSingle", "XgerSingle", "GemmSingle"}
-    assert all(each["time_ns"] <= each["baseline_ns"] for each in winners.values())
-    assert (out / "xger").exists() == (winners["XgerSingle"]["speedup"] is not None)
+    assert all(each["time_ns"] <= each["baseline_ns"] for each in winners.values() if each["speedup"])
+    assert (out / "xger").exists() != is_noise(winners["XgerSingle"]["low_ns"], winners["XgerSingle"]["high_ns"])
 
     make_races_steady(tmp_path)
     for export_format in ("clblast", "clblast-json", "clblast-override"):

@@ -25,8 +25,8 @@ FINALISTS = 6
 FEWEST_FINALISTS = 2
 _TARGETS_PER_BATCH = 50
 _TOO_BUSY = (
-    "the device was too busy to time on: some winners' times are uncertain by a factor of over 1.5. No speedup is "
-    "claimed for them, and their races are not reused. Run the job again when it is idle"
+    "the device was too busy to time on: some times are uncertain by a factor of over 1.5. No speedup is claimed "
+    "from them, and their races are not reused. Run the job again when it is idle"
 )
 
 
@@ -182,9 +182,12 @@ class Racing:
             results = {row.solution_id: row for row in measurements.trusted_race(connection, earlier.target_id)}
             # No library races against a user's own kernel.
             offered = () if self._kind.runs_users_code else devices.baseline_versions(connection, self._environment.id)
-        if (offered and earlier.baseline_version not in offered) or is_noise(earlier.low_ns, earlier.high_ns):
+        if offered and earlier.baseline_version not in offered:
             return False
         if not all(each in results and results[each].outcome == Outcome.OK for each in target.entrants):
+            return False
+        first = results[earlier.solution_id]
+        if _is_noise(first) or _baseline_is_noise(first, results.get(_baseline_id(target))):
             return False
         kernel = self._kernel(target, earlier.solution_id)
         passed = {key: results[key] for key in target.entrants}
@@ -196,7 +199,7 @@ class Racing:
             return False
         for row in passed.values():
             self._progress.record(target, "race", **measurements.reused_values(row))
-        self._crown(target, results[earlier.solution_id], kernel, passed, reused=True)
+        self._crown(target, first, kernel, passed, reused=True)
         return True
 
     def _crown(
@@ -205,9 +208,13 @@ class Racing:
         baseline = race.get(_baseline_id(target))
         is_outsider = not target.contest.entrants and all(first.solution_id in each.outsiders for each in target.peers)
         standing = first.standing or {"low_ns": first.time_ns, "high_ns": first.time_ns}
-        if noisy := is_noise(standing["low_ns"], standing["high_ns"]):
+        baseline_ns = baseline.time_ns if baseline else None
+        if noisy := _is_noise(first):
             self._progress.totals.note(_TOO_BUSY)
             standing = {name: standing[name] for name in ("low_ns", "high_ns")}
+        elif _baseline_is_noise(first, baseline):
+            self._progress.totals.note(_TOO_BUSY)
+            baseline_ns = None
         self._progress.crown(
             target,
             kernel,
@@ -218,8 +225,8 @@ class Racing:
             ties=choice.ties(first, race),
             fastest_ns=min(row.time_ns for row in race.values()),
             baseline=target.contest.baseline_name if baseline else standing.get("baseline"),
-            baseline_ns=baseline.time_ns if baseline else standing.get("baseline_ns"),
-            first_choice_ns=baseline.time_ns if baseline else standing.get("first_choice_ns"),
+            baseline_ns=baseline_ns or standing.get("baseline_ns"),
+            first_choice_ns=baseline_ns or standing.get("first_choice_ns"),
             baseline_version=standing.get("baseline_version"),
             incumbent=first is baseline or (is_outsider and self._options.retime_of is None),
             reused=reused,
@@ -258,6 +265,15 @@ class Racing:
 
 def no_winner_note(target: Target) -> str:
     return f"{target.text} has no winner"
+
+
+def _is_noise(row: Row) -> bool:
+    return bool(row.standing) and is_noise(row.standing["low_ns"], row.standing["high_ns"])
+
+
+def _baseline_is_noise(first: Row, baseline: Row | None) -> bool:
+    """A baseline is one of the entrants, or else a library, which the worker reports on with each of them."""
+    return _is_noise(baseline) if baseline else bool((first.standing or {}).get("baseline_was_noise"))
 
 
 def _baseline_id(target: Target) -> str:

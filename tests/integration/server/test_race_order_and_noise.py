@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from kernelfarm.display import kernel_table
 from kernelfarm_kinds.releases.views import ReleaseRequest
 from kernelfarm_server import dispatch, exports
 from kernelfarm_server.errors import Conflict
@@ -11,20 +12,26 @@ from tests.integration.server.simulation import config, usual_time
 from tests.integration.server.test_clblast import WITH_CLBLAST, submit
 
 
-def busy(card):
-    """Gives all of the card's races intervals of 80% either way."""
+def busy(card, only=lambda measurement: True):
+    """Gives the card's races intervals of 80% either way."""
     steady = card.measure
 
     def widened(each):
         ends = {"low_ns": each.time_ns // 5, "high_ns": each.time_ns * 9 // 5}
         return each.model_copy(update={"standing": each.standing and each.standing.model_copy(update=ends)})
 
-    card.measure = lambda batch: [widened(each) for each in steady(batch)]
+    card.measure = lambda batch: [widened(each) if only(each) else each for each in steady(batch)]
     return card
 
 
-def test_a_race_that_is_noise_claims_no_speedup_says_so_and_is_not_reused(farm):
-    noisy = farm.finish(farm.submit(), busy(farm.card(baseline_version="13.1.0")))
+def with_a_noisy_baseline(card):
+    card.baseline = {"baseline_version": "13.1.0", "baseline_was_noise": True}
+    return card
+
+
+@pytest.mark.parametrize("disturbed", [busy, with_a_noisy_baseline])
+def test_a_race_that_is_noise_claims_no_speedup_says_so_and_is_not_reused(farm, disturbed):
+    noisy = farm.finish(farm.submit(), disturbed(farm.card(baseline_version="13.1.0")))
     assert [(each.baseline, each.speedup) for each in noisy.winners] == [(None, None)] * 2
     assert sum("too busy" in each for each in noisy.notes) == 1
 
@@ -57,6 +64,18 @@ def test_clblast_gets_no_gain_and_no_row_from_noise(farm):
     export = exports.export(farm.database, [job.id], "clblast")
     assert ([each.speedup for each in job.winners], export.files) == ([None], {})
     assert "too busy to tell their winners from the built-in parameters: 1" in export.notes[-1]
+
+
+def test_a_steady_winner_claims_no_gain_over_a_starting_point_that_is_noise(farm):
+    def card():
+        return farm.card(lambda _, each: 1000 + each["WGS1"], clblast=WITH_CLBLAST)
+
+    noisy = farm.finish(submit(farm, "xgemv"), busy(card(), only=lambda each: each.time_ns == 1512))
+    assert [(each.solution["WGS1"], each.speedup) for each in noisy.winners] == [(32, None)]
+    assert sum("too busy" in each for each in noisy.notes) == 1
+    assert {each.header: list(each.cells) for each in kernel_table(noisy.winners, "").columns}["gain"] == ["too noisy"]
+    [quiet] = farm.finish(submit(farm, "xgemv"), card()).winners
+    assert (quiet.reused, quiet.speedup) == (False, 1512 / 1032)
 
 
 def asking(batch):

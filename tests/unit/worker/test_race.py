@@ -181,3 +181,13 @@ def test_one_outlier_does_not_make_a_hurried_race_look_like_noise_and_real_noise
     disturbed = hurried(itertools.chain([4 * MILLISECOND, 8 * MILLISECOND], itertools.repeat(4 * MILLISECOND)))
     assert standings(disturbed.samples, {0: "a"})[0].high_ns == 4 * MILLISECOND
     assert len(hurried(itertools.cycle([4 * MILLISECOND, 12 * MILLISECOND])).samples[0]) < 40
+
+
+def test_a_loser_stays_until_an_outlier_has_left_its_interval():
+    times = {
+        0: itertools.repeat(9 * MILLISECOND),
+        1: itertools.chain([90 * MILLISECOND], itertools.repeat(30 * MILLISECOND)),
+    }
+    now = itertools.count(step=0.01)
+    result = race(lambda order: Lap([next(times[x]) for x in order], False), [0, 1], COOL, clock=lambda: next(now))
+    assert standings(result.samples, {0: "a", 1: "b"})[1].high_ns == 30 * MILLISECOND

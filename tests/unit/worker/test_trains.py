@@ -1,10 +1,17 @@
 """A train's start costs a few microseconds, which no application pays for each product."""
 
+import itertools
+import os
+import subprocess
+import sys
+import time
+
 import pytest
 
-from kernelfarm_shared.spaces import Timing
+from kernelfarm_shared.spaces import Timing, is_noise
 from kernelfarm_worker.sandbox.racing import interleaved_race
 from kernelfarm_worker.timing.baseline_turns import Baseline
+from kernelfarm_worker.timing.crowding import Crowding
 from kernelfarm_worker.timing.sampling import as_configured, fit_screen_train, screen
 from kernelfarm_worker.timing.stopwatch import Runnable
 from tests.unit.worker.simulated_backend import Device
@@ -20,6 +27,53 @@ def test_a_race_reports_the_time_of_one_product_among_many_and_both_times_of_the
     assert (standing.place, standing.baseline) == (1, "cuBLAS")
     times = verdicts[0].timed.time_ns, standing.baseline_ns, standing.first_choice_ns
     assert times == pytest.approx((3100, 4500, 4900), rel=0.01)
+
+
+def raced(times_ns, baseline_ns, *, gpu=True):
+    """Races two kernels beside a baseline whose trains take these times in turn."""
+    device = Device(times_ns | {-1: 0})
+    queue_lap = device.queue_lap
+
+    def changing(trains, before_each):
+        device.times_ns[-1] = next(baseline_ns) if [-1] in trains else 0
+        return queue_lap(trains, before_each)
+
+    device.queue_lap = changing
+    baseline = Baseline("library", [device.run(-1)])
+    verdicts = interleaved_race(device.stopwatch, {0: "a", 1: "b"}, baseline, Timing(), seconds_left=0, gpu=gpu)
+    return verdicts[0].standing, verdicts[1].standing
+
+
+def test_a_baseline_that_is_noise_has_no_time_but_one_outlier_does_no_harm():
+    slow, times = 50_000_000, {0: 4_000_000, 1: 5_000_000}
+    noisy, _ = raced(times, itertools.cycle([slow, 3 * slow]))
+    assert (noisy.baseline_was_noise, noisy.baseline_ns, noisy.high_ns) == (True, None, 4_000_000)
+    disturbed, _ = raced(times, itertools.chain([slow, slow, 3 * slow], itertools.repeat(slow)))
+    assert (disturbed.baseline_was_noise, disturbed.baseline_ns) == (False, slow)
+
+
+@pytest.mark.parametrize(("gpu", "doubted"), [(False, True), (True, False)])
+def test_on_a_crowded_cpu_long_kernels_are_noise_however_even_their_samples(monkeypatch, gpu, doubted):
+    monkeypatch.setattr(Crowding, "running_share", lambda _: 0.5)
+    short, long = raced({0: 1_000_000, 1: 30_000_000}, itertools.repeat(50_000_000), gpu=gpu)
+    assert [is_noise(each.low_ns, each.high_ns) for each in (short, long)] == [False, doubted]
+    assert short.baseline_was_noise == doubted
+
+
+def test_another_process_on_the_same_core_is_noticed():
+    cores = os.sched_getaffinity(0)
+    spin = "import time; print(flush=True)\nwhile time.process_time() < 2: pass"
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        with subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE) as other:
+            other.stdout.readline()
+            crowding, end = Crowding(), time.thread_time() + 0.1
+            while time.thread_time() < end:
+                pass
+            other.kill()
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert crowding.running_share() < 0.66
 
 
 @pytest.mark.parametrize("best_ns", [None, 3000])

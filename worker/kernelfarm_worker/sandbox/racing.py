@@ -2,14 +2,15 @@
 
 import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from kernelfarm_shared.protocol import Outcome, Standing
-from kernelfarm_shared.spaces import Timing
+from kernelfarm_shared.spaces import Timing, is_noise
 from kernelfarm_worker.timing import race, sampling
 from kernelfarm_worker.timing.baseline_turns import FIRST_CHOICE, Baseline, BaselineTurns, strongest_algorithms
+from kernelfarm_worker.timing.crowding import Crowding, undisturbed_ns
 from kernelfarm_worker.timing.sampling import SCREEN_TRAIN_NS, Timed
-from kernelfarm_worker.timing.standings import standing, standings
+from kernelfarm_worker.timing.standings import median_interval, standing, standings
 from kernelfarm_worker.timing.stopwatch import Stopwatch
 from kernelfarm_worker.verdict import Verdict
 
@@ -49,17 +50,30 @@ def interleaved_race(
     def run() -> race.RaceResult:
         stopwatch.forget_clocks()
         turns.start_over()
-        return race.race(turns.lap, entrants, length, fewest, seconds_left)
+        return race.race(turns.lap, entrants, length, fewest, seconds_left, baseline_is_noise=turns.is_noise)
 
+    crowding = Crowding()
     result = race.steady_race(run, length)
-    places = standings(result.samples, names)
-    if baseline and FIRST_CHOICE in (baseline_times := turns.times_ns()):
+    running_share = 1 if gpu else crowding.running_share()
+
+    def ends(number: int, samples: Sequence[int]) -> dict[str, int]:
+        interval = median_interval(samples)
+        low_ns = undisturbed_ns(int(interval.low), stopwatch.products[number], running_share)
+        return {"low_ns": low_ns, "high_ns": int(interval.high)}
+
+    beside: dict[str, object] = {}
+    if any(is_noise(**ends(*each)) for each in turns.samples().items()):
+        beside = {"baseline_was_noise": True}
+    elif baseline and FIRST_CHOICE in (baseline_times := turns.times_ns()):
         beside = {
             "baseline": baseline.name,
             "baseline_ns": min(baseline_times.values()),
             "first_choice_ns": baseline_times[FIRST_CHOICE],
         }
-        places = {number: place.model_copy(update=beside) for number, place in places.items()}
+    places = {
+        number: place.model_copy(update=ends(number, result.samples[number]) | beside)
+        for number, place in standings(result.samples, names).items()
+    }
     timed = {
         number: Timed(race.kept_samples(samples, fewest), statistics.median_low(samples), result.throttled)
         for number, samples in result.samples.items()

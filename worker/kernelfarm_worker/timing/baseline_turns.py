@@ -5,11 +5,14 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from kernelfarm_worker.timing.standings import looks_like_noise
 from kernelfarm_worker.timing.stopwatch import Lap, Runnable, Stopwatch
 
 # A baseline's algorithms are numbered from here downwards. The first is the library's own choice.
 FIRST_CHOICE = -1
 _FEWEST_SAMPLES = 3
+# The interval of fewer samples is their range, so one outlier makes them look like noise.
+_SAMPLES_AGAINST_AN_OUTLIER = 12
 _SELECTION_ROUNDS = 5
 # An algorithm this far behind in the first round is not timed again.
 _FAR_BEHIND = 1.3
@@ -48,7 +51,7 @@ def strongest_algorithms(stopwatch: Stopwatch, baseline: Baseline, train_ns: int
 
 
 class BaselineTurns:
-    """Mixes a baseline's algorithms into each lap. Each gets no more time than one entrant, however slow it is."""
+    """Mixes a baseline's algorithms into each lap. Past its first samples, each gets one entrant's time at most."""
 
     def __init__(self, lap: Callable[[Sequence[int]], Lap], products: dict[int, int], numbers: Sequence[int]) -> None:
         self._lap, self._products = lap, products
@@ -57,7 +60,13 @@ class BaselineTurns:
 
     def times_ns(self) -> dict[int, int]:
         """Returns the median of each algorithm that has a sample."""
-        return {number: statistics.median_low(times) for number, times in self._samples.items() if times}
+        return {number: statistics.median_low(times) for number, times in self.samples().items()}
+
+    def samples(self) -> dict[int, list[int]]:
+        return {number: times for number, times in self._samples.items() if times}
+
+    def is_noise(self) -> bool:
+        return any(map(looks_like_noise, self.samples().values()))
 
     def start_over(self) -> None:
         self._samples = {number: [] for number in self._samples}
@@ -88,4 +97,5 @@ class BaselineTurns:
         samples = self._samples[number]
         if len(samples) < _FEWEST_SAMPLES:
             return 1
-        return max(0, min(rounds, int(self._allowed_ns[number] // (samples[-1] * self._products[number]))))
+        least = int(len(samples) < _SAMPLES_AGAINST_AN_OUTLIER and looks_like_noise(samples))
+        return max(least, min(rounds, int(self._allowed_ns[number] // (samples[-1] * self._products[number]))))

@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from kernelfarm_shared.protocol import MAX_SAMPLES
-from kernelfarm_shared.spaces import is_noise
-from kernelfarm_worker.timing.standings import gaps, is_behind, is_equal, median_interval
+from kernelfarm_worker.timing.standings import gaps, is_behind, is_equal, looks_like_noise
 from kernelfarm_worker.timing.stopwatch import Lap, NoUsableTime
 
 # Nobody is dropped before this round, unless time runs out.
@@ -101,6 +100,7 @@ def race(
     fewest_rounds: int = 1,
     seconds_left: float = math.inf,
     *,
+    baseline_is_noise: Callable[[], bool] = lambda: False,
     clock: Callable[[], float] = time.monotonic,
     shuffle: Callable[[list[int]], None] = random.shuffle,
 ) -> RaceResult:
@@ -131,7 +131,7 @@ def race(
         # Judging leaves the card idle, so it is done ever more seldom.
         if rounds >= next_verdict and next_verdict <= max(_ENOUGH_ROUNDS, fewest_rounds):
             gap = gaps(samples)
-            running = [number for number in running if not is_behind(gap[number])]
+            running = [each for each in running if not is_behind(gap[each]) or _needs_more_samples(samples[each])]
             settled = all(is_equal(gap[number]) for number in running)
             next_verdict = math.ceil(1.5 * rounds)
         elapsed = clock() - started
@@ -141,14 +141,14 @@ def race(
             ended = ended or (rounds, elapsed)
             # The interval of a few samples is their range, so one outlier would make a sound race look like noise.
             may_go_on = rounds < ended[0] + _ROUNDS_AGAINST_NOISE and elapsed < ended[1] + _SECONDS_AGAINST_NOISE
-            if may_go_on and any(_looks_like_noise(samples[number]) for number in running):
+            if may_go_on and (baseline_is_noise() or any(looks_like_noise(samples[each]) for each in running)):
                 continue
             return RaceResult(samples, keep_throttled)
 
 
-def _looks_like_noise(times: Sequence[int]) -> bool:
-    interval = median_interval(times)
-    return is_noise(round(interval.low), round(interval.high))
+def _needs_more_samples(times: Sequence[int]) -> bool:
+    """A loser may be the kernel that the gain is taken over, so it stays while its interval is too wide for that."""
+    return len(times) < _ROUNDS_AGAINST_NOISE and looks_like_noise(times)
 
 
 def _run_rounds(

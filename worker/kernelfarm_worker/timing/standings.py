@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kernelfarm_shared.protocol import Standing
+from kernelfarm_shared.spaces import is_noise
 
 # Kernels closer than this are equals.
 TIE_MARGIN = 0.005
@@ -28,6 +29,11 @@ def median_interval(values: Sequence[float]) -> Interval:
     ordered = sorted(values)
     outside = max(0, math.floor((len(ordered) - 1 - _NORMAL_QUANTILE * math.sqrt(len(ordered))) / 2))
     return Interval(ordered[outside], statistics.median(ordered), ordered[-1 - outside])
+
+
+def looks_like_noise(times: Sequence[int]) -> bool:
+    interval = median_interval(times)
+    return is_noise(round(interval.low), round(interval.high))
 
 
 def gaps(samples: Samples) -> dict[int, Interval]:
