@@ -29,7 +29,8 @@ from kernelfarm_kinds import gemm
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.gemm_kind.submission import parse_sizes
-from kernelfarm_server.dashboard.roofline import DATA_SHEETS, dot
+from kernelfarm_server.dashboard.roofline import dot
+from kernelfarm_server.data_sheets import DATA_SHEETS
 from kernelfarm_shared.jobs import parse_duration
 
 sys.path.insert(0, str(Path(__file__).parents[1]))

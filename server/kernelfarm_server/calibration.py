@@ -1,7 +1,7 @@
 """Judges a device by its calibration kernel."""
 
 from collections.abc import Sequence
-from statistics import median
+from statistics import median, median_high, median_low
 
 import sqlalchemy as sa
 
@@ -11,6 +11,8 @@ from kernelfarm_shared.protocol import Calibration
 
 # A healthy card loses a quarter of its clock as it warms, which makes it 1.33 times slower.
 DRIFT_LIMIT = 1.4
+# No heat or power limit slows several cards this much, so one that seems so far ahead has a faulty timer.
+_LEAD_LIMIT = 5
 _RECORD_LENGTH = 5
 _CONFIRMATIONS = 3
 _FEWEST_SIBLINGS = 2
@@ -30,15 +32,19 @@ def record(connection: sa.Connection, device: Row, calibration: Calibration, *, 
         return None
     earliest = devices.calibration_times(connection, device, _RECORD_LENGTH + _CONFIRMATIONS, latest=False)
     own = earliest[:-_CONFIRMATIONS]
-    return _drift(latest, own, 1, "its own record") or _drift(
-        latest, devices.sibling_times(connection, device), _FEWEST_SIBLINGS, "its siblings"
-    )
+    siblings = devices.sibling_times(connection, device)
+    if len(siblings) >= _FEWEST_SIBLINGS and median_low(siblings) > _LEAD_LIMIT * max(latest):
+        return (
+            f"its last {len(latest)} calibrations were {median_low(siblings) / max(latest):.1f} times as fast as its "
+            f"siblings, and the limit is {_LEAD_LIMIT}"
+        )
+    return _drift(latest, own, 1, "its own record") or _drift(latest, siblings, _FEWEST_SIBLINGS, "its siblings")
 
 
 def _drift(latest: Sequence[int], others: Sequence[int], fewest: int, whose: str) -> str | None:
-    if len(others) < fewest or min(latest) <= DRIFT_LIMIT * median(others):
+    if len(others) < fewest or min(latest) <= DRIFT_LIMIT * median_high(others):
         return None
     return (
-        f"its last {len(latest)} calibrations took {min(latest) / median(others):.2f} times as long as {whose}, "
+        f"its last {len(latest)} calibrations took {min(latest) / median_high(others):.2f} times as long as {whose}, "
         f"and the limit is {DRIFT_LIMIT}"
     )

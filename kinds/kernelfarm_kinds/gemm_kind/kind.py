@@ -121,12 +121,13 @@ class GemmKind(Kind):
         return {"threads": parameters.threads, "local_bytes": tiling.lds_bytes}
 
     def intensity(self, problem: Problem, size: SizeKey, data: Json) -> Intensity:
-        """Counts each matrix as moved once."""
+        """Counts each matrix as moved once, also one that a batch shares."""
         problem_type = self._problem_type(problem)
-        m, n, batch, k = size[:4]
+        laid_out = Size.of(problem_type, size)
         reads_c = problem_type.use_beta and TimedData.model_validate(data).beta is not Fill.ZERO
         a, b, dest, _ = (scalar.bytes for scalar in problem_type.scalars)
-        moved = batch * (m * k * a + n * k * b + m * n * dest * (1 + reads_c))
+        matrices = (laid_out.a, a), (laid_out.b, b), (laid_out.c, dest * reads_c), (laid_out.d, dest)
+        moved = sum(x.rows * x.columns * (x.batch if x.batch_stride else 1) * each for x, each in matrices)
         input_type = "X" if problem_type.xfloat32 else problem_type.data_type.letter
         return Intensity(input_type, max(self.operations(problem, size), 1) / max(moved, 1))
 

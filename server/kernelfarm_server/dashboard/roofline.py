@@ -5,17 +5,12 @@ from dataclasses import dataclass
 
 from kernelfarm_kinds.registry import kind_named
 from kernelfarm_server.dashboard import charts
+from kernelfarm_server.data_sheets import data_sheet_of
 from kernelfarm_server.store.database import Row
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.kernel_records import KernelRecord
 from kernelfarm_shared.spaces import Problem, SizeKey, gflops
 
-# Dense GFLOPS by the type of A and B, with tensor cores where they take it. X is TF32.
-_HOPPER_SXM = {"S": 66_900, "D": 66_900, "X": 494_700, "H": 989_400, "B": 989_400} | dict.fromkeys(
-    ("F8", "B8", "F8B8", "B8F8", "I8"), 1_978_900
-)
-# By the name that the driver gives: compute units, which a partition has fewer of, GB/s, and peaks.
-DATA_SHEETS = {"NVIDIA H100 80GB HBM3": (132, 3350, _HOPPER_SXM), "NVIDIA H200": (132, 4800, _HOPPER_SXM)}
 _MOST_DOTS = 300
 
 
@@ -77,9 +72,8 @@ def roofline(record: KernelRecord, winners: Sequence[Row]) -> Roofline | None:
     )
     dots = list(filter(None, placed))
     alike = [each for each in dots if each.input_type == own.input_type]
-    units, bandwidth, peaks = DATA_SHEETS.get(record.environment.device_model, (0, 0, {}))
-    if units == record.environment.compute_units and own.input_type in peaks:
-        return Roofline(own, alike[:_MOST_DOTS], peaks[own.input_type], bandwidth, from_data_sheet=True)
+    if (sheet := data_sheet_of(record.environment)) and own.input_type in sheet.peaks:
+        return Roofline(own, alike[:_MOST_DOTS], sheet.peaks[own.input_type], sheet.bandwidth, from_data_sheet=True)
     peak = max(each.gflops for each in (own, *alike))
     reached = max(each.gflops / each.intensity for each in (own, *dots))
     return Roofline(own, alike[:_MOST_DOTS], peak, reached, from_data_sheet=False)

@@ -8,7 +8,7 @@ from kernelfarm_server.scheduling.progress import FencedWrite, RunProgress
 from kernelfarm_server.scheduling.proposer import Guidance, Proposer
 from kernelfarm_server.scheduling.sweep import Sweep
 from kernelfarm_server.scheduling.target import Target, TargetState
-from kernelfarm_server.store import batches, runs, trust
+from kernelfarm_server.store import batches, jobs, runs, trust
 from kernelfarm_server.store.database import Database, Row
 from kernelfarm_shared.canonical import Json, digest
 from kernelfarm_shared.environment import Environment
@@ -35,7 +35,8 @@ def lay_out(
     with write() as connection:
         runs.add_problems(connection, _problems(spaces))
         stored = runs.target_keys(connection, run.id)
-    rows = _target_rows(run, environment, kind, spaces, options, stored)
+        owner = jobs.get(connection, run.job_id).owner
+    rows = _target_rows(run, owner, environment, kind, spaces, options, stored)
     while piece := list(itertools.islice(rows, _TARGETS_PER_PIECE)):
         with write() as connection:
             runs.add_targets(connection, piece)
@@ -50,6 +51,7 @@ def lay_out(
 
 def _target_rows(
     run: Row,
+    owner: str,
     environment: Environment,
     kind: Kind,
     spaces: Sequence[Space],
@@ -66,6 +68,9 @@ def _target_rows(
         settings: Json = {"timing": timing, "data": space.data}
         # Reuse asks for more than like conditions: the same counts, limits and generator too.
         setup = digest([run.environment_id, key, settings, GENERATOR_VERSION])
+        if kind.runs_users_code:
+            # Such code can forge its own job's results, so no other user reuses them.
+            setup = digest([setup, owner])
         if tier := space.contest.tier:
             # What it times depends on this run's winners, so no other run can stand in for it.
             settings, setup = settings | {runs.TIER_SETTING: tier}, digest([setup, run.id])
@@ -75,13 +80,16 @@ def _target_rows(
                 continue
             seen.add((key, size))
             operations = kind.operations(space.problem, size)
+            least_ns = 0.0
+            # A user's own count of operations must not get a card quarantined.
+            if not kind.runs_users_code:
+                least_ns = trust.least_ns(environment, operations, kind.intensity(space.problem, size, space.data))
             yield {
                 "run_id": run.id,
                 "problem_id": key,
                 "size": size,
                 "operations": None if operations is None else float(operations),
-                # A user's own count of operations must not get a card quarantined.
-                "least_ns": 0 if kind.runs_users_code else trust.least_ns(environment, operations),
+                "least_ns": least_ns,
                 "settings": settings,
                 "experiment": digest([setup, size]),
                 "state": TargetState.SCREENING if (key, size) in contested else TargetState.QUALIFIER,

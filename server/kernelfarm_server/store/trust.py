@@ -4,26 +4,35 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from kernelfarm_server.data_sheets import data_sheet_of
 from kernelfarm_server.store.schema import devices, measurements, revocations, targets, winners
 from kernelfarm_shared.environment import Environment
+from kernelfarm_shared.kind import Intensity
 from kernelfarm_shared.views import Doubt
 
 # No device starts and ends a kernel in less.
 _LEAST_LAUNCH_NS = 20
 # For one compute unit. An H100's reaches 15,000 in FP8, and a CPU core with AMX some 8,000 in int8.
 _MOST_OPERATIONS_PER_NS = {"cpu": 20_000, "gpu": 100_000, "other": 100_000}
+# These hold for a card with a data sheet. A launch takes it about a microsecond, and a cache gives a compute unit 64
+# bytes in a cycle at most, which is about three times what the card's L2 cache delivers to all of them.
+_LEAST_KNOWN_LAUNCH_NS, _MOST_BYTES_PER_NS, _MOST_OF_PEAK = 250, 128, 2
 
 m = measurements.c
 _device, _target, _later = devices.alias("its_device"), targets.alias("its_target"), measurements.alias("later")
 _IN_OWN_QUARANTINE = _device.c.quarantine.is_not(None) & ~_device.c.inherits_quarantine
 
 
-def least_ns(environment: Environment, operations: int | None) -> float:
+def least_ns(environment: Environment, operations: int | None, intensity: Intensity | None) -> float:
     """Returns the time below which a report is impossible. A size with nothing to compute may take any time."""
     if operations == 0:
         return 0
     peak = environment.compute_units * _MOST_OPERATIONS_PER_NS[environment.device_type]
-    return max((operations or 0) / peak, _LEAST_LAUNCH_NS)
+    if not (operations and intensity and (sheet := data_sheet_of(environment))):
+        return max((operations or 0) / peak, _LEAST_LAUNCH_NS)
+    arithmetic = _MOST_OF_PEAK * sheet.peaks.get(intensity.input_type, max(sheet.peaks.values()))
+    traffic = environment.compute_units * _MOST_BYTES_PER_NS * intensity.operations_per_byte
+    return max(operations / min(arithmetic, traffic), _LEAST_KNOWN_LAUNCH_NS)
 
 
 def _exists(*clauses: sa.ColumnElement[bool]) -> sa.Exists:

@@ -37,8 +37,8 @@ LARGE = config(
 )
 
 
-def enrolment(slot="0", model="Card A", driver="1", device_type="gpu", clblast=None, baseline_version=None):
-    facts = {"compute_units": 8, "os": "none", "compiler": "1", "architecture": GENERIC}
+def enrolment(slot="0", model="Card A", driver="1", device_type="gpu", clblast=None, baseline_version=None, units=8):
+    facts = {"compute_units": units, "os": "none", "compiler": "1", "architecture": GENERIC}
     environment = Environment(device_model=model, device_type=device_type, driver=driver, **facts)
     environments = [environment, *([environment.model_copy(update={"architecture": clblast})] if clblast else [])]
     return Enrolment(

@@ -31,6 +31,13 @@ def test_a_card_that_lags_its_siblings_is_quarantined(farm):
     assert "its siblings" in calibrate(farm.card(), 2000, 2000, 2000).reason
 
 
+def test_a_card_whose_timer_runs_fast_is_quarantined_and_its_siblings_are_not(farm):
+    faulty, first, second = (farm.card(slot=slot) for slot in "012")
+    calibrate(faulty, 100, 100, 100)
+    assert [calibrate(each, 1000, 1000, 1000).state for each in (first, second)] == ["ready"] * 2
+    assert "10.0 times as fast as its siblings" in calibrate(faulty, 100).reason
+
+
 def test_drift_never_quarantines_a_cpu_but_a_wrong_answer_does(farm):
     cpu = farm.card(device_type="cpu")
     assert calibrate(cpu, *[1000] * 5, *[9000] * 5).state == "ready"

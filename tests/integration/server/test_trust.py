@@ -6,7 +6,9 @@ from functools import partial
 import pytest
 import yaml
 
+from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm_kind.submission import type_submission
+from kernelfarm_kinds.registry import kind_named
 from kernelfarm_kinds.releases.selection import Selector
 from kernelfarm_kinds.releases.views import ReleaseRequest, RevocationRequest
 from kernelfarm_server import dispatch, exports, queries, submitting
@@ -266,6 +268,30 @@ def test_an_impossible_time_is_refused_and_its_card_quarantined(farm, size, time
     assert (farm.measurements(), queries.device(farm.database, bad.id).state) == ([], "quarantined")
     job = farm.finish(job_id, farm.card(lambda _, each: 1000 * usual_time(each), slot="1"))
     assert winning_depths(job) == [8]
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize(
+    ("size", "measured_ns"),
+    [((4096, 4096, 1, 4096), 2_756_400), ((7680, 1, 1, 2560), 27_100), ((64, 64, 1, 64), 1900)],
+    ids=["arithmetic", "memory", "launch"],
+)
+def test_a_known_card_may_be_twice_as_fast_as_it_has_been_but_not_ten_times(farm, size, measured_ns):
+    def h100(time_ns, slot):
+        return farm.card(lambda *_: time_ns, model="NVIDIA H100 80GB HBM3", units=132, slot=slot)
+
+    job_id, faulty = farm.submit(config([size], DepthU=[8])), h100(measured_ns // 10, "0")
+    farm.tick()
+    with pytest.raises(LeaseLost, match="cannot take less than"):
+        faulty.work()
+    assert [each.time_ns for each in farm.finish(job_id, h100(measured_ns // 2, "1")).winners] == [measured_ns // 2]
+
+
+def test_a_matrix_that_a_batch_shares_counts_once_towards_the_least_time():
+    problem, gemm = ProblemType.from_letters("S", "NN").to_problem(), kind_named("gemm")
+    shared = 64, 1, 1000, 64, 64, 64, 64, 64, 64, 64, 0, 64
+    moved = gemm.operations(problem, shared) / gemm.intensity(problem, shared, {}).operations_per_byte
+    assert moved == pytest.approx(4 * (64 * 64 + 2 * 64 * 1000))
 
 
 def test_an_impossible_time_that_was_stored_neither_ships_nor_is_reused(farm):
