@@ -8,10 +8,12 @@ from typing import IO
 
 from sqlalchemy.exc import IntegrityError
 
-from kernelfarm_server.errors import Conflict, NotFound
+from kernelfarm_server.access import Caller
+from kernelfarm_server.errors import Conflict, Forbidden, NotFound
 from kernelfarm_server.store import data_pieces
 from kernelfarm_server.store.database import Database
 from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.views import Role
 
 # Each piece has a transaction of its own, so that other writers get their turns. Stored files depend on this size.
 _PIECE_BYTES = 1 << 20
@@ -42,6 +44,18 @@ def put_stream(database: Database, stream: IO[bytes], claimed_sha256: str | None
         if not data_pieces.finish(connection, sha256, _piece_count(byte_count)):
             raise Conflict(f"the data file {sha256} was pruned while it was being stored. Send it again")
     return sha256
+
+
+def require_reader(database: Database, caller: Caller, sha256: str) -> None:
+    """Users' arrays are for those whose kernels could read them anyway, and for the workers that run on them."""
+    if caller.own_kernels or caller.role is Role.ADMIN:
+        return
+    with database.read() as connection:
+        if not (caller.role is Role.WORKER and data_pieces.is_needed_by_worker(connection, sha256, caller.name)):
+            raise Forbidden(
+                "the data of users' kernels takes an admin's token, one made with --own-kernels, or that of a worker "
+                "which runs a job on it"
+            )
 
 
 def get(database: Database, sha256: str) -> bytes:

@@ -26,9 +26,9 @@ async def _farm(request: Request) -> Farm:
 
 
 READER = _with_role(Role.VIEWER, Role.SUBMITTER)
-ANY_ROLE = _with_role(*Role)
 ADMIN = _with_role()
 Admin = Annotated[Caller, ADMIN]
+AnyCaller = Annotated[Caller, _with_role(*Role)]
 Reader = Annotated[Caller, READER]
 Submitter = Annotated[Caller, _with_role(Role.SUBMITTER)]
 Worker = Annotated[Caller, _with_role(Role.WORKER)]

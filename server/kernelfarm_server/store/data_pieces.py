@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import sqlalchemy as sa
 
 from kernelfarm_server.store.database import Now, Row, insert_new
-from kernelfarm_server.store.schema import data_files, data_pieces, job_data
+from kernelfarm_server.store.schema import batches, data_files, data_pieces, job_data, runs
 
 _FILES = sa.select(data_files.c.sha256, data_files.c.bytes).order_by(data_files.c.sha256)
 
@@ -46,6 +46,13 @@ def keep_for_job(connection: sa.Connection, job_id: int, digests: Collection[str
     found = list(connection.scalars(whole.with_for_update(read=True, key_share=True)))
     insert_new(connection, job_data, [{"sha256": each, "job_id": job_id} for each in found])
     return sorted(set(digests) - set(found))
+
+
+def is_needed_by_worker(connection: sa.Connection, sha256: str, worker: str) -> bool:
+    """Says whether a worker of this name has claimed a batch of a job that needs the file."""
+    claimed = job_data.join(runs, runs.c.job_id == job_data.c.job_id).join(batches, batches.c.run_id == runs.c.id)
+    found = sa.exists().select_from(claimed).where(job_data.c.sha256 == sha256, batches.c.owner == worker)
+    return bool(connection.scalar(sa.select(found)))
 
 
 def only_of_job(connection: sa.Connection, job_id: int) -> Sequence[Row]:

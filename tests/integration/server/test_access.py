@@ -30,7 +30,7 @@ ALLOWED = {
     ("patch", "/api/v1/jobs/{job_id}"): SUBMITTERS,
     # No token here has the right to its own kernels.
     ("put", "/api/v1/data/{sha256}"): set(),
-    **{(method, "/api/v1/data/{sha256}"): READERS | WORKERS for method in ("get", "head")},
+    **{(method, "/api/v1/data/{sha256}"): {"admin"} for method in ("get", "head")},
     **{(method, "/api/v1/tokens"): {"admin"} for method in ("get", "post", "delete")},
     ("patch", "/api/v1/tokens/{token_id}"): {"admin"},
     ("delete", "/api/v1/jobs/{job_id}"): SUBMITTERS,
@@ -48,7 +48,8 @@ def test_every_route_with_every_role_and_with_none(client_for):
     for role in ROLES:
         client = client_for(role)
         for (method, path), allowed in ALLOWED.items():
-            answer = client.request(method, "http://127.0.0.1" + re.sub("{.*?}", "7", path.replace("{table}", "csv")))
+            filled = path.replace("{table}", "csv").replace("{sha256}", "7" * 64)
+            answer = client.request(method, "http://127.0.0.1" + re.sub("{.*?}", "7", filled))
             if role in allowed:
                 assert answer.status_code in (200, 404, 422), (role, path)
             else:

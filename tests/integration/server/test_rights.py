@@ -64,7 +64,7 @@ def test_users_code_takes_the_right_to_it_whoever_asks_and_however(farm, monkeyp
 
 
 def test_data_is_uploaded_by_its_hash_and_within_the_limit(farm, client_for):
-    author, worker = client_for("submitter", own_kernels=True), client_for("worker", "gpu")
+    author = client_for("submitter", own_kernels=True)
     for content in (random.Random(0).randbytes((5 << 20) + 1), b""):
         path = path_of(content)
         assert client_for("admin").put(path, content=content).status_code == 403
@@ -72,9 +72,22 @@ def test_data_is_uploaded_by_its_hash_and_within_the_limit(farm, client_for):
         assert (author.head(path).status_code, author.head(path_of(b"other")).status_code) == (404, 404)
         assert [author.put(path, content=content).status_code for _ in range(2)] == [204, 204]
         assert author.head(path).headers["content-length"] == str(len(content))
-        assert worker.get(path).content == data_files.get(farm.database, path.removeprefix("/data/")) == content
+        assert author.get(path).content == data_files.get(farm.database, path.removeprefix("/data/")) == content
     answer = author.put(path, content=b"x", headers={"Content-Length": str(MAX_DATA_BYTES + 1)})
     assert (answer.status_code, answer.json()["detail"]) == (413, "the body is over the limit of 256 MiB")
+
+
+def test_data_goes_only_to_those_with_the_right_to_own_kernels_and_to_the_workers_that_run_on_it(farm, client_for):
+    needed, other = (data_files.put(farm.database, each) for each in (b"needed", b"other"))
+    submitting.submit(farm.farm, LOCAL_USER, SUBMISSION.model_copy(update={"data": (needed,)}), JobOptions())
+    card, worker = farm.card(), client_for("worker", "worker")
+    farm.tick()
+    assert worker.get(f"/data/{needed}").status_code == 403
+    card.claim()
+    assert (worker.get(f"/data/{needed}").content, worker.get(f"/data/{other}").status_code) == (b"needed", 403)
+    refused = client_for("viewer", "worker"), client_for("submitter"), client_for("worker", "another")
+    assert {each.request(how, f"/data/{needed}").status_code for each in refused for how in ("GET", "HEAD")} == {403}
+    assert client_for("submitter", own_kernels=True).get(f"/data/{needed}").content == b"needed"
 
 
 @on_sqlite
