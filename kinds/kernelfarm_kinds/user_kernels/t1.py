@@ -59,6 +59,8 @@ def read_t1(draft: Draft, sizes: str | None) -> None:
     draft.job["data"] = arguments.data
     if sizes is not None and not arguments.follow_problem_size:
         raise draft.root.error("--sizes replaces a ProblemSize, and no argument's Size here is a formula of one")
+    if sizes is not None:
+        _refuse_stale_scalars(draft, entries["ProblemSize"], entries["Arguments"])
     read_search_and_budget(draft, sections.get("Search"), sections.get("Budget"))
 
 
@@ -100,6 +102,21 @@ def _read_problem_size(draft: Draft, item: Item, sizes: str | None) -> list[Form
     elif sizes is not None:
         raise item.error("--sizes replaces the numbers of ProblemSize, and it has only formulas")
     return [name if name in numbers else extent for name, extent in named.items()]
+
+
+def _refuse_stale_scalars(draft: Draft, problem_size: Item, arguments: Item) -> None:
+    """A whole number that equals a side of the file's size may be that side, and would then time another size."""
+    extents = list(map(values.formula, values.listed(problem_size)))
+    sides = [each for each in extents if not isinstance(each, str)]
+    replaced = {side for at, side in enumerate(sides) if any(size[at] != side for size in draft.job["sizes"])}
+    for item in arguments.items():
+        entries = item.entries()
+        is_whole = entries["MemoryType"].text() == "Scalar" and "int" in entries["Type"].text()
+        if is_whole and (value := values.formula(entries["FillValue"])) in replaced:
+            raise entries["FillValue"].error(
+                f"this scalar would stay {value} while --sizes replaces that side of ProblemSize. If it is the side, "
+                f'write "ProblemSize[{extents.index(value)}]". If it is not, write "({value})"'
+            )
 
 
 def _read_code(draft: Draft, section: Item, entries: Mapping[str, Item], problem_size: list[Formula] | None) -> None:

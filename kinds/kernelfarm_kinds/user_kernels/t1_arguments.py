@@ -53,6 +53,8 @@ class T1Arguments:
             if width > 1 or ("FillType" in entries and entries["FillType"].text() != "Constant"):
                 raise item.error("kernelfarm takes a Scalar only as one number with a constant FillValue")
             value = values.formula(_needed(entries, "FillValue", item))
+            if isinstance(value, str) and self._problem_size is not None:
+                value = _with_dimensions(value, self._problem_size)
             self._add("arguments", item, {"passed_as": "scalar", "name": name, "type": element, "value": value})
             array |= {"count": 1, "fill": {"formula": value}}
         else:
@@ -106,11 +108,7 @@ class T1Arguments:
     def _in_our_terms(self, size: str, problem_size: list[Formula]) -> str:
         """In Kernel Tuner's Size, a parameter stands for the list of its values, and a fraction is cut off."""
         lists = dict(self._draft.job["parameters"])
-        dimensions = {f"ProblemSize[{axis}]": bracketed(each) for axis, each in enumerate(problem_size)}
-        if len(problem_size) == 1:
-            dimensions["ProblemSize"] = bracketed(problem_size[0])
-        size = re.sub(r"ProblemSize( *\[ *\d+ *\])?", lambda at: dimensions.get(at[0].replace(" ", ""), at[0]), size)
-        return f"int({values.substituted(size, lists)})"
+        return f"int({values.substituted(_with_dimensions(size, problem_size), lists)})"
 
     def _fill(self, item: Item, entries: Mapping[str, Item], array: Json, width: int) -> Json:
         """Reads an array's content. An array with no count gets that of its file."""
@@ -134,6 +132,13 @@ class T1Arguments:
         if self._problem_size is not None:
             return {"method": "normal", "seed": seed}
         return {"method": "uniform", "seed": seed, "high": values.number(_needed(entries, "FillValue", item))}
+
+
+def _with_dimensions(formula: str, problem_size: list[Formula]) -> str:
+    dimensions = {f"ProblemSize[{axis}]": bracketed(each) for axis, each in enumerate(problem_size)}
+    if len(problem_size) == 1:
+        dimensions["ProblemSize"] = bracketed(problem_size[0])
+    return re.sub(r"ProblemSize( *\[ *\d+ *\])?", lambda at: dimensions.get(at[0].replace(" ", ""), at[0]), formula)
 
 
 def _needed(entries: Mapping[str, Item], key: str, item: Item) -> Item:

@@ -121,3 +121,17 @@ def test_a_search_of_everything_gets_no_default_budget():
 
 def test_broken_json_is_called_so():
     assert refusal(t1().replace(b'"uint",', b'"uint"'), BESIDE).startswith("k.yaml:7: not valid JSON")
+
+
+def test_a_scalar_does_not_silently_keep_a_side_that_sizes_replaces():
+    def with_scalar(value):
+        scalar = {"Name": "n", "Type": "int32", "MemoryType": "Scalar", "FillValue": value}
+        return t1(ProblemSize=[8, 3], Arguments=[VECTOR | {"Size": "ProblemSize[0]"}, scalar])
+
+    def scalar_on_64(value):
+        job = job_in(with_scalar(value), BESIDE, sizes="64x3")
+        variables = {"problem_size_x": 64, "problem_size_y": 3, "block_size_x": 32, "tile": 1}
+        return launch_numbers(job.code, job.data, variables)[1]["n"]
+
+    assert "this scalar would stay 8" in refusal(with_scalar(8), BESIDE, sizes="64x3")
+    assert list(map(scalar_on_64, ["ProblemSize[0]", "(8)", 3])) == [64, 8, 3]
