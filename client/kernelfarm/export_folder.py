@@ -56,6 +56,13 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+def formats_in(folder: Path) -> set[str]:
+    """Returns the formats of the earlier exports that the folder still holds."""
+    from kernelfarm_kinds.earlier_exports import formats_of
+
+    return formats_of([name for name in _stored_hashes(folder) if _lies_inside(name) and (folder / name).is_file()])
+
+
 def add_export(export: Export, folder: Path, distrust: FindDistrust) -> Written:
     """Writes an export, with the trusted rows that earlier ones left in the folder for other sizes or devices."""
     from kernelfarm_kinds.earlier_exports import with_earlier_rows

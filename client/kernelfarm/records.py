@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from kernelfarm import display
-from kernelfarm.export_folder import add_export
+from kernelfarm.export_folder import Written, add_export, formats_in
 from kernelfarm_kinds.clblast.export import SECTIONS_FORMAT
 from kernelfarm_shared.protocol import Outcome
 from kernelfarm_shared.spaces import Export
@@ -45,7 +45,15 @@ def failure_examples(records: Records, job: JobSummary) -> list[MeasurementView]
 def save_results(records: Records, jobs: Sequence[JobView], out: Path, *, as_json: bool) -> None:
     """Writes the jobs' exports, in every format but those that must be asked for."""
     formats = [each for each in jobs[0].export_formats if each not in (SECTIONS_FORMAT, "c")]
-    exports = [records.export([job.id for job in jobs], each) for each in formats]
+    display.show_export(*export_into(out, records, jobs[0], [job.id for job in jobs], formats), out, to_stderr=as_json)
+
+
+def export_into(
+    folder: Path, records: Records, first: JobView, job_ids: Sequence[int], formats: Sequence[str]
+) -> Written:
+    """Exports jobs in these formats, and in any other that the folder holds, so that all name the same winners."""
+    held = formats_in(folder).difference(formats)
+    exports = [records.export(job_ids, each) for each in (*formats, *filter(held.__contains__, first.export_formats))]
     files = {name: content for exported in exports for name, content in exported.files.items()}
     notes = dict.fromkeys(note for exported in exports for note in exported.notes)
-    display.show_export(*add_export(Export(files, list(notes)), out, records.distrust), out, to_stderr=as_json)
+    return add_export(Export(files, list(notes)), folder, records.distrust)

@@ -4,15 +4,16 @@ No times are compared. The new export's rows all go in, and the earlier ones sta
 kernels are still trusted.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import PurePosixPath
 
 from pydantic import ValidationError
 
 from kernelfarm_kinds.clblast.database import with_earlier_devices
-from kernelfarm_kinds.clblast.header_writing import in_layout
+from kernelfarm_kinds.clblast.header_writing import OUR_MARK, in_layout
 from kernelfarm_kinds.clblast.headers import ENTRY_FILE, read_entry
 from kernelfarm_kinds.clblast.override_header import OVERRIDE_FILE, with_earlier_overrides
 from kernelfarm_kinds.clblast.subject import KIND as CLBLAST
@@ -22,10 +23,31 @@ from kernelfarm_kinds.tensile.logic import rewritten
 from kernelfarm_kinds.tensile.logic_reader import read_logic
 from kernelfarm_kinds.tensile.merging import with_earlier_sizes
 from kernelfarm_kinds.tensile.our_logic import trusted_logic
+from kernelfarm_kinds.user_kernels.header import HEADER_SUFFIX, trusted_header
+from kernelfarm_kinds.user_kernels.joining import trust_test
+from kernelfarm_kinds.user_kernels.recordings import CACHE_SUFFIX, T4_SUFFIX
 from kernelfarm_shared.distrust import Distrust, FindDistrust
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.phrases import counted
 from kernelfarm_shared.spaces import Export
+
+# The files by which a folder is known to hold an export in a format.
+_MARKS = {
+    "logic": "*/*.yaml",
+    "c": "*/c/tables.json",
+    "clblast": "*/*.hpp",
+    "clblast-override": f"*/{OVERRIDE_FILE}",
+    "clblast-json": "*/tuner-json/*.json",
+    "header": f"*{HEADER_SUFFIX}",
+    "t4": f"*{T4_SUFFIX}",
+    "kernel-tuner": f"*{CACHE_SUFFIX}",
+}
+_KEPT_TRUSTED = {"logic", "c", "clblast", "clblast-override", "header"}
+
+
+def formats_of(files: Collection[str]) -> set[str]:
+    """Returns the formats of the exports that these files of a folder belong to."""
+    return {name for name, mark in _MARKS.items() if any(fnmatchcase(each, mark) for each in files)}
 
 
 def with_earlier_rows(
@@ -46,14 +68,37 @@ def with_earlier_rows(
                 if dropped:
                     notes.append(_note_on_dropped(name, dropped))
     for name in written:
-        if name not in files and name.endswith(".yaml") and (earlier := read(name)):
+        if name not in files and formats_of([name]) & _KEPT_TRUSTED and (earlier := read(name)):
             with suppress(InputError, ValidationError):
-                logic, dropped = trusted_logic(read_logic(name, earlier), distrust(GEMM, None))
-                if not logic.is_as_read:
-                    files[name] = rewritten(logic)
+                changed, dropped = _trusted(name, earlier, distrust)
+                files |= changed
                 if dropped:
                     notes.append(_note_on_dropped(name, dropped))
     return Export(files, notes)
+
+
+def _trusted(name: str, earlier: bytes, distrust: FindDistrust) -> tuple[Mapping[str, bytes], int]:
+    """Returns what changes in a file that the export has nothing for, and the count of its untrusted rows."""
+    environment = name.partition("/")[0]
+    if name.endswith(".yaml"):
+        logic, dropped = trusted_logic(read_logic(name, earlier), distrust(GEMM, None))
+        return {} if logic.is_as_read else {name: rewritten(logic)}, dropped
+    if name.endswith(".json"):
+        # It brings in NumPy and SciPy.
+        from kernelfarm_kinds.gemm_kind.c_projects import trusted_project
+
+        return trusted_project(earlier, distrust(GEMM, environment))
+    if name.endswith(OVERRIDE_FILE):
+        content, dropped = trusted_overrides(earlier, distrust(CLBLAST, environment))
+    elif name.endswith(HEADER_SUFFIX):
+        content, dropped = trusted_header(earlier, trust_test(distrust))
+    # A merged header with another's banner is their database, which only a merge changes.
+    elif ENTRY_FILE.fullmatch(PurePosixPath(name).name) and OUR_MARK.encode() in earlier:
+        entry, dropped = trusted_entry(read_entry(name, earlier), distrust(CLBLAST, None))
+        content = entry.content
+    else:
+        return {}, 0
+    return {name: content} if dropped else {}, dropped
 
 
 def _note_on_dropped(name: str, count: int) -> str:

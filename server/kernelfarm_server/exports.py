@@ -72,7 +72,7 @@ class WinnerReader:
             raced=row.raced,
             conditions=conditions_of(row),
             timings=measurements.timings(self._connection, row.target_id) if kind.exports_timings else (),
-            trials=trials.of_target(self._connection, row.target_id) if kind.exports_trials else (),
+            trials=trials.of_target(self._connection, row.target_id, kernel_hash) if kind.exports_trials else (),
             low_ns=row.standing["low_ns"] if row.standing else None,
             high_ns=row.standing["high_ns"] if row.standing else None,
             baseline=row.baseline,

@@ -36,6 +36,11 @@ def beats_baseline(time_ns: int, high_ns: int, baseline_ns: int) -> bool:
     return baseline_ns >= GAIN_OVER_BASELINE * time_ns and baseline_ns > high_ns
 
 
+def as_if_raced(screen_ns: float, winners_screen_ns: float | None, winners_race_ns: float) -> float:
+    """Puts a screen on the scale of the race, which ran at another clock. Luck does not get it ahead of the winner."""
+    return max(screen_ns * winners_race_ns / (winners_screen_ns or winners_race_ns), winners_race_ns + 1)
+
+
 def gflops(operations: float | None, time_ns: float | None) -> float | None:
     """Returns the speed that a time amounts to, or None if there is no time or no count of operations."""
     return operations / time_ns if operations is not None and time_ns else None

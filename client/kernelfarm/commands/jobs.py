@@ -173,14 +173,12 @@ def export(
 ) -> None:
     """Download the winners of one or more jobs, joined. An unfinished job gives its best so far."""
     from kernelfarm import display
-    from kernelfarm.export_folder import add_export
-    from kernelfarm.records import opened_records
+    from kernelfarm.records import export_into, opened_records
 
     with opened_records(local, data) as records:
-        if export_format is None:
-            export_format = next(iter(records.job(job_ids[0]).export_formats), "logic")
-        exported = records.export(job_ids, export_format)
-        paths, notes = add_export(exported, out, records.distrust)
+        first = records.job(job_ids[0])
+        export_format = export_format or next(iter(first.export_formats), "logic")
+        paths, notes = export_into(out, records, first, job_ids, [export_format])
     if as_json:
         typer.echo(json.dumps({"files": list(map(str, paths)), "notes": notes}))
     else:

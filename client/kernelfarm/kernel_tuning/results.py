@@ -14,6 +14,7 @@ from kernelfarm_shared.canonical import canonical_json
 from kernelfarm_shared.jobs import JobState
 from kernelfarm_shared.phrases import counted
 from kernelfarm_shared.protocol import Outcome
+from kernelfarm_shared.spaces import as_if_raced
 from kernelfarm_shared.views import MeasurementView
 
 Env = dict[str, Any]
@@ -27,9 +28,14 @@ def results_of(
     totals = _total_timings(ended)
     measured = sum(not each.reused_from for each in verdicts)
     shares = {name: total / max(measured, 1) for name, total in totals.items()}
+    winners = {(each.environment, each.kernel_hash) for each in ended.job.winners}
+    won = {
+        (x.environment, x.purpose): x.time_ns for x in ended.measurements if (x.environment, x.kernel_hash) in winners
+    }
     results = []
     for each in verdicts:
-        result = parameters.configuration(each.solution) | _measured(each)
+        winners_times = won.get((each.environment, "screen")), won.get((each.environment, "race"))
+        result = parameters.configuration(each.solution) | _measured(each, *winners_times)
         result |= dict.fromkeys(shares, 0.0) if each.reused_from else shares
         if each.outcome is Outcome.OK:
             metrics.add_to(result)
@@ -72,12 +78,15 @@ def _key(measurement: MeasurementView) -> str:
     return canonical_json(measurement.solution)
 
 
-def _measured(measurement: MeasurementView) -> Result:
+def _measured(measurement: MeasurementView, winners_screen_ns: int | None, winners_race_ns: int | None) -> Result:
     if measurement.outcome is not Outcome.OK or measurement.time_ns is None:
         return {"__error__": kernel_tuner_error(measurement.outcome)}
     # Old samples may have been pruned.
     samples = measurement.samples_ns or [measurement.time_ns]
-    return {"time": measurement.time_ns / 1e6, "times": [each / 1e6 for each in samples]}
+    time_ns: float = measurement.time_ns
+    if measurement.purpose == "screen" and winners_race_ns:
+        time_ns = as_if_raced(time_ns, winners_screen_ns, winners_race_ns)
+    return {"time": time_ns / 1e6, "times": [each / 1e6 for each in samples]}
 
 
 def _total_timings(ended: EndedJob) -> dict[str, float]:

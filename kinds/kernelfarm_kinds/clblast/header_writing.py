@@ -27,6 +27,8 @@ _LINE_END = re.compile(r"\r\n?|\n")
 _COMMA_AND_COMMENT = re.compile(rf"{BLANK.pattern},(?:[ \t]*(?://[^\r\n]*|/\*.*?\*/))*", re.DOTALL)
 # By the length of a block's prefix, that of the block around it.
 _OUTER = {2: 0, 3: 2, 4: 3}
+# The banner of a header that kernelfarm began has these words.
+OUR_MARK = "written by kernelfarm"
 
 
 def empty_entry(family: Family, bits: int, layout: Layout) -> Entry:
@@ -111,7 +113,7 @@ def _banner(family_id: str) -> str:
     rule = "=" * 97
     lines = (
         rule,
-        f"Tuned parameters for CLBlast's '{family_id}' kernels, written by kernelfarm.",
+        f"Tuned parameters for CLBlast's '{family_id}' kernels, {OUR_MARK}.",
         "Rows that were merged in from CLBlast's own database are that project's work, and remain",
         "under its licence, Apache 2.0.",
         "",

@@ -1,7 +1,7 @@
 """The C export of jobs. It holds its tables as JSON too, so that a later export into its folder can keep their rows."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pydantic import TypeAdapter
 
@@ -39,6 +39,16 @@ def with_earlier_tables(new: bytes, earlier: bytes, distrust: Distrust) -> tuple
             dropped += len(old.rows) - len(trusted.rows)
             tables[old.problem.name] = _joined(tables.get(old.problem.name, trusted), trusted)
     return Export(c_projects(with_general_kernels(tables.values(), distrust.revoked)).files, ()), dropped
+
+
+def trusted_project(earlier: bytes, distrust: Distrust) -> tuple[Mapping[str, bytes], int]:
+    """Returns a project without what is no longer trusted, and the count of such rows. If all is trusted, no files."""
+    tables = _TABLES.validate_json(earlier)
+    trusted = [_trusted(each, distrust) for each in tables]
+    if trusted == tables:
+        return {}, 0
+    dropped = sum(len(each.rows) for each in tables) - sum(len(each.rows) for each in trusted)
+    return c_projects(with_general_kernels((_joined(each, each) for each in trusted), distrust.revoked)).files, dropped
 
 
 def _trusted(table: Table, distrust: Distrust) -> Table:

@@ -156,8 +156,23 @@ def joined_header(
     dropped = 0
     for row in (row for header in earlier for row in _ROW.finditer(header.text)):
         if (key := (row["environment"], row["size"])) not in rows:
-            if is_trusted(row["environment"], tuple(map(int, row["size"].split("x"))), row["kernel"]):
+            if is_trusted(*_origin(row)):
                 rows[key] = row[0]
             else:
                 dropped += 1
     return (new.text[: own[0].start()] + "".join(rows.values()) + new.text[own[-1].end() :]).encode(), dropped
+
+
+def trusted_header(content: bytes, is_trusted: Callable[[str, str, SizeKey, str], bool]) -> tuple[bytes, int]:
+    """Removes the rows that are no longer trusted, and counts them. `is_trusted` first takes the kind's name."""
+    if not (header := read_header(content)):
+        return content, 0
+    rows = list(_ROW.finditer(header.text))
+    kept = [row[0] for row in rows if is_trusted(header.kind, *_origin(row))]
+    # C has no empty array.
+    text = "".join(kept) or '#error "kernelfarm no longer trusts any winner of this kernel. Tune it again"\n'
+    return (header.text[: rows[0].start()] + text + header.text[rows[-1].end() :]).encode(), len(rows) - len(kept)
+
+
+def _origin(row: re.Match[str]) -> tuple[str, SizeKey, str]:
+    return row["environment"], tuple(map(int, row["size"].split("x"))), row["kernel"]

@@ -22,7 +22,7 @@ def with_earlier_results(export: Export, read: Callable[[str], bytes | None], di
     Results of another source, launch or data do not mix with the new ones. They move to a file of their own.
     """
     files, notes = dict(export.files), list(export.notes)
-    is_trusted = _trust_test(distrust)
+    is_trusted = trust_test(distrust)
     for name, content in export.files.items():
         if not (name.endswith(_SUFFIXES) and (earlier := read(name)) and (subject := subject_of(name, earlier))):
             continue
@@ -71,7 +71,7 @@ def joined(name: str, new: bytes, earlier: list[bytes], is_trusted: _IsTrusted) 
     return new, dropped
 
 
-def _trust_test(find_distrust: FindDistrust) -> _IsTrusted:
+def trust_test(find_distrust: FindDistrust) -> _IsTrusted:
     @cache
     def untrusted(kind: str) -> tuple[frozenset[str], set[tuple[str, SizeKey, str]]]:
         distrust = find_distrust(kind, None)

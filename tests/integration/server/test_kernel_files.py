@@ -8,15 +8,21 @@ import pytest
 
 from kernelfarm.display import kernel_table, show_job
 from kernelfarm.export_folder import add_export
+from kernelfarm.kernel_tuning.metrics import Metrics, Objective
+from kernelfarm.kernel_tuning.parameters import Parameters
+from kernelfarm.kernel_tuning.results import results_of
+from kernelfarm.kernel_tuning.running import EndedJob
 from kernelfarm.local_records import LocalRecords
 from kernelfarm.records import save_results
-from kernelfarm_server import submitting
-from kernelfarm_server.access import Caller
+from kernelfarm_kinds.user_kernels.submission import submitted_job
+from kernelfarm_server import queries, submitting
+from kernelfarm_server.access import LOCAL_USER, Caller
 from kernelfarm_shared.architectures import GENERIC, UserKernelSupport
 from kernelfarm_shared.distrust import Distrust
 from kernelfarm_shared.jobs import JobOptions
 from kernelfarm_shared.views import Role
 from tests import needs
+from tests.integration.server.test_trust import revoke
 from tests.unit.user_kernels.files import SOURCE, read, yaml_file
 
 WILLING = GENERIC.model_copy(update={"user_kernels": UserKernelSupport()})
@@ -26,7 +32,7 @@ CHECKED = "{arrays: {y: {fill: i}}}"
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
-def tuned(farm, model="Card A", **changes):
+def tuned(farm, model="Card A", owner="first", **changes):
     """The block that is nearest to the size wins."""
 
     def judge(task, solution):
@@ -35,7 +41,7 @@ def tuned(farm, model="Card A", **changes):
     card = farm.card(judge, model=model, slot=hashlib.sha256(model.encode()).hexdigest(), clblast=WILLING)
     card.architectures["kernel"] = WILLING
     submission = read(yaml_file(**{"reference": CHECKED} | changes)).submission
-    caller = Caller("first", Role.SUBMITTER, own_kernels=True)
+    caller = Caller(owner, Role.SUBMITTER, own_kernels=True)
     return farm.finish(submitting.submit(farm.farm, caller, submission, JobOptions(on=(model,))), card)
 
 
@@ -68,6 +74,10 @@ def test_the_start_always_races_and_the_gain_is_over_it(farm, capsys):
     assert "scale 200 2.00 1.00 2.00x 0.0% threads=200" in lines
     mixed = [job.winners[2], job.winners[2].model_copy(update={"baseline": "cuBLAS"})]
     assert [each.header for each in kernel_table(mixed, "winner").columns][2:] == ["us", "+/-", "speedup", "winner"]
+
+
+def test_one_users_measurements_are_not_reused_for_another(farm):
+    assert [tuned(farm, owner=name).reused for name in ("first", "second", "first")] == [0, 0, 2]
 
 
 def test_recordings_hold_every_outcome_and_reused_samples(farm, tmp_path):
@@ -156,6 +166,35 @@ def test_earlier_results_of_a_revoked_kernel_are_dropped(farm, tmp_path):
         assert "drops 1 result" in add_export(exported, tmp_path, lambda *_: distrust).notes[-1]
     assert first.winners[1].kernel_hash not in (tmp_path / "scale_tuned.h").read_text()
     assert set(loaded(tmp_path, "*/scale-4.cache.json")["cache"]) == {"8", "32"}
+
+
+def test_a_revoked_winner_leaves_its_header_when_another_kernel_is_exported(farm, tmp_path):
+    save(farm, tmp_path, first := tuned(farm, sizes="[{n: 4}, {n: 60}]"))
+    other = tuned(farm, kernel="other")
+    for winner, rows_left in zip(first.winners, (1, 0), strict=True):
+        revoke(farm, winner.kernel_hash)
+        save(farm, tmp_path, other)
+        header = (tmp_path / "scale_tuned.h").read_text()
+        assert (header.count('"Card A"'), "#error" in header) == (rows_left, not rows_left)
+
+
+def test_the_least_time_is_the_winners_although_a_race_is_slower_than_a_screen(farm, tmp_path):
+    card = farm.card(
+        lambda task, each: (1000 + each["threads"]) * (2 if task.purpose == "race" else 1), clblast=WILLING
+    )
+    card.architectures["kernel"] = WILLING
+    submission = read(yaml_file(reference=CHECKED, parameters="{threads: [8, 16, 500]}")).submission
+    save(farm, tmp_path, job := farm.finish(submitting.submit(farm.farm, LOCAL_USER, submission, JobOptions()), card))
+    times = {key: each["time"] for key, each in loaded(tmp_path, "*/*.cache.json")["cache"].items()}
+    assert times == {"8": 0.002016, "16": 0.002032, "500": 0.003}
+
+    ended = EndedJob(
+        job, {job.winners[0].environment: queries.device(farm.database, card.id).details}, farm.measurements()[::-1]
+    )
+    parameters = Parameters({"threads": [8, 16, 500]})
+    metrics = Metrics(None, parameters)
+    results, _ = results_of(ended, submitted_job(submission), parameters, metrics, Objective(None, None, None, metrics))
+    assert [each["time"] for each in results] == list(times.values())
 
 
 def test_rest_takes_and_plans_a_file_that_comes_alone(client_for):

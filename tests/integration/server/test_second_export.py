@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from kernelfarm.export_folder import add_export
 from kernelfarm.local_records import LocalRecords
+from kernelfarm.records import export_into
 from kernelfarm_kinds.clblast.headers import read_entry
 from kernelfarm_kinds.library_files import load_tables
 from kernelfarm_kinds.releases.tables import Table
@@ -18,10 +18,11 @@ from tests.integration.server.test_trust import revoke
 
 SMALL, MIDDLE, LARGE = ((side, side, 1, side) for side in (16, 32, 64))
 
+on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
 
 def export(farm, job, folder, export_format):
-    records = LocalRecords(farm.database)
-    return "\n".join(add_export(records.export([job.id], export_format), folder, records.distrust).notes)
+    return "\n".join(export_into(folder, LocalRecords(farm.database), job, [job.id], [export_format]).notes)
 
 
 def tables_in(folder):
@@ -116,6 +117,47 @@ def test_another_devices_revoked_row_leaves_the_database_header_with_its_default
     export(farm, farm.finish(submit(farm, "xgemv", on=["B"]), card), folder, "clblast")
     rows = read_entry("", (folder / "xgemv/xgemv_32.hpp").read_bytes()).rows
     assert ({row.place.name for row in rows}, {row.values for row in rows}) == ({"Other", None}, {(64, 1)})
+
+
+@on_sqlite
+@pytest.mark.parametrize("second_format", ["logic", "c"])
+def test_the_c_project_and_the_logic_of_a_folder_name_the_same_winners(farm, tmp_path, second_format):
+    card, folder = farm.card(by_size), tmp_path / "out"
+    first = farm.finish(farm.submit(config([SMALL, MIDDLE], DepthU=[8])), card)
+    for each in ("logic", "c"):
+        export(farm, first, folder, each)
+    export(farm, second := farm.finish(farm.submit(config([SMALL], DepthU=[4])), card), folder, second_format)
+    winners = {SMALL: second.winners[0].kernel_hash, MIDDLE: first.winners[1].kernel_hash}
+    for tables in (tables_in(folder), load_tables(folder)):
+        assert {row.size: row.kernel for table in tables for row in table.rows} == winners
+    assert winners[SMALL] in next(folder.glob("*/c/tables.c")).read_text()
+
+
+@on_sqlite
+def test_the_override_header_follows_the_database_headers_of_its_folder(farm, tmp_path):
+    for best, export_format in ((64, "clblast-override"), (128, "clblast")):
+        card = farm.card(
+            lambda _, each, best=best: 1000 + abs(each["WGS1"] - best) + each["WPT1"], clblast=WITH_CLBLAST
+        )
+        export(farm, farm.finish(submit(farm, "xgemv", fresh=True), card), tmp_path / "out", export_format)
+    assert "{128, 1}" in next(tmp_path.glob("out/*/*.h")).read_text()
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("export_format", "file"), [("c", "*/c/tables.c"), ("clblast", "xgemv/*_32.hpp"), ("clblast-override", "*/*.h")]
+)
+def test_a_revoked_kernel_leaves_a_file_that_the_export_has_nothing_for(farm, tmp_path, export_format, file):
+    card = farm.card(lambda _, each: 1000 + each.get("WGS1", 0) + each.get("WPT1", 0), clblast=WITH_CLBLAST)
+    folder, jobs = tmp_path / "out", [farm.finish(each, card) for each in (farm.submit(), submit(farm, "xgemv"))]
+    first, second = jobs if export_format == "c" else jobs[::-1]
+    export(farm, first, folder, export_format)
+    [path], revoked = folder.glob(file), first.winners[0].kernel_hash
+    text = {"c": revoked, "clblast": "Params{ 32, 1,", "clblast-override": "{32, 1}"}[export_format]
+    assert text in path.read_text()
+    revoke(farm, revoked)
+    assert "as no longer trusted" in export(farm, second, folder, second.export_formats[0])
+    assert (text in path.read_text(), list(folder.rglob("*~"))) == (False, [])
 
 
 def test_the_api_lists_untrusted_kernels(farm, client_for):
