@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from kernelfarm.kernel_tuning.errors import KernelError, KernelWarning
     from kernelfarm.kernel_tuning.interface import run_kernel, tune_kernel
     from kernelfarm_runtime.library.library import Library
+    from kernelfarm_runtime.library.packed_weights import PackedWeights
     from kernelfarm_shared.jobs import JobOptions
     from kernelfarm_shared.views import (
         DeviceFilter,
@@ -37,6 +38,7 @@ __all__ = [
     "KernelWarning",
     "Library",
     "MeasurementFilter",
+    "PackedWeights",
     "TokenChange",
     "TokenRequest",
     "WinnerFilter",
@@ -49,6 +51,7 @@ _MODULE_OF = {
     "Client": "kernelfarm.client",
     "JobOptions": "kernelfarm_shared.jobs",
     "Library": "kernelfarm_runtime.library.library",
+    "PackedWeights": "kernelfarm_runtime.library.packed_weights",
     **dict.fromkeys(("KernelError", "KernelWarning"), "kernelfarm.kernel_tuning.errors"),
     **dict.fromkeys(("run_kernel", "tune_kernel"), "kernelfarm.kernel_tuning.interface"),
 }

@@ -5,8 +5,10 @@ Signatures, launch plans, the epilogue, test buffers and known answers all deriv
 
 from collections.abc import Callable
 from enum import StrEnum
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
+from kernelfarm_kinds.gemm import packing
 from kernelfarm_kinds.gemm.datatypes import Scalar
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.size import Layout, Size
@@ -21,6 +23,11 @@ class Role(StrEnum):
     ROW_ADDEND = "row_addend"
     # One element, which multiplies alpha.
     TENSOR_SCALE = "tensor_scale"
+    # One element for each row of D, or for each column, which multiplies alpha there.
+    ROW_SCALE = "row_scale"
+    COLUMN_SCALE = "column_scale"
+    # Codes or scales that the main loop reads. They have no gaps, and `Operand.shape` says how many there are.
+    QUANTISED = "quantised"
 
 
 class Operand(NamedTuple):
@@ -36,6 +43,8 @@ class Operand(NamedTuple):
     counterpart: str | None = None
     # Validation fills it from these. They keep results exact: small integers for addends, powers of two for scales.
     test_values: tuple[float, ...] = ()
+    # The rows and the columns of a QUANTISED operand.
+    shape: Callable[[ProblemType, Size], tuple[int, int]] | None = None
 
     def scalar(self, problem_type: ProblemType) -> Scalar:
         if isinstance(self.element, Scalar):
@@ -43,26 +52,38 @@ class Operand(NamedTuple):
         scalars = problem_type.scalars
         return {"a": scalars.a, "b": scalars.b, "d": scalars.dest}[self.element]
 
-    def layout(self, size: Size) -> Layout:
+    def layout(self, problem_type: ProblemType, size: Size) -> Layout:
         if self.role is Role.MATRIX:
             return {"a": size.a, "b": size.b, "c": size.c, "d": size.d}[self.name]
-        rows = {Role.ROW_ADDEND: size.m, Role.TENSOR_SCALE: 1}[self.role]
-        return Layout(rows, columns=1, batch=1, leading=rows, batch_stride=0)
+        lengths = {Role.ROW_ADDEND: size.m, Role.TENSOR_SCALE: 1, Role.ROW_SCALE: size.m, Role.COLUMN_SCALE: size.n}
+        rows, columns = self.shape(problem_type, size) if self.shape else (lengths[self.role], 1)
+        return Layout(rows, columns, batch=1, leading=rows, batch_stride=0)
 
 
-# Kernels take them in this order.
+def _has_integers(problem_type: ProblemType) -> bool:
+    return bool(problem_type.weight_bits)
+
+
+def _float_scale(name: str, role: Role, option: str, **rest: Any) -> Operand:
+    counterpart = {"scale_a": "scale_b", "scale_b": "scale_a"}[name]
+    return Operand(name, role, Scalar.FLOAT, attrgetter(option), counterpart=counterpart, **rest)
+
+
+# Kernels take them in this order. Of those that share a name, a problem type has at most one.
 OPERANDS = (
-    Operand("a", Role.MATRIX, "a", counterpart="b"),
+    Operand("a", Role.MATRIX, "a", lambda each: not _has_integers(each), counterpart="b"),
+    Operand("a", Role.QUANTISED, Scalar.INT32, _has_integers, counterpart="b", shape=packing.codes_shape),
     Operand("b", Role.MATRIX, "b", counterpart="a"),
     Operand("c", Role.MATRIX, "d"),
     Operand("d", Role.MATRIX, "d", written=True),
     Operand("bias", Role.ROW_ADDEND, "d", lambda each: each.bias, test_values=(-2, -1, 1, 2)),
-    Operand(
-        "scale_a", Role.TENSOR_SCALE, Scalar.FLOAT, lambda each: each.scaled, counterpart="scale_b", test_values=(4,)
-    ),
-    Operand(
-        "scale_b", Role.TENSOR_SCALE, Scalar.FLOAT, lambda each: each.scaled, counterpart="scale_a", test_values=(0.5,)
-    ),
+    _float_scale("scale_a", Role.TENSOR_SCALE, "scaled", test_values=(4,)),
+    _float_scale("scale_b", Role.TENSOR_SCALE, "scaled", test_values=(0.5,)),
+    _float_scale("scale_a", Role.ROW_SCALE, "row_scales", test_values=(-2, -1, 1, 2)),
+    _float_scale("scale_b", Role.COLUMN_SCALE, "row_scales", test_values=(-0.5, -0.25, 0.25, 0.5)),
+    _float_scale("scale_a", Role.QUANTISED, "block_scales", shape=packing.block_scales_of_a),
+    _float_scale("scale_b", Role.QUANTISED, "block_scales", shape=packing.block_scales_of_b),
+    Operand("scale_a", Role.QUANTISED, "b", _has_integers, counterpart="scale_b", shape=packing.scales_shape),
 )
 
 

@@ -1,5 +1,6 @@
 """D = alpha op(A) op(B) + beta C: the types, transposes, batching and beta of a product."""
 
+import re
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -42,6 +43,30 @@ _LETTERS = {triple: letters for letters, triple in EVERY_TRIPLE.items()}
 _TYPE_FIELDS = ("data_type", "dest_type", "compute_type")
 
 
+class Addition(NamedTuple):
+    """An option that Tensile lacks: its field, what follows a `+` in `--type`, and its part of the type's name."""
+
+    field: str
+    spelling: str
+    suffix: str
+
+
+ADDITIONS = (
+    Addition("zeros", "zeros", "_Zeros"),
+    Addition("offsets", "offsets", "_Offsets"),
+    Addition("row_scales", "rowscales", "_SABV"),
+    Addition("block_scales", "blockscales", "_SABB"),
+    Addition("bias", "bias", "_Bias"),
+    Addition("scaled", "scales", "_SAB"),
+)
+WEIGHT_BITS, GROUPS = (4, 8), (32, 64, 128)
+INTEGER_WEIGHTS = re.compile(r"int(?P<bits>4|8)(?:g(?P<group>32|64|128)|row)", re.IGNORECASE)
+ADDITIONS_HINT = (
+    "+bias may follow; so may +scales, +rowscales or +blockscales for 8-bit floats, and integer weights such as "
+    "+int4g128 or +int8row, with +zeros or +offsets"
+)
+
+
 class Scalars(NamedTuple):
     a: Scalar
     b: Scalar
@@ -66,6 +91,16 @@ class ProblemType:
     # Beyond Tensile: a vector of the destination type, added to each column; and one float factor each for A and B.
     bias: bool = False
     scaled: bool = False
+    # One float factor for each row of op(A), and one for each column of op(B).
+    row_scales: bool = False
+    # One float factor for each 128 by 128 of A, and one for each 128 of K in a column of B.
+    block_scales: bool = False
+    # A holds packed integers of this many bits, with a scale for each `group` of K in a row. 0 means the whole row.
+    weight_bits: int = 0
+    group: int = 0
+    # Beside each such scale is an integer that is subtracted before scaling, or a float that is added after it.
+    zeros: bool = False
+    offsets: bool = False
     # The letters of Tensile's AMD-only variants, which change the name and have no kernels: "R", "I", "_SR" ...
     variants: tuple[str, ...] = ()
 
@@ -76,10 +111,8 @@ class ProblemType:
         spelt |= {"X": TRIPLES["S"], "I8": TRIPLES["I8II"], "4xi8": TRIPLES["4xi8II"]}
         name, *extras = letters.upper().split("+")
         triple = {name.upper(): triple for name, triple in spelt.items()}.get(name)
-        if triple is None or not {"BIAS", "SCALES"}.issuperset(extras):
-            raise InputError(
-                f"unknown type {letters!r}. Choose from {', '.join(EVERY_TRIPLE)}, X. +bias or +scales may follow"
-            )
+        if triple is None or (options := _options(extras)) is None:
+            raise InputError(f"unknown type {letters!r}. Choose from {', '.join(EVERY_TRIPLE)}, X. {ADDITIONS_HINT}")
         is_complex = triple[0].scalars[0].is_complex
         if len(transposes) != 2 or not set(transposes.upper()) <= set("NTC" if is_complex else "NT"):
             conjugates = ", with C for a conjugate transpose" * is_complex
@@ -93,8 +126,7 @@ class ProblemType:
             conjugate_a=a == "C",
             conjugate_b=b == "C",
             xfloat32=name == "X",
-            bias="BIAS" in extras,
-            scaled="SCALES" in extras,
+            **options,
         )
 
     @property
@@ -105,14 +137,30 @@ class ProblemType:
     def spelling(self) -> tuple[str, str]:
         """The values of `--type` and `--trans` that name this problem type."""
         sides = (self.transpose_a, self.conjugate_a), (self.transpose_b, self.conjugate_b)
+        extras = self._weights, *(each.spelling for each in self._additions)
         return (
-            ("X" if self.xfloat32 else self.letters) + "+bias" * self.bias + "+scales" * self.scaled,
+            "+".join(filter(None, ("X" if self.xfloat32 else self.letters, *extras))),
             "".join("C" if conjugate else "T" if transpose else "N" for transpose, conjugate in sides),
         )
 
     @property
     def is_known_to_tensile(self) -> bool:
-        return self.letters in TRIPLES and not (self.bias or self.scaled)
+        return self.letters in TRIPLES and not (self._additions or self.weight_bits)
+
+    @property
+    def is_quantised(self) -> bool:
+        """Whether it has scales that may change along K, so that the main loop must apply them."""
+        return bool(self.weight_bits) or self.block_scales
+
+    @property
+    def _additions(self) -> list[Addition]:
+        return [each for each in ADDITIONS if getattr(self, each.field)]
+
+    @property
+    def _weights(self) -> str:
+        if not self.weight_bits:
+            return ""
+        return f"int{self.weight_bits}g{self.group}" if self.group else f"int{self.weight_bits}row"
 
     @cached_property
     def name(self) -> str:
@@ -131,8 +179,8 @@ class ProblemType:
                 "_GB" * (not self.strided_batched),
                 "_MX" * self.xfloat32,
                 *(variant for variant in self.variants if variant.startswith("_")),
-                "_Bias" * self.bias,
-                "_SAB" * self.scaled,
+                f"_{self._weights}" if self.weight_bits else "",
+                *(each.suffix for each in self._additions),
             )
         )
 
@@ -159,8 +207,25 @@ class ProblemType:
         for name in _TYPE_FIELDS:
             if (spelt := str(problem.definition.get(name))) not in DataType.__members__:
                 raise UnknownFeature(f"the {name} {spelt!r:.60}")
+        for name, known in (("weight_bits", WEIGHT_BITS), ("group", GROUPS)):
+            if (number := problem.definition.get(name, known[0])) not in known:
+                raise UnknownFeature(f"the {name} {number!r:.60}")
         fields: Json = dict.fromkeys(("transpose_a", "transpose_b", "use_beta", "batched", "strided_batched"), False)
         fields |= problem.definition
         fields |= {name: DataType[fields[name]] for name in _TYPE_FIELDS}
         fields["variants"] = tuple(fields.get("variants", ()))
         return cls(**fields)
+
+
+def _options(extras: list[str]) -> Json | None:
+    """Returns the fields that the additions to a type set, or None if one is unknown or they name two weights."""
+    flags = {each.spelling.upper(): each.field for each in ADDITIONS}
+    options: Json = {}
+    for extra in extras:
+        if extra in flags:
+            options[flags[extra]] = True
+        elif (weights := INTEGER_WEIGHTS.fullmatch(extra)) and "weight_bits" not in options:
+            options |= {"weight_bits": int(weights["bits"]), "group": int(weights["group"] or 0)}
+        else:
+            return None
+    return options

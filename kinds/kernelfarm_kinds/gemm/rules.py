@@ -50,8 +50,19 @@ def problem_variant(problem_type: ProblemType, architecture: Architecture) -> st
     scalars = problem_type.scalars
     if problem_type.bias and scalars.dest.bytes == 1:
         return "a bias has the type of D, which cannot then be an 8-bit float; use a wider DestDataType"
-    if problem_type.scaled and not scalars.a.is_float8:
+    float_scales = problem_type.scaled + problem_type.row_scales + problem_type.block_scales
+    if float_scales and not scalars.a.is_float8:
         return "scales are for 8-bit floats; leave them out, and use alpha"
+    if float_scales > 1:
+        return "a product has one kind of scales; give only one of +scales, +rowscales and +blockscales"
+    if (problem_type.row_scales or problem_type.block_scales) and scalars.dest.bytes == 1:
+        return "scales for rows or blocks need a result of 16 bits or more, as in F8BS"
+    if problem_type.weight_bits and problem_type.letters not in ("HHS", "BBS"):
+        return "integer weights multiply half or bfloat16; write fp16 or bf16 before them"
+    if problem_type.zeros + problem_type.offsets > bool(problem_type.weight_bits):
+        return "one of +zeros and +offsets may follow integer weights, as in bf16+int4g128+zeros"
+    if problem_type.is_quantised and (problem_type.spelling[1] != "TN" or not problem_type.strided_batched):
+        return "integer weights and block scales are for linear layers; give --trans TN"
     if problem_type.variants:
         return "there are no kernels for Fp16AltImpl, UseInitialStrides or StochasticRounding; leave them out"
     return None

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from functools import lru_cache
 
-from kernelfarm_kinds.gemm.problem_type import EVERY_TRIPLE
+from kernelfarm_kinds.gemm.problem_type import ADDITIONS, EVERY_TRIPLE, INTEGER_WEIGHTS
 from kernelfarm_kinds.workloads.type_names import named_type, plain_name
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.errors import InputError
@@ -12,7 +12,8 @@ from kernelfarm_shared.phrases import spelled
 
 _TENSILES_NAME = re.compile(
     rf"Cij(?P<batch>k?)_A(?P<a>[ikl]+C?)_B(?P<b>[jkl]+C?)_(?P<letters>{'|'.join(EVERY_TRIPLE)})_?(?P<beta>B?)H?"
-    "(?P<pointers>_GB)?(?P<xfloat32>_MX)?(?P<bias>_Bias)?(?P<scales>_SAB)?"
+    f"(?P<pointers>_GB)?(?P<xfloat32>_MX)?(?:_(?P<weights>{INTEGER_WEIGHTS.pattern}))?"
+    + "".join(f"(?P<{each.spelling}>{each.suffix})?" for each in ADDITIONS)
 )
 _TRANSPOSED = "lik", "ki", "jlk", "jk"
 # `--type` turns these on. A config may turn them off, and the type then has the remark.
@@ -25,7 +26,8 @@ def type_text(name: str) -> str:
     if not (parts := _TENSILES_NAME.fullmatch(name)):
         return name
     letters = "X" if parts["xfloat32"] else parts["letters"]
-    letters += "".join(f"+{extra}" for extra in ("bias", "scales") if parts[extra])
+    extras = parts["weights"], *(each.spelling for each in ADDITIONS if parts[each.spelling])
+    letters = "+".join(filter(None, (letters, *extras)))
     transposes = "".join(
         "C" if side[-1] == "C" else "T" if side in _TRANSPOSED else "N" for side in parts.group("a", "b")
     )

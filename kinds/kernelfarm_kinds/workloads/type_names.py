@@ -2,7 +2,7 @@
 
 import re
 
-from kernelfarm_kinds.gemm.problem_type import EVERY_TRIPLE, ProblemType
+from kernelfarm_kinds.gemm.problem_type import ADDITIONS_HINT, EVERY_TRIPLE, ProblemType
 from kernelfarm_kinds.tensile.item import shortened
 from kernelfarm_kinds.workloads.calls import LETTERS, type_letters
 from kernelfarm_shared.errors import InputError
@@ -46,6 +46,6 @@ def named_type(text: str, transposes: str) -> ProblemType:
         raise InputError(
             f"unknown type '{shortened(text)}'. Name the type of A and B: {names}. Or give Tensile's letters for the "
             f"inputs, the result and the accumulator, where one letter stands for all three: {', '.join(EVERY_TRIPLE)}"
-            ". +bias or +scales may follow"
+            f". {ADDITIONS_HINT}"
         ) from None
     return ProblemType.from_letters(letters, transposes.strip())

@@ -26,6 +26,7 @@ from kernelfarm_runtime.library.device import kernels_without_driver, paired
 from kernelfarm_runtime.library.folding import folded, needs_folding
 from kernelfarm_runtime.library.kernels import Kernels
 from kernelfarm_runtime.library.operands import Operands, View, packed_like, plan_names
+from kernelfarm_runtime.library.packed_weights import pack
 from kernelfarm_runtime.opencl.devices import listing_of
 from kernelfarm_runtime.scratch import SharedScratch
 from kernelfarm_shared.errors import InputError
@@ -84,6 +85,8 @@ class Library:
         for table in load_tables(Path(path)):
             by_environment[table.environment.id].append(table)
         return cls(*paired([Catalogue(tables) for tables in by_environment.values()], queue, device))
+
+    pack = staticmethod(pack)
 
     def gemm(
         self,

@@ -11,8 +11,8 @@ from kernelfarm_kinds.gemm.operands import OPERANDS
 from kernelfarm_kinds.releases.catalogue import Matrices, Request
 from kernelfarm_shared.errors import InputError
 
-_PLAN_NAMES = tuple(each.name for each in OPERANDS)
-_SWAPPED_PLAN_NAMES = tuple(each.counterpart or each.name for each in OPERANDS)
+_COUNTERPARTS = {each.name: each.counterpart or each.name for each in OPERANDS}
+_PLAN_NAMES, _SWAPPED_PLAN_NAMES = tuple(_COUNTERPARTS), tuple(_COUNTERPARTS.values())
 
 
 def plan_names(*, swapped: bool) -> tuple[str, ...]:

@@ -44,7 +44,7 @@ class Matrices:
         lines_are_rows = {"a": problem_type.transpose_a, "b": not problem_type.transpose_b}
         plans = {
             each.name: (
-                each.layout(size),
+                each.layout(problem_type, size),
                 product.dtype(each.scalar(problem_type)),
                 lines_are_rows.get(each.name, False),
             )
@@ -135,11 +135,9 @@ class Matrices:
 def check_fit(product: Product, listing: Listing) -> None:
     """Raises Unfit if no kernel can be measured on this product."""
     matrices, size = operands_of(product.problem_type, Role.MATRIX), product.size
-    _check_layouts({each.name: each.layout(size) for each in matrices})
+    _check_layouts(layouts := {each.name: each.layout(product.problem_type, size) for each in matrices})
     dtypes = (product.dtype(each.scalar(product.problem_type)) for each in matrices)
-    _check_memory(
-        [_whole_bytes(each.layout(size), dtype) for each, dtype in zip(matrices, dtypes, strict=True)], listing
-    )
+    _check_memory([_whole_bytes(each, dtype) for each, dtype in zip(layouts.values(), dtypes, strict=True)], listing)
 
 
 def _whole_bytes(layout: Layout, dtype: np.dtype[Any]) -> int:

@@ -1,0 +1,195 @@
+"""Integer weights in the layout that the kernels read, made from plain codes and scales."""
+
+import sys
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelfarm_kinds.gemm import packing
+from kernelfarm_kinds.gemm.problem_type import GROUPS, WEIGHT_BITS
+from kernelfarm_kinds.gemm.tiling import ceil_div, round_up
+from kernelfarm_shared.errors import InputError
+
+_LETTERS = {"float16": "HHS", "bfloat16": "BBS"}
+
+
+class Unpacked(NamedTuple):
+    codes: Any
+    scales: Any
+    zeros: Any
+    offsets: Any
+
+
+@dataclass(frozen=True, eq=False)
+class PackedWeights:
+    """The weights of a linear layer. `codes` and `scales` are flat arrays, or tensors, that only kernels understand."""
+
+    codes: Any
+    # With the zero points or the offsets, if there are any.
+    scales: Any
+    outputs: int
+    inputs: int
+    bits: int
+    # It is 0 if each row has one scale.
+    group: int
+    zeros: bool
+    offsets: bool
+    # Whether the codes were given as signed numbers.
+    signed: bool
+
+    @property
+    def additions(self) -> str:
+        """What follows the letters in the name of its problem type."""
+        weights = f"+int{self.bits}g{self.group}" if self.group else f"+int{self.bits}row"
+        return weights + ("+zeros" if self.zeros else "+offsets" if self.offsets else "")
+
+    @property
+    def type(self) -> str:
+        """The value of `--type` that tunes kernels for it."""
+        return _LETTERS[_dtype_name(self.scales)] + self.additions
+
+    @property
+    def lengths(self) -> tuple[int, int]:
+        """The counts of elements that `codes` and `scales` must have."""
+        rows, numbers = round_up(self.outputs, packing.BAND), 1 + (self.zeros or self.offsets)
+        words = rows * round_up(self.inputs, packing.BLOCK) * self.bits // 32
+        return words, packing.stored_groups(self.group, self.inputs) * rows * numbers
+
+    def unpack(self) -> Unpacked:
+        """Returns what `pack` was given, bit for bit."""
+        arrays = _module_of(self.codes)
+        middle = 1 << self.bits - 1
+        codes = self._stored_codes() ^ middle
+        dtype = arrays.int8 if self.signed else arrays.uint8
+        scales, *others = (_copy(each, each.dtype) for each in self._stored_scales())
+        zeros = _copy(_copy(others[0], arrays.float32) + (0 if self.signed else middle), dtype) if self.zeros else None
+        codes = _copy((codes - middle).view(dtype) if self.signed else codes, dtype)
+        return Unpacked(codes, scales, zeros, others[0] if self.offsets else None)
+
+    def dequantised(self) -> Any:
+        """Returns the weights as a matrix of outputs by inputs, in the type of the scales."""
+        arrays = _module_of(self.codes)
+        middle, (scales, *others) = 1 << self.bits - 1, self._stored_scales()
+        groups = scales.shape[1]
+        weights = _zeros(scales, (self.outputs, groups * (self.group or self.inputs)), arrays.float32)
+        weights[:, : self.inputs] = self._stored_codes() ^ middle
+        grouped = weights.reshape(self.outputs, groups, -1)
+        grouped -= middle
+        if self.zeros:
+            grouped -= others[0][..., None]
+        grouped *= scales[..., None]
+        if self.offsets:
+            grouped += others[0][..., None]
+        return _copy(weights[:, : self.inputs], scales.dtype)
+
+    def _stored_codes(self) -> Any:
+        uint8 = _module_of(self.codes).uint8
+        codes = _zeros(self.codes, _padded_shape(self.outputs, self.inputs), uint8)
+        packing.unpack_codes(self.codes.view(uint8), self.bits, codes)
+        return codes[: self.outputs, : self.inputs]
+
+    def _stored_scales(self) -> list[Any]:
+        stored = self.scales.reshape(-1, round_up(self.outputs, packing.BAND), 1 + (self.zeros or self.offsets))
+        groups = ceil_div(self.inputs, self.group or self.inputs)
+        return [stored[:groups, : self.outputs, each].T for each in range(stored.shape[2])]
+
+
+def pack(
+    codes: Any, scales: Any, *, bits: int = 4, group: int | None = None, zeros: Any = None, offsets: Any = None
+) -> PackedWeights:
+    """Packs a linear layer's weights, `scales * (codes - zeros) + offsets`, from NumPy's arrays or PyTorch's tensors.
+
+    `codes` is outputs by inputs, in int8 or uint8. The others are outputs by groups. Without `zeros`, unsigned codes
+    count from the middle of their range.
+    """
+    _check_arrays(codes, scales, zeros, offsets)
+    if bits not in WEIGHT_BITS:
+        raise InputError(f"bits is {bits!r}. Give 4 or 8")
+    arrays, (outputs, inputs), signed = _module_of(codes), codes.shape, _dtype_name(codes) == "int8"
+    group = _group(inputs, scales.shape[1], group)
+    middle = 1 << bits - 1
+    lowest = -middle if signed else 0
+    _check_range("codes", codes, lowest, lowest + 2 * middle - 1)
+    if zeros is not None:
+        # GPTQ's checkpoints hold each zero point less one, so theirs reach one further.
+        _check_range("zeros", zeros, lowest, lowest + 2 * middle)
+        zeros = _copy(zeros, arrays.float32) - (lowest + middle)
+
+    padded = _zeros(codes, _padded_shape(outputs, inputs), arrays.uint8)
+    padded[:outputs, :inputs] = codes.view(arrays.uint8) if signed else codes ^ middle
+    numbers = [each for each in (scales, zeros, offsets) if each is not None]
+    stored = _zeros(scales, (packing.stored_groups(group, inputs), len(padded), len(numbers)), scales.dtype)
+    for place, each in enumerate(numbers):
+        stored[: scales.shape[1], :outputs, place] = each.T if arrays is np else each.detach().T
+    words = packing.packed_codes(padded, bits).view(arrays.int32)
+    return PackedWeights(
+        words, stored.reshape(-1), outputs, inputs, bits, group, zeros is not None, offsets is not None, signed
+    )
+
+
+def _check_arrays(codes: Any, scales: Any, zeros: Any, offsets: Any) -> None:
+    if zeros is not None and offsets is not None:
+        raise InputError("give zeros or offsets, not both")
+    extras = {name: each for name, each in (("zeros", zeros), ("offsets", offsets)) if each is not None}
+    for name, each in {"codes": codes, "scales": scales, **extras}.items():
+        if not (isinstance(each, np.ndarray) or _module_of(each) is not np) or each.ndim != 2 or 0 in each.shape:
+            raise InputError(f"{name} must be a NumPy array or a tensor of two dimensions, with a row for each output")
+        if (_module_of(each), each.device) != (_module_of(codes), codes.device):
+            raise InputError(f"{name} and codes must be arrays of one kind, on one device")
+    if _dtype_name(codes) not in ("int8", "uint8"):
+        raise InputError(f"codes is {_dtype_name(codes)}. Give int8 or uint8, with one code in each element")
+    if _dtype_name(scales) not in _LETTERS:
+        raise InputError(f"scales is {_dtype_name(scales)}. Give the type of the layer's inputs, float16 or bfloat16")
+    if len(scales) != len(codes):
+        raise InputError(f"codes has {len(codes)} rows, and scales {len(scales)}. Both need a row for each output")
+    for name, each in extras.items():
+        dtype = codes.dtype if name == "zeros" else scales.dtype
+        if each.shape != scales.shape or each.dtype != dtype:
+            raise InputError(f"{name} is {tuple(each.shape)} of {each.dtype}. Give {tuple(scales.shape)} of {dtype}")
+
+
+def _group(inputs: int, groups: int, given: int | None) -> int:
+    fitting = [each for each in (0, *GROUPS) if ceil_div(inputs, each or inputs) == groups]
+    if given is None and fitting:
+        return fitting[0]
+    if given in fitting:
+        return given
+    # Checkpoints spell a scale for each row as a group of -1, or of the whole row.
+    if given in (-1, inputs) and groups == 1:
+        return 0
+    stated = "" if given is None else f" in groups of {given!r}"
+    raise InputError(
+        f"{groups} scales do not fit a row of {inputs} codes{stated}. Give one for each 32, 64 or 128, or one in all"
+    )
+
+
+def _check_range(name: str, numbers: Any, lowest: int, highest: int) -> None:
+    least, most = int(numbers.min()), int(numbers.max())
+    if least < lowest or most > highest:
+        raise InputError(f"{name} holds numbers from {least} to {most}. They must be from {lowest} to {highest}")
+
+
+def _padded_shape(outputs: int, inputs: int) -> tuple[int, int]:
+    return round_up(outputs, packing.BAND), round_up(inputs, packing.BLOCK)
+
+
+def _module_of(array: Any) -> ModuleType:
+    torch = sys.modules.get("torch")
+    return torch if torch is not None and isinstance(array, torch.Tensor) else np
+
+
+def _dtype_name(array: Any) -> str:
+    return str(array.dtype).removeprefix("torch.")
+
+
+def _zeros(beside: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    return _module_of(beside).zeros(shape, dtype=dtype, device=beside.device)
+
+
+def _copy(array: Any, dtype: Any) -> Any:
+    """Returns a contiguous copy in another type."""
+    copy = _zeros(array, tuple(array.shape), dtype)
+    copy[...] = array
+    return copy
