@@ -94,6 +94,8 @@ def _implied(problem_type: ProblemType, solution: Solution, size: Size) -> Itera
     if ceil_div(size.m, tile_m) * ceil_div(size.n, tile_n) * size.batch * pieces > LARGEST_DIMENSION:
         yield f"it has more than {LARGEST_DIMENSION} pieces of work"
 
+    if problem_type.is_quantised:
+        yield from _unlike_a_layer(problem_type, solution, size)
     if solution.path is KernelPath.WGMMA:
         if not size.k:
             yield "wgmma cannot map an empty A or B"
@@ -103,6 +105,16 @@ def _implied(problem_type: ProblemType, solution: Solution, size: Size) -> Itera
             yield from _unmappable("B", size.b, problem_type.data_type.bytes)
         if solution.store_remap_width:
             yield from _unmappable("D", size.d, problem_type.dest_type.bytes)
+
+
+def _unlike_a_layer(problem_type: ProblemType, solution: Solution, size: Size) -> Iterator[str]:
+    if size.batch > 1:
+        yield "integer weights and block scales take no batch"
+    if problem_type.weight_bits and (size.a.leading != size.k or size.a.offset):
+        yield "packed weights have no leading dimension or offset"
+    unit = TENSOR_MAP_ALIGNMENT // problem_type.data_type.bytes
+    if solution.path is KernelPath.MMA and (size.k % unit or size.b.leading % unit or size.b.offset % unit):
+        yield f"mma needs K, and the leading dimension and offset of B, to be multiples of {unit}"
 
 
 def _unmappable(name: str, layout: Layout, element_bytes: int) -> Iterator[str]:

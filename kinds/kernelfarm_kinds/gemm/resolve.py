@@ -10,12 +10,12 @@ from kernelfarm_kinds.gemm import matrix_tile as tiles
 from kernelfarm_kinds.gemm.datatypes import Scalar
 from kernelfarm_kinds.gemm.matrix_tile import MatrixTile, OwnInstruction
 from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.quantised_tiling import quantised_parameters, tiling_of
 from kernelfarm_kinds.gemm.rules import solution_rules, type_rules
 from kernelfarm_kinds.gemm.solution import PROMISES_BY_POSITION, EdgeType, Solution, SplitAlgorithm, by_position
 from kernelfarm_kinds.gemm.tiling import (
     WARPGROUP_SIDE,
     WIDEST_ACCESS_BYTES,
-    Tiling,
     k_contiguous,
     natural_run,
     power_of_two_in,
@@ -42,6 +42,7 @@ DEFAULTS: Json = {
     **dict.fromkeys(("GlobalReadVectorWidth", "GlobalLoadVectorWidthA", "GlobalLoadVectorWidthB"), -1),
     **dict.fromkeys(("AssertFree0ElementMultiple", "AssertFree1ElementMultiple", "AssertSummationElementMultiple"), 1),
     **dict.fromkeys(("PersistentKernel", "StoreRemapVectorWidth", "StreamK", "NonTemporalA", "NonTemporalB"), 0),
+    "ScaleSums": False,
     **dict.fromkeys(("AssertAlphaValue", "AssertBetaValue", "AssertCEqualsD"), 0),
     **dict.fromkeys(("BypassLds", "AsyncCopy", "LateCopy", "WarpLanesM", "WarpgroupColumns", "RepackA", "RepackB"), 0),
 }
@@ -77,12 +78,13 @@ def resolve(
     if rejection := type_rules.first_failure(problem_type, architecture):
         return rejection
     wish = _Wish(problem_type, architecture, {**DEFAULTS, **parameters})
-    solution = Solution(**_on_every_path(wish), **_promises(wish.asked), **_on_own_path(wish))
+    own = quantised_parameters(problem_type, wish.asked) if problem_type.is_quantised else _on_own_path(wish)
+    solution = Solution(**_on_every_path(wish) | _promises(wish.asked) | own)
     if (store_width := wish.asked["StoreVectorWidth"]) > 0 and solution.local_split == 1:
         store_width = power_of_two_in(store_width)
         if store_width < natural_run(problem_type, solution, architecture) and not solution.store_remap_width:
             solution = replace(solution, store_width=int(store_width))
-    return solution_rules.first_failure(Tiling(problem_type, solution, architecture), architecture) or solution
+    return solution_rules.first_failure(tiling_of(problem_type, solution, architecture), architecture) or solution
 
 
 def _on_every_path(wish: _Wish) -> Json:

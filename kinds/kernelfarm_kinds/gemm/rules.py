@@ -75,6 +75,14 @@ def high_precision_accumulate(problem_type: ProblemType, architecture: Architect
     return None
 
 
+@solution_rules.rule("path-takes-type")
+def path_takes_type(tiling: Tiling, architecture: Architecture) -> str | None:
+    path = tiling.solution.path
+    if path not in architecture.paths or (path is KernelPath.MMA and tiling.problem_type.block_scales):
+        return f"{path} cannot multiply this type on {architecture.name}; leave out MatrixInstruction"
+    return None
+
+
 @solution_rules.rule("threads-fit-group")
 def threads_fit_group(tiling: Tiling, architecture: Architecture) -> str | None:
     if tiling.solution.threads > architecture.max_threads:
@@ -104,6 +112,7 @@ def sums_fit_registers(tiling: Tiling, architecture: Architecture) -> str | None
     if tiling.solution.path is KernelPath.WGMMA:
         # wgmma's accumulators cannot spill. The producer warp shares a quarter with one warp of each warpgroup.
         limit = min(limit, _REGISTERS_PER_LANE // (tiling.computing_threads // 128 + 1)) - _SPARE_REGISTERS
+        limit -= tiling.working_registers
     if tiling.accumulators_per_thread > limit:
         return (
             f"{tiling.accumulators_per_thread} sums for each thread exceed {limit}; use a smaller tile or more threads"
@@ -113,7 +122,8 @@ def sums_fit_registers(tiling: Tiling, architecture: Architecture) -> str | None
 
 @solution_rules.rule("slab-fits-tensor-map")
 def slab_fits_tensor_map(tiling: Tiling, architecture: Architecture) -> str | None:
-    longest = max(tiling.tile_m, tiling.tile_n, tiling.solution.depth_u)
+    # A quantised product's slab is a row of boxes along K, so it may have any depth.
+    longest = max(tiling.tile_m, tiling.tile_n, 0 if tiling.problem_type.is_quantised else tiling.solution.depth_u)
     if tiling.solution.path is KernelPath.WGMMA and longest > MAX_BOX_SIDE:
         return f"wgmma takes a macro tile and DepthU of at most {MAX_BOX_SIDE}, not {longest}"
     return None

@@ -77,6 +77,7 @@ class Solution:
     bypass_lds: bool = _option("BypassLds", False)
     async_copy: bool = _option("AsyncCopy", False)
     late_copy: bool = _option("LateCopy", False)
+    scale_sums: bool = _option("ScaleSums", False)
     warp_lanes_m: int = _option("WarpLanesM", 0)
     warpgroup_columns: int = _option("WarpgroupColumns", 0)
     repack_a: bool = _option("RepackA", False)
@@ -142,7 +143,7 @@ _PARAMETERS: list[tuple[Any, ...]] = [
 
 PROMISES_BY_POSITION = {name: attribute for attribute, name, read, _ in _PARAMETERS if read is by_position}
 # The config parameters that can change a solution. Every other one has no effect here.
-HONOURED_PARAMETERS = frozenset(name for _, name, _, _ in _PARAMETERS) - {"Path"} | {
+HONOURED_PARAMETERS = frozenset(name for _, name, _, _ in _PARAMETERS) - {"Path", "ScaleSums"} | {
     "GlobalReadVectorWidth",
     "WavefrontSize",
 }

@@ -156,6 +156,14 @@ class Tiling:
         return 0 if self.solution.bypass_lds else min(stages, 2)
 
     @property
+    def slab_bytes_a(self) -> int:
+        return self.a.slab_bytes
+
+    @property
+    def stage_bytes(self) -> int:
+        return self.a.slab_bytes + self.b.slab_bytes
+
+    @property
     def real_bytes(self) -> int:
         """The size of a partial result, of alpha and of beta. They are floats where the compute type is half."""
         return max(self.problem_type.compute_type.bytes, 4)
@@ -168,6 +176,11 @@ class Tiling:
     def accumulators_per_thread(self) -> int:
         columns = WARPGROUP_SIDE if self.solution.warpgroup_columns else self.tile_n
         return self.tile_m * columns * self.local_split // self.computing_threads
+
+    @property
+    def working_registers(self) -> int:
+        """The registers that wgmma's operands take beside the accumulators."""
+        return 0
 
     @property
     def merges(self) -> bool:
@@ -213,7 +226,7 @@ class Tiling:
 
     @property
     def lds_bytes(self) -> int:
-        slabs = self.stages * (self.a.slab_bytes + self.b.slab_bytes)
+        slabs = self.stages * self.stage_bytes
         if self.solution.path is KernelPath.WGMMA:
             store_boxes = bool(self.solution.store_remap_width) * self.computing_threads // 32 * STORE_BYTES_PER_WARP
             # The instruction reads all 64 columns of B, even if the last slab has fewer.

@@ -6,9 +6,9 @@ from kernelfarm_kinds.gemm.automatic import automatic_spaces
 from kernelfarm_kinds.gemm.generator import generate
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.promises import broken_by_call, broken_promise
+from kernelfarm_kinds.gemm.quantised_tiling import tiling_of
 from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.gemm.solution import Solution
-from kernelfarm_kinds.gemm.tiling import Tiling
 from kernelfarm_kinds.gemm.timed_data import Fill, TimedData
 from kernelfarm_kinds.gemm_kind.submission import (
     config_submission,
@@ -117,7 +117,7 @@ class GemmKind(Kind):
 
     def resources(self, problem: Problem, solution: Json, architecture: Architecture) -> Mapping[str, int]:
         parameters = Solution.from_json(solution)
-        tiling = Tiling(self._problem_type(problem), parameters, architecture)
+        tiling = tiling_of(self._problem_type(problem), parameters, architecture)
         return {"threads": parameters.threads, "local_bytes": tiling.lds_bytes}
 
     def intensity(self, problem: Problem, size: SizeKey, data: Json) -> Intensity:

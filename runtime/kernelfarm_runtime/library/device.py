@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pyopencl as cl
 
 from kernelfarm_kinds.gemm.datatypes import Scalar
-from kernelfarm_kinds.gemm.tiling import Tiling
+from kernelfarm_kinds.gemm.quantised_tiling import tiling_of
 from kernelfarm_kinds.releases.catalogue import Catalogue
 from kernelfarm_kinds.releases.tables import StoredKernel, Table
 from kernelfarm_runtime.cuda import driver as cuda
@@ -94,7 +94,7 @@ def _kernel_obstacle(table: Table, stored: StoredKernel, listing: Listing, own: 
         return f"it has no {solution.path}"
     if solution.threads > own.max_threads:
         return f"they need {solution.threads} threads in a group, and it allows {own.max_threads}"
-    needed = Tiling(table.problem_type, solution, table.environment.architecture).lds_bytes
+    needed = tiling_of(table.problem_type, solution, table.environment.architecture).lds_bytes
     # Hopper allows a kernel more than its runtime reports.
     if needed > (limit := max(own.local_memory_bytes, listing.local_memory_bytes)):
         return f"they need {needed:,} bytes of local memory, and it has {limit:,}"

@@ -16,7 +16,14 @@ from kernelfarm_runtime.scratch import SharedScratch
 
 UNTOUCHED = 0x5A
 SPARE_ELEMENTS = 64
-SCALES = {"scale_a": 4, "scale_b": 0.125}
+
+
+def float_scales(problem_type, size):
+    """Returns those of A and of B, and their product at each place of D."""
+    a, b = np.array([4]), np.array([0.125])
+    if problem_type.row_scales:
+        a, b = np.arange(size.m) % 5 + 1, 0.5 ** (np.arange(size.n) % 3)
+    return {"scale_a": a, "scale_b": b}, np.outer(a, b)
 
 
 def matrix_view(flat, layout):
@@ -87,8 +94,9 @@ class Product:
                 buffers[name] = runner.upload(runner.address(matrices[name]) + steps)
         if self.problem_type.bias:
             buffers["bias"] = runner.upload(bias.astype(self.dtypes[2]))
-        if self.problem_type.scaled:
-            buffers |= {name: runner.upload(np.array([scale], np.float32)) for name, scale in SCALES.items()}
+        if self.problem_type.scaled or self.problem_type.row_scales:
+            scales, _ = float_scales(self.problem_type, size)
+            buffers |= {name: runner.upload(each.astype(np.float32)) for name, each in scales.items()}
         runner.multiply(size.variables, {"alpha": alpha, "beta": beta}, buffers)
         runner.download(matrices["d"], d)
         return hosts[3]
@@ -120,7 +128,7 @@ class Product:
             for left, right in pairs
         )
         bias = random.integers(-3, 4, size.m) * problem_type.bias
-        scale = np.prod(list(SCALES.values())) if problem_type.scaled else 1
+        scale = float_scales(problem_type, size)[1] if problem_type.scaled or problem_type.row_scales else 1
         expected = alpha * scale * product + beta * c * problem_type.use_beta + bias[:, None]
         if self.dtypes[2].itemsize <= 2:
             largest = float(ml_dtypes.finfo(self.dtypes[2]).max)

@@ -8,9 +8,11 @@ from functools import cached_property, lru_cache
 
 from kernelfarm_kinds.gemm.automatic.estimate import estimated_cycles
 from kernelfarm_kinds.gemm.automatic.families import families
+from kernelfarm_kinds.gemm.automatic.quantised_families import quantised_families
 from kernelfarm_kinds.gemm.automatic.traits import Traits, traits_of
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.promises import broken_promise
+from kernelfarm_kinds.gemm.quantised_tiling import tiling_of
 from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.gemm.solution import Solution
 from kernelfarm_kinds.gemm.space import GemmSpace
@@ -56,7 +58,7 @@ class AutomaticSpace(GemmSpace):
                 if isinstance(solution := self.resolve(point), Solution):
                     found.setdefault(solution, point)
                     break
-        return [(point, Tiling(self.problem_type, solution, self.architecture)) for solution, point in found.items()]
+        return [(point, tiling_of(self.problem_type, solution, self.architecture)) for solution, point in found.items()]
 
     def _neighbours(self, point: Point) -> Iterator[Point]:
         for place, axis in enumerate(self.axes[2:], start=2):
@@ -84,9 +86,8 @@ def automatic_spaces(
 
 @lru_cache(maxsize=256)
 def _spaces(problem_type: ProblemType, architecture: Architecture, traits: Traits) -> list[AutomaticSpace]:
-    return [
-        AutomaticSpace(problem_type, architecture, (), axes) for axes in families(problem_type, architecture, traits)
-    ]
+    found = (quantised_families if problem_type.is_quantised else families)(problem_type, architecture, traits)
+    return [AutomaticSpace(problem_type, architecture, (), axes) for axes in found]
 
 
 @lru_cache(maxsize=4096)

@@ -1,5 +1,7 @@
 """A rough time for a kernel on a size. It only chooses families, and orders their first candidates."""
 
+from kernelfarm_kinds.gemm.packing import BLOCK
+from kernelfarm_kinds.gemm.quantised_tiling import QuantisedTiling
 from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.gemm.tiling import WARPGROUP_SIDE, Tiling, ceil_div
 from kernelfarm_shared.architectures import KernelPath
@@ -14,9 +16,14 @@ _CACHE_BYTES_PER_CYCLE = 40
 _FMAS_PER_CYCLE = 128
 # To reach its share of the memory bandwidth, a compute unit needs this many bytes in flight.
 _BYTES_IN_FLIGHT = 24 << 10
+# Quantised products are ranked for an H200, whose memory leaves the least time for each weight.
+_WEIGHT_BYTES_PER_CYCLE = 17
+_WEIGHT_BYTES_IN_FLIGHT = 40 << 10
 
 
 def estimated_cycles(tiling: Tiling, size: Size, compute_units: int) -> float:
+    if isinstance(tiling, QuantisedTiling):
+        return _quantised_cycles(tiling, size, compute_units)
     solution, problem_type = tiling.solution, tiling.problem_type
     element_bytes, output_bytes = problem_type.data_type.bytes, problem_type.dest_type.bytes
     tiles = ceil_div(size.m, tiling.tile_m) * ceil_div(size.n, tiling.tile_n) * size.batch
@@ -59,6 +66,57 @@ def estimated_cycles(tiling: Tiling, size: Size, compute_units: int) -> float:
     if repacked := sum(each for each, operand in zip(inputs, tiling.inputs, strict=True) if operand.repacked):
         cycles += _FURTHER_LAUNCH + 2 * repacked / bandwidth
     return cycles
+
+
+def _quantised_cycles(tiling: QuantisedTiling, size: Size, compute_units: int) -> float:
+    solution, weight_bytes = tiling.solution, (tiling.problem_type.weight_bits or 8) / 8
+    tiles = max(ceil_div(size.m, tiling.tile_m) * ceil_div(size.n, tiling.tile_n), 1)
+    slabs, pieces = max(ceil_div(size.k, solution.depth_u), 1), solution.global_split_u
+    groups, group_slabs = tiles * pieces, ceil_div(slabs, pieces)
+    if solution.stream_k:
+        groups = min(compute_units * solution.persistent_kernel, tiles * slabs)
+        group_slabs, pieces = ceil_div(tiles * slabs, groups), ceil_div(groups, tiles) + 1
+    own_groups = ceil_div(groups, compute_units)
+    resident = min(_resident_groups(tiling), own_groups)
+    # Each time that a group starts, or takes another tile, its ring of stages has to fill.
+    starts = own_groups * (1 + tiles / groups if solution.stream_k else 1)
+
+    slab_cycles = solution.depth_u / BLOCK * _cycles_per_block(tiling, min(size.n, tiling.tile_n), resident)
+    working = own_groups * group_slabs * slab_cycles + starts * _TILE_LATENCY / resident**2
+    slabs_ahead = min(max(tiling.stages - 1, 1), group_slabs)
+    in_flight = min(groups, resident * compute_units) * slabs_ahead * solution.depth_u * tiling.tile_m * weight_bytes
+    share = min(1.0, in_flight / (_WEIGHT_BYTES_IN_FLIGHT * compute_units))
+    memory = size.m * size.k * weight_bytes / (_WEIGHT_BYTES_PER_CYCLE * compute_units * share**0.5)
+    # The last slab is multiplied when the memory is already idle.
+    cycles: float = _LAUNCH / 3 + max(working, memory) + 0.25 * min(working, memory) + resident * slab_cycles
+    if pieces > 1:
+        part_bytes = tiling.tile_m * min(tiling.tile_n, size.n) * tiling.real_bytes
+        cycles += _MERGE * 0.8 + (pieces + own_groups) * part_bytes / _CACHE_BYTES_PER_CYCLE
+    return cycles
+
+
+def _cycles_per_block(tiling: QuantisedTiling, tokens: int, resident: int) -> float:
+    """Returns the time of a tile's 128 of K on a compute unit, from whichever of its parts is the busiest."""
+    solution, bits = tiling.solution, tiling.problem_type.weight_bits
+    warps = tiling.computing_threads // 32 * resident
+    # Four schedulers share the warps, and each needs several to hide their waits.
+    use = warps / (4 * ceil_div(warps, 4)) * (1 - 0.5 / ceil_div(warps, 4))
+    if solution.path is KernelPath.VECTOR:
+        rows, columns = solution.thread_tile
+        return tiling.tile_m * tiling.tile_n * (2 + 8 / columns + 2 / rows) / use
+    fragments, blocks_n = tiling.tile_m / 16 * 8 / 4, ceil_div(tiling.tile_n, 8)
+    weights, inputs = tiling.tile_m * BLOCK * (bits or 8) / 8, tokens * BLOCK * tiling.b.scalar.bytes
+    if solution.path is KernelPath.WGMMA:
+        issued, multiplied = (19, max(4 * blocks_n, 20)) if bits else (4 + blocks_n, max(2 * blocks_n, 10))
+        readers = tiling.tile_m / WARPGROUP_SIDE
+    else:
+        _, _, _, _, _, bands, repeat_n, readers, waves_n = solution.matrix_instruction
+        scaling = repeat_n * tiling.groups_per_block / 2 if solution.scale_sums else 4
+        issued = waves_n * (12.5 + scaling + repeat_n + (4 + repeat_n / 2 + repeat_n / readers) / bands)
+        multiplied = 6.5 * blocks_n
+    local = (2 * weights + (1 + readers) * inputs) / 128
+    parts = fragments * issued / use, fragments * multiplied, local, (weights + inputs) / _CACHE_BYTES_PER_CYCLE
+    return float(max(parts) + 0.15 * (sum(parts) - max(parts)))
 
 
 def _arithmetic_per_k(tiling: Tiling) -> float:

@@ -11,7 +11,7 @@ from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.spaces import Axis
 
-_AS_THE_TILE_SAYS: Json = {}
+AS_THE_TILE_SAYS: Json = {}
 
 
 def families(problem_type: ProblemType, architecture: Architecture, traits: Traits) -> list[list[Axis]]:
@@ -28,12 +28,12 @@ def families(problem_type: ProblemType, architecture: Architecture, traits: Trai
     return found
 
 
-def _axes(tiles: Sequence[Json], splits: Sequence[Json], **parameters: Sequence[object]) -> list[Axis]:
+def axes_of(tiles: Sequence[Json], splits: Sequence[Json], **parameters: Sequence[object]) -> list[Axis]:
     others = (Axis(name, tuple(values)) for name, values in parameters.items())
     return [Axis("Tile", tuple(tiles)), Axis("Split", tuple(splits)), *others]
 
 
-def _splits(counts: Sequence[int], algorithm: str) -> list[Json]:
+def splits_of(counts: Sequence[int], algorithm: str) -> list[Json]:
     # Parts are summed in a fixed order, which gives the same result every time. Atomics would not.
     return [{"GlobalSplitU": count, "GlobalSplitUAlgorithm": algorithm} for count in counts]
 
@@ -53,9 +53,9 @@ def _cpu(problem_type: ProblemType, traits: Traits) -> list[Axis]:
     if traits.skinny_m:
         tiles += [{"VectorWidth": 1, "ThreadTile": (rows, 4)} for rows in {1, min(traits.skinny_m, 4)}]
     packs = not (traits.skinny_m or traits.skinny_n or traits.skinny_k)
-    return _axes(
+    return axes_of(
         tiles,
-        _splits((1, 4, 16), "MultipleBuffer"),
+        splits_of((1, 4, 16), "MultipleBuffer"),
         WorkGroup=((4, 8, 1), (2, 16, 1), (1, 32, 1), (8, 4, 1)),
         Repack=_repacking((packs, False), (not packs, False), (True, True)),
         DepthU=(4, 1, 8),
@@ -102,14 +102,14 @@ class _Gpu:
             not mappable or not (along_k or self.bytes == 2)
             for mappable, along_k in zip(traits.mappable, self.k_contiguous, strict=False)
         )
-        return _axes(
+        return axes_of(
             tiles,
             self._splits(),
-            PrefetchGlobalRead=(_AS_THE_TILE_SAYS, 3, 2, 5),
-            PersistentKernel=(_AS_THE_TILE_SAYS, 0, 2),
+            PrefetchGlobalRead=(AS_THE_TILE_SAYS, 3, 2, 5),
+            PersistentKernel=(AS_THE_TILE_SAYS, 0, 2),
             WorkGroupMapping=(1,) if self.skinny else (16, 8, 4, 1),
             StoreRemapVectorWidth=(8, 0) if traits.mappable[2] and not self.skinny else (0,),
-            DepthU=(_AS_THE_TILE_SAYS, span, 2 * span),
+            DepthU=(AS_THE_TILE_SAYS, span, 2 * span),
             ReadOnce=self._read_once(),
             Fixed=[{"RepackA": repack_a, "RepackB": repack_b, "StoreVectorWidth": traits.store_width}],
         )
@@ -135,13 +135,13 @@ class _Gpu:
             for m, n, along_m, along_n, along_k in shapes
             if m * n * max(self.bytes, 4) <= 64 * 64 * 4
         ]
-        return _axes(
+        return axes_of(
             tiles,
             self._splits(),
             PrefetchGlobalRead=((1, 2) if traits.short_k else (2, 3, 1, 5)) if self.nvidia else (1, 0),
             LateCopy=(False,) if self.skinny or not self.nvidia else (self.bytes == 8, self.bytes != 8),
             PrefetchLocalRead=(0,),
-            DepthU=(_AS_THE_TILE_SAYS, depth // 2, 2 * depth, 4 * depth),
+            DepthU=(AS_THE_TILE_SAYS, depth // 2, 2 * depth, 4 * depth),
             Loads=self._loads((False, False)),
             EdgeType=("ShiftPtr", "Branch"),
             WorkGroupMapping=(1,) if self.skinny else (8, 1, 16),
@@ -165,11 +165,11 @@ class _Gpu:
         ]
         can_copy = self.nvidia and self.bytes >= 4
         pipelines: list[Json] = [{"AsyncCopy": True, "PrefetchGlobalRead": ahead} for ahead in (2, 4) * can_copy]
-        return _axes(
+        return axes_of(
             tiles,
             self._splits(),
             Pipeline=[*pipelines, {"PrefetchGlobalRead": 2}, {"PrefetchGlobalRead": 1}],
-            DepthU=(_AS_THE_TILE_SAYS, 8, 32),
+            DepthU=(AS_THE_TILE_SAYS, 8, 32),
             Loads=self._loads(self.k_contiguous),
             WarpLanesM=(8, 4, 0),
             PrefetchLocalRead=(0, 1),
@@ -189,7 +189,7 @@ class _Gpu:
                 for group, columns in itertools.product(groups, (4, 8, 2))
             ]
         loads = self._loads((False, False))[0]
-        return _axes(
+        return axes_of(
             tiles,
             self._splits(),
             PrefetchGlobalRead=(1, 0),
@@ -220,10 +220,10 @@ class _Gpu:
 
     def _splits(self) -> list[Json]:
         if self.architecture.vendor == "generic":
-            return _splits((1, 2, 4, 8, 16, 64), "MultipleBuffer")
+            return splits_of((1, 2, 4, 8, 16, 64), "MultipleBuffer")
         if self.traits.short_k:
-            return _splits((1,), "MultipleBuffer")
-        fixed = _splits((1, 2, 3, 4, 6, 8, 16, 32, 64), "MultipleBufferSingleKernel")
+            return splits_of((1,), "MultipleBuffer")
+        fixed = splits_of((1, 2, 3, 4, 6, 8, 16, 32, 64), "MultipleBufferSingleKernel")
         return [*fixed, {"StreamK": 2}, {"StreamK": 2, "PersistentKernel": 2}]
 
     def _loads(self, worth_turning: tuple[bool, bool]) -> list[Json]:

@@ -10,6 +10,7 @@ from kernelfarm_kinds.gemm.tiling import WIDEST_ACCESS_BYTES
 # Up to this side a product is bound by memory.
 _SKINNY_SIDE = 32
 _SHORT_K = 128
+MOST_TOKENS = 256
 
 
 class Traits(NamedTuple):
@@ -36,6 +37,11 @@ def traits_of(problem_type: ProblemType, size: Size) -> Traits:
         return layout.batch_stride > 0 and gcd(unit, layout.leading, layout.batch_stride) == unit
 
     m, n, k = (1 << max(side - 1, 0).bit_length() if side <= _SKINNY_SIDE else 0 for side in (size.m, size.n, size.k))
+    if problem_type.is_quantised:
+        # The tile takes all the tokens, up to the most that an instruction can.
+        tokens = min(1 << max(size.n - 1, 0).bit_length(), MOST_TOKENS)
+        aligned = size.k % inputs == 0 and is_mappable(size.a, inputs) and is_mappable(size.b, inputs)
+        return Traits(1, 1, 1, (aligned, aligned, False), 0, tokens, 0, size.k <= _SHORT_K)
     return Traits(
         width(size.a, inputs, to_the_edge=not problem_type.transpose_a),
         width(size.b, inputs, to_the_edge=problem_type.transpose_b),

@@ -78,6 +78,7 @@ def _tensor_maps(tiling: Tiling) -> tuple[TensorMap, ...]:
     maps = [
         _map(each.name, each.scalar.bytes, _shape(each), each.side if each.k_contiguous else each.depth, each.repacked)
         for each in tiling.inputs
+        if each.name in tiling.mapped
     ]
     if "d" in tiling.mapped:
         maps.append(_map("d", tiling.problem_type.dest_type.bytes, ("m", "n"), box_columns=16, packed=False))

@@ -113,6 +113,8 @@ def source(tiling: Tiling) -> str:
         matrices=operands_of(problem_type, Role.MATRIX),
         row_addends=operands_of(problem_type, Role.ROW_ADDEND),
         tensor_scales=operands_of(problem_type, Role.TENSOR_SCALE),
+        row_scales=operands_of(problem_type, Role.ROW_SCALE),
+        column_scales=operands_of(problem_type, Role.COLUMN_SCALE),
         split=tiling.adds_parts_later,
         atomic=tiling.adds_atomically,
         store_width=solution.store_width or run,
@@ -133,6 +135,8 @@ def _heading(tiling: Tiling) -> list[str]:
 def _path_template(tiling: Tiling, run: int) -> tuple[str, Json]:
     """Returns the name of the path's template, and the variables that only that template uses."""
     solution = tiling.solution
+    if tiling.problem_type.is_quantised:
+        return f"quantised/{solution.path}", {}
     if solution.path is KernelPath.VECTOR:
         return "direct" if solution.bypass_lds else "vector", _vector_choices(tiling, run)
     if tiling.architecture.vendor == "nvidia":

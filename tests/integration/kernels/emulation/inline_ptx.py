@@ -8,16 +8,20 @@ TYPES = "f16", "bf16", "e4m3", "e5m2", "s8", "tf32", "f32", "s32", "f64"
 
 _HINT = r"(?:\.L2::cache_hint)?"
 _FUNCTIONS = {
-    r"fence\..*|prefetch\.tensormap|createpolicy\..*|wgmma\.fence\.sync\.aligned": "nothing",
+    r"fence\..*|prefetch\..*|createpolicy\..*|wgmma\.fence\.sync\.aligned": "nothing",
     r"bar\.sync": "barrier",
     r"bar\.warp\.sync": "meet_warp",
     r"prmt\.b32": "permute",
+    r"lop3\.b32": "logic",
+    r"fma\.rn\.(b?f16)x2": "fma_pairs",
     r"cvt\.rn\.f16x2\.f32": "to_f16x2",
     r"cvt\.rn\.bf16x2\.f32": "to_bf16x2",
     **{rf"red\.global\.add\.{each}": f"add_{each}" for each in ("f32", "f64", "s32")},
     r"ld\.global\.cs\.nc\.v4\.u32": "load_four",
     r"shfl\.sync\.bfly\.b32": "shuffle_butterfly",
     r"cp\.async\.c[ag]\.shared\.global": "copy",
+    r"cp\.async\.mbarrier\.arrive\.noinc\.shared::cta\.b64": "arrive_after_copies",
+    rf"cp\.async\.bulk\.shared::cluster\.global\.mbarrier::complete_tx::bytes{_HINT}": "load_bytes",
     r"cp\.async\.commit_group": "commit_copies",
     r"cp\.async\.wait_group": "wait_for_copies",
     r"mbarrier\.init\.shared::cta\.b64": "init_barrier",

@@ -5,8 +5,10 @@ enum { MOST_PENDING = 2048 };
 // As nvidia.py writes it. Strides are in bytes.
 typedef struct { char *address; int64_t element_bytes, extents[3], strides[2], box[3]; } TensorMap;
 typedef struct { unsigned parity, expected, missing; int bytes; } Barrier;
-typedef struct { const TensorMap *map; uint32_t local; int at[3]; Barrier *barrier; } Box;
-typedef struct { unsigned group, bytes; char *to; const char *from; } Copy;
+// It reads `bytes`, and writes `zeros` after them.
+typedef struct { unsigned group, bytes, zeros; char *to; const char *from; } Copy;
+// Without a map it is a plain copy. Without that too, it is the arrival of `owner` after its copies up to `last`.
+typedef struct { const TensorMap *map; uint32_t local; int at[3]; Barrier *barrier; Copy plain; unsigned owner, last; } Box;
 
 static Barrier barriers[64];
 static unsigned barrier_count, first_load, last_load;
@@ -20,11 +22,16 @@ void forget_copies(void) {
 }
 
 void ptx_copy(Operands o) {
-  const unsigned bytes = WORD(2);
+  const unsigned bytes = WORD(2), read = o[3] ? WORD(3) : bytes;
   if ((uintptr_t)POINTER(1) % bytes) fail("misaligned access");
   if (copies[thread].last - copies[thread].first == MOST_PENDING) fail("too many copies for this emulation");
   char *to = memset(local_at(WORD(0), bytes), 0xFF, bytes);
-  copies[thread].pending[copies[thread].last++ % MOST_PENDING] = (Copy){copies[thread].groups, bytes, to, POINTER(1)};
+  copies[thread].pending[copies[thread].last++ % MOST_PENDING] = (Copy){copies[thread].groups, read, bytes - read, to, POINTER(1)};
+}
+
+static void land(const Copy *copy) {
+  memcpy(copy->to, copy->from, copy->bytes);
+  memset(copy->to + copy->bytes, 0, copy->zeros);
 }
 
 void ptx_commit_copies(Operands o) { copies[thread].groups++; }
@@ -33,7 +40,7 @@ void ptx_wait_for_copies(Operands o) {
   for (; copies[thread].first != copies[thread].last; copies[thread].first++) {
     const Copy *copy = &copies[thread].pending[copies[thread].first % MOST_PENDING];
     if (copy->group + WORD(0) >= copies[thread].groups) break;
-    memcpy(copy->to, copy->from, copy->bytes);
+    land(copy);
   }
 }
 
@@ -89,10 +96,28 @@ void ptx_load_box(Operands o) {
   move_box(box, SPOIL);
 }
 
+void ptx_load_bytes(Operands o) {
+  const unsigned bytes = WORD(2);
+  if (!bytes || ((uintptr_t)POINTER(1) | bytes) % 16) fail("misaligned access");
+  local_at(WORD(0) + bytes - 16, 16);
+  const Copy plain = {.bytes = bytes, .to = memset(local_at(WORD(0), 16), 0xFF, bytes), .from = POINTER(1)};
+  loads[last_load++ % MOST_PENDING] = (Box){.barrier = barrier_at(WORD(3)), .plain = plain};
+}
+
+void ptx_arrive_after_copies(Operands o) {
+  loads[last_load++ % MOST_PENDING] = (Box){.barrier = barrier_at(WORD(0)), .owner = thread, .last = copies[thread].last};
+}
+
 bool land_a_copy(void) {
   if (first_load == last_load) return false;
   const Box *box = &loads[first_load++ % MOST_PENDING];
-  box->barrier->bytes -= move_box(box, LOAD);
+  if (!box->map && !box->plain.bytes) {
+    __auto_type own = &copies[box->owner];
+    while ((int)(box->last - own->first) > 0) land(&own->pending[own->first++ % MOST_PENDING]);
+    return arrive(box->barrier, 0), true;
+  }
+  if (!box->map) land(&box->plain);
+  box->barrier->bytes -= box->map ? move_box(box, LOAD) : box->plain.bytes;
   settle(box->barrier);
   return true;
 }

@@ -74,18 +74,21 @@ void ptx_mma(int m, int depth, Type sum, Type a_type, Type b_type, Operands o) {
 }
 
 // wgmma reads local memory as late as it may: when it is waited for. Its sums lie in one array.
-typedef struct { unsigned group; int n, depth; Type sum, types[2]; char *sums; uint64_t descriptors[2]; bool turned[2]; } Product;
+typedef struct { unsigned group; int n, depth; Type sum, types[2]; char *sums; uint64_t descriptors[2]; bool turned[2], accumulates, in_registers; uint32_t fragment[4]; } Product;
 static struct { unsigned groups, first, last; Product pending[128]; } products[MOST_THREADS / 32][32];
 
 void ptx_wgmma(int n, int depth, Type sum, Type a_type, Type b_type, Operands o) {
-  const int rest = n / 2, halves = bytes_of[a_type] == 2;
-  for (int i = 0; i < rest; i++)
+  const int count = n / 2, halves = bytes_of[a_type] == 2, in_registers = halves && o[count + 7];
+  // Four registers may take the place of A's descriptor, and A then has no operand for a transpose.
+  const int rest = count + 3 * in_registers;
+  for (int i = 0; i < count; i++)
     if (o[i] != (char *)o[0] + 4 * i) fail("this emulation needs wgmma's sums in order");
-  if (WORD(rest + 2) != 1) fail("this emulation knows only a wgmma that accumulates");
   __auto_type own = &products[thread / 32][thread % 32];
-  own->pending[own->last++ % 128] = (Product){
-      own->groups, n, depth, sum, {a_type, b_type}, o[0], {*(uint64_t *)o[rest], *(uint64_t *)o[rest + 1]},
-      {halves && WORD(rest + 5), halves && WORD(rest + 6)}};
+  Product *product = &own->pending[own->last++ % 128];
+  *product = (Product){
+      own->groups, n, depth, sum, {a_type, b_type}, o[0], {in_registers ? 0 : *(uint64_t *)o[rest], *(uint64_t *)o[rest + 1]},
+      {halves && WORD(rest + 5), halves && WORD(rest + 6 - in_registers)}, WORD(rest + 2), in_registers};
+  for (int i = 0; in_registers && i < 4; i++) product->fragment[i] = WORD(count + i);
 }
 
 static void read_line(double *line, const Product *product, int operand, int side) {
@@ -110,12 +113,18 @@ void ptx_wait_for_wgmma(Operands o) {
     const Product *product = &lanes->pending[lanes->first % 128];
     if (product->group + WORD(0) >= lanes->groups) break;
     double a[16][32], b[32];
-    for (int i = 0; i < 16; i++) read_line(a[i], product, 0, thread / 32 % 4 * 16 + i);
+    for (int i = 0; i < 16; i++) {
+      if (!product->in_registers) read_line(a[i], product, 0, thread / 32 % 4 * 16 + i);
+      for (int k = 0; product->in_registers && k < 16; k++) {
+        const uint32_t *fragment = lanes[i % 8 * 4 + k % 8 / 2].pending[lanes->first % 128].fragment;
+        a[i][k] = value(product->types[0], (const uint16_t *)&fragment[k / 8 * 2 + i / 8] + k % 2);
+      }
+    }
     for (int j = 0; j < product->n; j++) {
       read_line(b, product, 1, j);
       for (int i = 0; i < 16; i++) {
         char *sum = lanes[i % 8 * 4 + j % 8 / 2].pending[lanes->first % 128].sums + 4 * (j / 8 * 4 + i / 8 * 2 + j % 2);
-        double total = value(product->sum, sum);
+        double total = product->accumulates ? value(product->sum, sum) : 0;
         for (int k = 0; k < product->depth; k++) total += a[i][k] * b[k];
         set(product->sum, sum, total);
       }

@@ -1,0 +1,58 @@
+"""Kernels for integer weights, block scales and row scales: on the CPU, under the PTX emulation, and on a card."""
+
+import random
+
+import pytest
+
+from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_shared.architectures import ARCHITECTURES, GENERIC
+from tests.integration.kernels import samples
+from tests.integration.kernels.emulation.nvidia import EmulatedNvidia
+from tests.integration.kernels.products import Product
+from tests.integration.kernels.quantised_products import TYPES, QuantisedProduct, sample
+
+SM_90 = ARCHITECTURES["sm_90"]
+
+
+def each_type(*paths, rounds=1):
+    return [(path, seed) for path in paths for seed in range(rounds * len(TYPES[path]))]
+
+
+def row_scaled(machine, kind, seed, architecture):
+    problem_type = ProblemType.from_letters("F8BS+rowscales+bias", "TN")
+    choices, path = samples.COMMON | samples.CHOICES[kind], kind if "mma" in kind else "vector"
+    solution = samples.solution_on(path, choices, problem_type, architecture, random.Random(seed))
+    return Product(machine, problem_type, solution, architecture)
+
+
+@pytest.mark.parametrize(("path", "seed"), each_type("vector"))
+def test_every_type_matches_numpy_on_the_cpu(cpu_queue, path, seed):
+    QuantisedProduct(cpu_queue, *sample(path, seed, GENERIC), GENERIC).check_awkward_sizes()
+
+
+@pytest.mark.parametrize(("path", "seed"), each_type("mma", "wgmma"))
+def test_every_type_matches_numpy_on_emulated_tensor_cores(path, seed):
+    QuantisedProduct(EmulatedNvidia, *sample(path, seed, SM_90), SM_90).check_awkward_sizes()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_row_scales_match_numpy_on_the_cpu(cpu_queue, seed):
+    samples.check_awkward_sizes(row_scaled(cpu_queue, "direct", seed, GENERIC))
+
+
+@pytest.mark.parametrize(("kind", "seed"), [("mma", 0), ("wgmma", 0), ("wgmma", 1)])
+def test_row_scales_match_numpy_on_emulated_tensor_cores(kind, seed):
+    samples.check_awkward_sizes(row_scaled(EmulatedNvidia, kind, seed, SM_90))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("path", "seed"), each_type("vector") + each_type("mma", "wgmma", rounds=2))
+def test_every_type_matches_numpy_on_a_card(hopper_queue, path, seed):
+    QuantisedProduct(hopper_queue, *sample(path, seed, SM_90), SM_90).check_awkward_sizes()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", ["direct", "mma", "wgmma"])
+def test_row_scales_match_numpy_on_a_card(hopper_queue, kind, seed):
+    samples.check_awkward_sizes(row_scaled(hopper_queue, kind, seed, SM_90))
