@@ -58,13 +58,13 @@ def block_scales_of_b(_: ProblemType, size: Size) -> tuple[int, int]:
 
 def packed_codes(codes: Any, bits: int) -> Any:
     """Takes a matrix of whole bands and blocks, with a code in the low bits of each unsigned byte. Returns bytes."""
-    moved = _reordered(codes, _sides(*codes.shape, bits), _PLAIN_AXES, _PACKED_AXES[bits])
+    moved = _reordered(codes, _sides(codes.shape, bits), _PLAIN_AXES, _PACKED_AXES[bits])
     return (moved if bits == 8 else moved[..., 0] & 15 | moved[..., 1] << 4).reshape(-1)
 
 
 def unpack_codes(packed: Any, bits: int, into: Any) -> None:
     """Undoes `packed_codes`, into a contiguous matrix of unsigned bytes."""
-    sides = _sides(*into.shape, bits)
+    sides = _sides(into.shape, bits)
     moved = _reordered(into, sides, _PLAIN_AXES, _PACKED_AXES[bits])
     if bits == 8:
         moved[...] = packed.reshape(moved.shape)
@@ -73,7 +73,8 @@ def unpack_codes(packed: Any, bits: int, into: Any) -> None:
         moved[..., 0], moved[..., 1] = packed & 15, packed >> 4
 
 
-def _sides(rows: int, k: int, bits: int) -> tuple[int, ...]:
+def _sides(shape: tuple[int, int], bits: int) -> tuple[int, ...]:
+    rows, k = shape
     return rows // BAND, 8, 2, k // BLOCK, bits // 2, 16 // bits, 2, 4, 2
 
 

@@ -153,6 +153,11 @@ class ProblemType:
         return bool(self.weight_bits) or self.block_scales
 
     @property
+    def scaling(self) -> str:
+        """Its additions but for the bias, such as `+rowscales` or `+int4g128+zeros`."""
+        return "".join(f"+{each}" for each in self.spelling[0].split("+")[1:] if each != "bias")
+
+    @property
     def _additions(self) -> list[Addition]:
         return [each for each in ADDITIONS if getattr(self, each.field)]
 

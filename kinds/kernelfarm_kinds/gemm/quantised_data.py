@@ -66,7 +66,7 @@ def exact_data(
 
     def scales(shape: Shape) -> Array:
         # Steps that are never 0 make each scale differ from its neighbour along K.
-        return values[random.integers(1, len(values), shape).cumsum(axis=1) % len(values)]
+        return np.asarray(values[random.integers(1, len(values), shape).cumsum(axis=1) % len(values)])
 
     def signs(shape: Shape) -> Array:
         return random.integers(2, size=shape, dtype=np.int8).astype(np.float32) * 2 - 1

@@ -26,7 +26,8 @@ _FRAGMENT_REGISTERS = 2 * 4 * 4
 
 def quantised_parameters(problem_type: ProblemType, asked: Json) -> Json:
     """Resolves the parameters that depend on the path. Threads along K each take whole blocks of 128."""
-    slices, fixed = asked["WorkGroup"][2], {"repack_a": False, "repack_b": False}
+    slices = asked["WorkGroup"][2]
+    fixed: Json = {"repack_a": False, "repack_b": False}
     if not asked["MatrixInstruction"]:
         rows, columns = asked["ThreadTile"]
         tile = {"work_group": tuple(asked["WorkGroup"]), "thread_tile": (round_up(rows, 2), columns)}

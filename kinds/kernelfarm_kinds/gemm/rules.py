@@ -93,7 +93,8 @@ def threads_fit_group(tiling: Tiling, architecture: Architecture) -> str | None:
 @solution_rules.rule("vector-width-divides-tile")
 def vector_width_divides_tile(tiling: Tiling, architecture: Architecture) -> str | None:
     solution = tiling.solution
-    if not solution.bypass_lds and any(side % solution.vector_width for side in solution.thread_tile):
+    reads_directly = solution.bypass_lds or tiling.problem_type.is_quantised
+    if not reads_directly and any(side % solution.vector_width for side in solution.thread_tile):
         return f"VectorWidth {solution.vector_width} must divide both sides of ThreadTile {list(solution.thread_tile)}"
     return None
 

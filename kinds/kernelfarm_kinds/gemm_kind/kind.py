@@ -126,7 +126,8 @@ class GemmKind(Kind):
         laid_out = Size.of(problem_type, size)
         reads_c = problem_type.use_beta and TimedData.model_validate(data).beta is not Fill.ZERO
         a, b, dest, _ = (scalar.bytes for scalar in problem_type.scalars)
-        matrices = (laid_out.a, a), (laid_out.b, b), (laid_out.c, dest * reads_c), (laid_out.d, dest)
+        weight_bytes = problem_type.weight_bits / 8 or a
+        matrices = (laid_out.a, weight_bytes), (laid_out.b, b), (laid_out.c, dest * reads_c), (laid_out.d, dest)
         moved = sum(x.rows * x.columns * (x.batch if x.batch_stride else 1) * each for x, each in matrices)
         input_type = "X" if problem_type.xfloat32 else problem_type.data_type.letter
         return Intensity(input_type, max(self.operations(problem, size), 1) / max(moved, 1))

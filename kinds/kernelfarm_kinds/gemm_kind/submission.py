@@ -37,9 +37,12 @@ def config_submission(name: str, config: bytes, sizes: str | None) -> Submission
 
 
 def type_submission(letters: str, transposes: str, sizes: str) -> Submission:
-    typed, (letters, transposes) = letters, named_type(letters, transposes).spelling
+    problem_type = named_type(letters, transposes)
+    typed, (letters, transposes) = letters, problem_type.spelling
     shown = letters if typed.strip().upper() == letters.upper() else plain_name(letters)
     first, *others = parsed = parse_sizes(sizes)
+    if problem_type.is_quantised and any(batch > 1 for _, _, batch, _ in parsed):
+        raise InputError("integer weights and block scales take no batch. Write each size as outputs x tokens x inputs")
     definition = {"type": letters, "transposes": transposes, "sizes": [list(size) for size in parsed]}
     name = f"{shown} {transposes} {mnk_text(first)}" + f" and {len(others):,} more" * bool(others)
     return Submission(kind=KIND, name=name, definition=definition)

@@ -55,7 +55,8 @@ class Request(NamedTuple):
     in_place: bool = False
     # The axis of the result along which a bias runs: 0 or 1.
     bias_axis: int | None = None
-    scaled: bool = False
+    # The values of `ProblemType.scaling` that its scales fit. Small sizes can fit several, which then mean the same.
+    scalings: tuple[str, ...] = ("",)
     conjugates: tuple[bool, bool] = False, False
     # Tensile's letters, where the arrays' types leave a choice.
     letters: str | None = None
@@ -118,7 +119,9 @@ class Catalogue:
                 and results <= {result}
                 and (each.conjugate_a, each.conjugate_b)[::step] == request.conjugates
                 and request.bias_axis == (int(swapped) if each.bias else None)
-                and each.scaled == request.scaled
+                and each.scaling in request.scalings
+                # Weights are the kernel's A.
+                and (swapped or not each.is_quantised)
                 and (request.letters or "").upper() in (type_letters(each).upper(), *_implied(each))
             ):
                 yield selector
@@ -130,7 +133,7 @@ class Catalogue:
         features = {
             f" into {result and result.dtype}": result,
             " with a bias": request.bias_axis is not None,
-            " with scales": request.scaled,
+            f" with {request.scalings[0].removeprefix('+')}": request.scalings[0],
             " with conjugates": any(request.conjugates),
             f" as {request.letters}": request.letters,
         }

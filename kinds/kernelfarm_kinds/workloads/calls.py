@@ -7,9 +7,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.rules import problem_variant
 from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.tensile.item import shortened
 from kernelfarm_kinds.tensile.limits import MAX_BATCH_STRIDE, MAX_DIMENSION
+from kernelfarm_shared.architectures import GENERIC
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.spaces import SizeKey
 
@@ -40,7 +42,7 @@ _ZERO = re.compile(
 
 # Reasons for ignoring a line that several formats share.
 NO_CALL = "not a GEMM call"
-BLOCK_SCALES = "scales for each row or block"
+OTHER_SCALES = "scales for blocks other than 128 by 128 of A and 128 of B"
 CONVERTED_INPUTS = "inputs that are converted before the product"
 
 
@@ -96,7 +98,10 @@ def problem_type_of(letters: str, transposes: str, strided: bool = True) -> Prob
         raise Ignored(f"the type {shortened(letters)}") from None
     if found.bias and found.dest_type.bytes == 1:
         raise Ignored("a bias with an 8-bit result")
-    return replace(found, strided_batched=strided, scaled=found.scaled and found.scalars.a.is_float8)
+    found = replace(found, strided_batched=strided, scaled=found.scaled and found.scalars.a.is_float8)
+    if refusal := problem_variant(found, GENERIC):
+        raise Ignored(f"the type {shortened(letters)} {transposes}, as {refusal.partition(';')[0]}")
+    return found
 
 
 def is_zero(text: str) -> bool:
@@ -123,6 +128,8 @@ def call_of(problem_type: ProblemType, fields: Fields) -> Call:
     m, n, batch, k = size = tuple([whole_number(name, fields.get(name, "1")) for name in SHAPE_FIELDS[:4]])
     if 0 in size:
         raise Ignored("an empty product")
+    if batch > 1 and problem_type.is_quantised:
+        raise Ignored("a batch with integer weights or block scales")
     least = [m, m, k if problem_type.transpose_a else m, n if problem_type.transpose_b else k]
     given = zip(_steps(fields, SHAPE_FIELDS[4:8], MAX_DIMENSION), least, strict=True)
     if (leading := [max(each or 0, rows) for each, rows in given]) != least:

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 from kernelfarm_kinds.tensile.item import shortened
 from kernelfarm_kinds.workloads.calls import (
-    BLOCK_SCALES,
     CONVERTED_INPUTS,
+    OTHER_SCALES,
     Entry,
     Fields,
     Ignored,
@@ -112,7 +112,8 @@ def cublaslt_entry(text: str) -> Entry:
     for name, matrix in zip("abcd", (a, b, c, d), strict=True):
         fields[f"ld{name}"] = matrix.fields.get("ld", "")
         fields[f"stride_{name}"] = matrix.fields.get("stridedBatchOffset", "0")
-    letters = _letters(a, b, result_letter(c.letter, d.letter) or d.letter, operation) + _additions(operation)
+    letters = _letters(a, b, result_letter(c.letter, d.letter) or d.letter, operation)
+    letters += _additions(operation, swapped=descriptors["Ddesc"].get("order") == "ORDER_ROW")
     strided = "POINTER" not in a.fields.get("batchMode", "")
     call = call_of(problem_type_of(letters, a.operation + b.operation, strided), fields)
     unread = (operation.keys() - _OPERATION_FIELDS).union(
@@ -152,7 +153,8 @@ def _letters(a: _Matrix, b: _Matrix, dest: str, operation: Fields) -> str:
     return type_letters(a.letter, b.letter, dest, compute)
 
 
-def _additions(operation: Fields) -> str:
+def _additions(operation: Fields, *, swapped: bool) -> str:
+    """With `swapped`, the call's A is the B of the column-major product."""
     epilogue = operation.get("epilogue", "DEFAULT").removeprefix("EPILOGUE_")
     if epilogue not in ("DEFAULT", "BIAS"):
         raise Ignored(f"the epilogue {shortened(epilogue)}")
@@ -160,6 +162,13 @@ def _additions(operation: Fields) -> str:
     for name, feature in _LACKING.items():
         if name in given:
             raise Ignored(feature)
-    if any("SCALAR" not in operation.get(name, "SCALAR") for name in ("aScaleMode", "bScaleMode")):
-        raise Ignored(BLOCK_SCALES)
-    return ("+bias" if epilogue == "BIAS" else "") + ("+scales" if given & {"aScalePointer", "bScalePointer"} else "")
+    bias = "+bias" if epilogue == "BIAS" else ""
+    modes = [operation.get(name, "SCALAR").upper() for name in ("aScaleMode", "bScaleMode")]
+    a, b = reversed(modes) if swapped else modes
+    if "SCALAR" in a and "SCALAR" in b:
+        return bias + ("+scales" if given & {"aScalePointer", "bScalePointer"} else "")
+    if all("SCALAR" in each or "OUTER_VEC" in each for each in modes):
+        return f"{bias}+rowscales"
+    if "BLK128X128" in a and "VEC128" in b:
+        return f"{bias}+blockscales"
+    raise Ignored(OTHER_SCALES)

@@ -6,9 +6,9 @@ from functools import lru_cache
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.tensile.item import shortened
 from kernelfarm_kinds.workloads.calls import (
-    BLOCK_SCALES,
     CONVERTED_INPUTS,
     NO_CALL,
+    OTHER_SCALES,
     SHAPE_FIELDS,
     Call,
     Entry,
@@ -179,7 +179,9 @@ def additions_of(fields: Fields) -> str:
         if not is_zero(fields.get(name, "")):
             raise Ignored(feature)
     scales = {fields[name].lower() for name in ("scalea", "scaleb") if not is_zero(fields.get(name, ""))}
-    if scales - {"1", "1.0", "s", "scalar", "true", "yes"}:
-        raise Ignored(BLOCK_SCALES)
+    beyond_tensors = scales - {"1", "1.0", "s", "scalar", "true", "yes"}
+    if beyond_tensors - {"2", "2.0", "v", "vector"}:
+        raise Ignored(OTHER_SCALES)
     bias = "" if is_zero(fields.get("bias_vector", "")) else "+bias"
-    return f"{bias}+scales" if scales else bias
+    # A vector on one side alone is tuned with one on the other side too.
+    return bias + ("+rowscales" if beyond_tensors else "+scales" if scales else "")

@@ -4,7 +4,6 @@ import re
 
 from kernelfarm_kinds.tensile.item import shortened
 from kernelfarm_kinds.workloads.calls import (
-    BLOCK_SCALES,
     Call,
     Ignored,
     call_of,
@@ -33,7 +32,7 @@ def tunableop_call(line: str) -> Call:
     if (additions := _ADDITIONS.get(fields["operator"].lower())) is None:
         raise Ignored(f"the operator {shortened(fields['operator'])}")
     if fields.get("by_row", "0") != "0":
-        raise Ignored(BLOCK_SCALES)
+        additions = "+rowscales"
     a, b, dest = (list(map(letter_of, _TYPE.findall(fields["types"]))) * 3)[:3]
     letters = type_letters(a, b, dest) + additions + "+bias" * (fields.get("bias", "None") != "None")
     return call_of(problem_type_of(letters, fields["transposes"]), fields)

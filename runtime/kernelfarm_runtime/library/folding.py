@@ -8,10 +8,13 @@ import numpy as np
 from pyopencl.array import Array
 
 from kernelfarm_runtime.library.operands import Operands, batch_of_product
+from kernelfarm_runtime.library.packed_weights import PackedWeights
 from kernelfarm_shared.errors import InputError
 
 
 def needs_folding(a: Any, b: Any) -> bool:
+    if isinstance(a, PackedWeights) or isinstance(b, PackedWeights):
+        return False
     try:
         return not (1 < a.ndim < 4 and 1 < b.ndim < 4)
     except AttributeError:

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.releases.catalogue import Arrangement
-from kernelfarm_kinds.releases.known_answers import CHECKED_SIZE, known_answer, size_to_check
+from kernelfarm_kinds.releases.known_answers import general_size, known_answer, size_to_check
 from kernelfarm_kinds.releases.selection import Choice
 from kernelfarm_runtime.backend import Backend, Launcher, Program, upload
 from kernelfarm_runtime.binary_cache import BinaryCache
@@ -65,7 +65,7 @@ class Kernels:
     def _check(self, choice: Choice, called: Size) -> None:
         problem_type, solution, backend = choice.table.problem_type, choice.stored.parameters, self.backend
         is_general = choice.reason == "general"
-        size = Size.of(problem_type, CHECKED_SIZE) if is_general else size_to_check(problem_type, solution, called)
+        size = general_size(problem_type) if is_general else size_to_check(problem_type, solution, called)
         launcher, plan, variables = self._bound(choice, size)
         scratch = SharedScratch(backend)
         scratch.reserve(plan, variables)

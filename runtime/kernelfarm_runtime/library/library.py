@@ -26,7 +26,7 @@ from kernelfarm_runtime.library.device import kernels_without_driver, paired
 from kernelfarm_runtime.library.folding import folded, needs_folding
 from kernelfarm_runtime.library.kernels import Kernels
 from kernelfarm_runtime.library.operands import Operands, View, packed_like, plan_names
-from kernelfarm_runtime.library.packed_weights import pack
+from kernelfarm_runtime.library.packed_weights import WeightsLayout, pack
 from kernelfarm_runtime.opencl.devices import listing_of
 from kernelfarm_runtime.scratch import SharedScratch
 from kernelfarm_shared.errors import InputError
@@ -105,6 +105,7 @@ class Library:
     ) -> Any:
         """alpha * a @ b + beta * c + bias. Beta is 1 with a `c`, and else 0. A beta with no `c` applies to `out`.
 
+        `b` may be what `pack` made of some weights, and then stands for their transpose.
         With pyopencl arrays or CUDA tensors nothing is copied, and the call returns before the product is done.
         """
         if conjugate.__class__ is not tuple or len(conjugate) != 2:
@@ -139,8 +140,9 @@ class Library:
         if _is_tensor(a):
             return self.on_card(a.device).arranged(operands, 1, 0, (False, False), type).arrangement.choice
         with self._lock:
+            operands, weights = operands.with_plain_arrays()
             operands = operands if isinstance(a, Array) else operands.as_numpy()
-            return self._ready(operands, 1, 0, (False, False), type).found.arrangement.choice
+            return self._ready(operands, 1, 0, (False, False), type, weights).found.arrangement.choice
 
     def close(self) -> None:
         """Waits for the work on `queue`, and frees the kernels and the scratch memory.
@@ -175,10 +177,11 @@ class Library:
     def _multiply(self, operands: Operands, alpha: complex, beta: complex, conjugate: Any, letters: Any) -> Any:
         if _is_tensor(operands.a):
             return self.on_card(operands.a.device).gemm(operands, alpha, beta, conjugate, letters)
+        operands, weights = operands.with_plain_arrays()
         with self._lock:
             if isinstance(operands.a, Array):
-                return self._on_device(operands, alpha, beta, conjugate, letters)
-            return self._on_host(operands, alpha, beta, conjugate, letters)
+                return self._on_device(operands, alpha, beta, conjugate, letters, weights)
+            return self._on_host(operands, alpha, beta, conjugate, letters, weights)
 
     def _refuse_if_closed(self) -> None:
         if self._is_closed:
@@ -210,12 +213,15 @@ class Library:
             operands.out, np.ndarray | None
         ):
             raise InputError("give NumPy arrays, pyopencl arrays or CUDA tensors, not some of each")
-        a, b, c, out, *fused = operands = operands.as_numpy()
+        a, b, c, out, bias, scale_a, scale_b = operands = operands.as_numpy()
         found, names, queue, launcher = self._ready(operands, alpha, beta, *options)
         memory = np.empty(np.prod(found.shape), found.dtype)
         if launcher:
             request, backend = found.request, queue.kernels.backend
-            inputs = packed_like(a, request.a), packed_like(b, request.b), request.c and packed_like(c, request.c)
+            # The codes of packed weights are flat, and go as they are.
+            second = b if b.ndim == 1 else packed_like(b, request.b)
+            inputs = packed_like(a, request.a), second, request.c and packed_like(c, request.c)
+            fused = bias, scale_a, None if scale_b is None else scale_b.T
             arrays = zip(names, (*inputs, None, *fused), strict=True)
             d = backend.allocate(memory.nbytes)
             buffers = {"c": d, "d": d} | {name: upload(backend, each) for name, each in arrays if each is not None}
@@ -233,27 +239,36 @@ class Library:
             self._queues[backend] = _Queue(kernels, SharedScratch(backend))
         return self._queues[backend]
 
-    def _ready(self, operands: Operands, alpha: complex, beta: complex, conjugates: Any, letters: Any) -> _Ready:
+    def _ready(self, operands: Operands, alpha: complex, beta: complex, *options: Any) -> _Ready:
         key = (
             *[x if x is None else (x.shape, x.strides, x.dtype, getattr(x, "offset", None)) for x in operands],
             factor_key(alpha),
             factor_key(beta),
             operands.c is operands.out,
-            conjugates,
-            letters,
+            *options,
         )
         if (ready := self._remembered.get(key)) is None:
             if len(self._remembered) >= MOST_REMEMBERED:
                 del self._remembered[next(iter(self._remembered))]
-            ready = self._remembered[key] = self._prepare(operands, alpha, beta, conjugates, letters)
+            ready = self._remembered[key] = self._prepare(operands, alpha, beta, *options)
         return ready
 
-    def _prepare(self, operands: Operands, alpha: complex, beta: complex, conjugates: Any, letters: Any) -> _Ready:
+    def _prepare(
+        self,
+        operands: Operands,
+        alpha: complex,
+        beta: complex,
+        conjugates: Any,
+        letters: Any,
+        weights: WeightsLayout | None,
+    ) -> _Ready:
         self._refuse_if_closed()
-        request = operands.request(alpha, beta, conjugates=conjugates, letters=letters)
-        if any(each.offset or not each.flags.forc for each in operands[4:] if isinstance(each, Array)):
-            raise InputError("on the device, a bias or a scale must be contiguous and begin its buffer")
-        found = arranged(self.catalogue, self._without, operands, request)
+        matrices = operands.as_matrices(weights)
+        request = matrices.request(alpha, beta, weights, conjugates=conjugates, letters=letters)
+        whole = *operands[4:], weights and operands.b
+        if any(each.offset or not each.flags.forc for each in whole if isinstance(each, Array)):
+            raise InputError("on the device, a bias, a scale or packed codes must be contiguous and begin its buffer")
+        found = arranged(self.catalogue, self._without, matrices, request)
         names = plan_names(swapped=found.arrangement.swapped)
         opencl = self._queue_on(self._backends.opencl)
         if not all(found.shape):

@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelfarm_kinds.gemm.operands import OPERANDS
+from kernelfarm_kinds.gemm.packing import BLOCK
+from kernelfarm_kinds.gemm.tiling import ceil_div
 from kernelfarm_kinds.releases.catalogue import Matrices, Request
+from kernelfarm_runtime.library.packed_weights import PackedWeights, WeightsLayout
 from kernelfarm_shared.errors import InputError
 
 _COUNTERPARTS = {each.name: each.counterpart or each.name for each in OPERANDS}
@@ -64,9 +67,37 @@ class Operands(NamedTuple):
 
     def as_numpy(self) -> "Operands":
         arrays = (None if each is None else np.asarray(each) for each in self[:5])
-        return Operands(*arrays, *(None if each is None else np.asarray(each, np.float32) for each in self[5:]))
+        # Only packed weights have a scale_b alone, and theirs is no float32.
+        dtype = None if self.scale_a is None else np.float32
+        return Operands(*arrays, *(None if each is None else np.asarray(each, dtype) for each in self[5:]))
 
-    def request(self, alpha: complex, beta: complex, **options: Any) -> Request:
+    def with_plain_arrays(self) -> tuple["Operands", WeightsLayout | None]:
+        """Puts the codes of packed weights in the place of b, and their scales in that of scale_b."""
+        if isinstance(self.a, PackedWeights):
+            raise InputError("packed weights go second: gemm(x, weights) computes x @ weights.T")
+        if not isinstance(weights := self.b, PackedWeights):
+            return self, None
+        if self.scale_a is not None or self.scale_b is not None:
+            raise InputError("packed weights have their own scales. Leave out scale_a and scale_b")
+        return self._replace(b=weights.codes, scale_b=weights.scales), weights.layout
+
+    def as_matrices(self, weights: WeightsLayout | None) -> "Operands":
+        """Returns operands whose b has the shape and the type of the matrix that packed weights stand for."""
+        if weights is None:
+            return self
+        if len(self.a.shape) != 2:
+            raise InputError(f"a has the shape {self.a.shape}. With packed weights, reshape it to tokens by inputs")
+        codes, scales = self.b, self.scale_b
+        is_whole = all(
+            each.shape == (length,) and each.strides == (each.dtype.itemsize,) and not getattr(each, "offset", 0) % 16
+            for each, length in zip((codes, scales), weights.lengths, strict=True)
+        )
+        if not is_whole or codes.dtype != np.int32:
+            raise InputError("the codes and scales of these packed weights do not lie as pack made them. Pack again")
+        steps = scales.dtype.itemsize, scales.dtype.itemsize * weights.inputs
+        return self._replace(b=View((weights.inputs, weights.outputs), steps, scales.dtype), scale_b=None)
+
+    def request(self, alpha: complex, beta: complex, weights: WeightsLayout | None = None, **options: Any) -> Request:
         self.check_shapes()
         if not isinstance(letters := options["letters"], str | None):
             raise InputError(f"type is {letters!r}. Give letters as --type takes them, such as 'HHS'")
@@ -75,7 +106,8 @@ class Operands(NamedTuple):
         if out and out.batch > 1 and not out.batch_step:
             raise InputError("out is broadcast, so its matrices overlap. Give it memory of its own")
         axis = None if self.bias is None else int(self.bias.shape == self.result_shape[-1:])
-        return Request(a, b, c, out, alpha, beta, bias_axis=axis, scaled=self.scale_a is not None, **options)
+        scalings = (weights.scaling,) if weights else self._scalings()
+        return Request(a, b, c, out, alpha, beta, bias_axis=axis, scalings=scalings, **options)
 
     def check_shapes(self) -> None:
         batch_of_product(self.a.shape, self.b.shape)
@@ -84,9 +116,28 @@ class Operands(NamedTuple):
         for name, shapes in allowed.items():
             if (array := getattr(self, name)) is not None and array.shape not in shapes:
                 raise InputError(f"{name} has the shape {array.shape}. Give {' or '.join(map(str, set(shapes)))}")
-        scales = [each for each in (self.scale_a, self.scale_b) if each is not None]
-        if len(scales) == 1 or any(each.size != 1 or each.dtype != np.float32 for each in scales):
-            raise InputError("give both scale_a and scale_b, each as one float32")
+
+    def _scalings(self) -> tuple[str, ...]:
+        """Returns the kinds of scales that the shapes of scale_a and scale_b fit."""
+        a, b = scales = self.scale_a, self.scale_b
+        if a is None and b is None:
+            return ("",)
+        (m, k), n = self.a.shape[-2:], self.b.shape[-1]
+        blocks = ceil_div(k, BLOCK)
+        shapes = {"+rowscales": ((m, 1), (1, n)), "+blockscales": ((m, blocks), (blocks, ceil_div(n, BLOCK)))}
+        fitting = []
+        if all(each is not None and each.dtype == np.float32 for each in scales):
+            fitting += ["+scales"] if a.size == b.size == 1 else []
+            fitting += [name for name, each in shapes.items() if each == (a.shape, b.shape)]
+        if not fitting:
+            rows, blockwise = (" and ".join(map(str, each)) for each in shapes.values())
+            raise InputError(
+                f"give both scale_a and scale_b, each as one float32; or as {rows} for rows and columns; "
+                f"or as {blockwise} for blocks"
+            )
+        if not isinstance(a, np.ndarray) and not (_is_packed(a, 1) and _is_packed(b, -1)):
+            raise InputError("on a device, scale_a and the transpose of scale_b must be contiguous")
+        return tuple(fitting)
 
     def refuse_overlap(self, buffer_of: Callable[[Any], Any], view_of: Callable[[Any], View]) -> None:
         """Only a c that lies exactly as out does may share its memory."""
@@ -117,6 +168,16 @@ def host_orders(operands: Operands, request: Request) -> Iterator[tuple[int, Req
 def packed_like(array: Any, matrices: Matrices) -> Any:
     """Its elements in the order that `matrices` describes."""
     return np.ascontiguousarray(array if matrices.column_step == 1 else array.mT, dtype=array.dtype.newbyteorder("="))
+
+
+def _is_packed(array: Any, direction: int) -> bool:
+    """Whether the elements have no gaps, in the order of rows for a direction of 1, and of columns for -1."""
+    reach = array.dtype.itemsize
+    for side, stride in list(zip(array.shape, array.strides, strict=True))[::-direction]:
+        if side > 1 and stride != reach and array.size:
+            return False
+        reach *= side
+    return True
 
 
 def _is_by_columns(array: Any) -> bool:

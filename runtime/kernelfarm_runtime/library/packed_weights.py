@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -22,6 +23,17 @@ class Unpacked(NamedTuple):
     offsets: Any
 
 
+class WeightsLayout(NamedTuple):
+    """All that the choice of a kernel depends on, of some packed weights."""
+
+    outputs: int
+    inputs: int
+    # As `ProblemType.scaling` spells it.
+    scaling: str
+    # The counts of elements that the codes and the scales must have.
+    lengths: tuple[int, int]
+
+
 @dataclass(frozen=True, eq=False)
 class PackedWeights:
     """The weights of a linear layer. `codes` and `scales` are flat arrays, or tensors, that only kernels understand."""
@@ -40,22 +52,17 @@ class PackedWeights:
     signed: bool
 
     @property
-    def additions(self) -> str:
-        """What follows the letters in the name of its problem type."""
-        weights = f"+int{self.bits}g{self.group}" if self.group else f"+int{self.bits}row"
-        return weights + ("+zeros" if self.zeros else "+offsets" if self.offsets else "")
-
-    @property
     def type(self) -> str:
         """The value of `--type` that tunes kernels for it."""
-        return _LETTERS[_dtype_name(self.scales)] + self.additions
+        return _LETTERS[_dtype_name(self.scales)] + self.layout.scaling
 
-    @property
-    def lengths(self) -> tuple[int, int]:
-        """The counts of elements that `codes` and `scales` must have."""
-        rows, numbers = round_up(self.outputs, packing.BAND), 1 + (self.zeros or self.offsets)
-        words = rows * round_up(self.inputs, packing.BLOCK) * self.bits // 32
-        return words, packing.stored_groups(self.group, self.inputs) * rows * numbers
+    @cached_property
+    def layout(self) -> WeightsLayout:
+        scaling = f"+int{self.bits}g{self.group}" if self.group else f"+int{self.bits}row"
+        scaling += "+zeros" if self.zeros else "+offsets" if self.offsets else ""
+        rows, depth = _padded_shape(self.outputs, self.inputs)
+        numbers = packing.stored_groups(self.group, self.inputs) * rows * (1 + (self.zeros or self.offsets))
+        return WeightsLayout(self.outputs, self.inputs, scaling, (rows * depth * self.bits // 32, numbers))
 
     def unpack(self) -> Unpacked:
         """Returns what `pack` was given, bit for bit."""

@@ -96,11 +96,12 @@ class TensorGemm:
         self._kernels, self._zeroed, self._lock = card.kernels, card.zeroed, card.lock
         self._remembered: dict[tuple[Any, ...], _Ready] = {}
 
-    def gemm(self, operands: Operands, alpha: complex, beta: complex, *options: Any) -> torch.Tensor:
+    def gemm(self, given: Operands, alpha: complex, beta: complex, *options: Any) -> torch.Tensor:
+        operands, weights = given.with_plain_arrays()
         a, b, c, out = operands[:4]
-        key = (*map(self._key, operands), factor_key(alpha), factor_key(beta), c is out, *options)
+        key = (*map(self._key, operands), factor_key(alpha), factor_key(beta), c is out, weights, *options)
         if (ready := self._remembered.get(key)) is None:
-            ready = self._prepare(key, operands, alpha, beta, options)
+            ready = self._prepare(key, given, alpha, beta, options)
         if out is None:
             out = torch.empty_strided(ready.shape, ready.steps, dtype=ready.dtype, device=self._device)
         else:
@@ -114,6 +115,9 @@ class TensorGemm:
             for name, each in zip(ready.names[4:], operands[4:], strict=True):
                 if each is not None:
                     addresses[name] = each.data_ptr()
+            if weights:
+                # Packed weights have no offset.
+                addresses[ready.names[1]] = b.data_ptr()
             self.launch(ready.kernel, addresses, {"alpha": alpha, "beta": beta})
         return out
 
@@ -131,10 +135,12 @@ class TensorGemm:
 
     def arranged(self, operands: Operands, alpha: complex, beta: complex, *options: Any) -> Arranged:
         """`operands` are tensors or Views."""
+        operands, weights = operands.with_plain_arrays()
         a, b, c, out, *fused = (_view(each) if isinstance(each, torch.Tensor) else each for each in operands)
         views = Operands(a, b, out if operands.c is not None and operands.c is operands.out else c, out, *fused)
         conjugates, letters = options
-        request = views.request(alpha, beta, conjugates=conjugates, letters=letters)
+        views = views.as_matrices(weights)
+        request = views.request(alpha, beta, weights, conjugates=conjugates, letters=letters)
         return arranged(self._catalogue, self._without, views, request)
 
     def kernel(self, arrangement: Arrangement) -> TensorKernel:

@@ -32,13 +32,12 @@ _COMMON = {
     "PersistentKernel": [0, 0, 1],
     "PrefetchGlobalRead": [1, 2, 3],
 }
+# Each warp's bands and blocks of tokens, and the warps along M and N.
+_WAVES = (2, 1, 1, 1), (3, 1, 1, 1), (1, 1, 3, 1), (2, 2, 2, 1), (1, 3, 1, 2)
 _CHOICES = {
     "vector": {"WorkGroup": [(8, 2, 1), (4, 1, 4), (16, 2, 2)], "ThreadTile": [(2, 1), (4, 2), (2, 3)]},
     "mma": {
-        "MatrixInstruction": [
-            (16, 8, 16, 1, 1, *shape)
-            for shape in ((2, 1, 1, 1), (3, 1, 1, 1), (1, 1, 3, 1), (2, 2, 2, 1), (1, 3, 1, 2))
-        ],
+        "MatrixInstruction": [(16, 8, 16, 1, 1, *shape) for shape in _WAVES],
         "WorkGroup": [(32, 1, 1), (32, 1, 2), (32, 1, 4)],
         "WarpgroupColumns": [0, 1, 4],
         "ScaleSums": [False, True],

@@ -64,6 +64,13 @@ PLAIN = 8, 4, 1, 2
             "F8B8HS+scales TN",
             PLAIN,
         ),
+        (
+            "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e4m3fn_BFloat16_TN,tn_8_4_2_ld_2_2_8_rw_1_bias_BFloat16",
+            "F8BS+rowscales+bias TN",
+            PLAIN,
+        ),
+        ("m,n,k,trans,a_type,scaleA,scaleB\n8,4,2,TN,f8_r,2,2", "F8HS+rowscales TN", PLAIN),
+        ("m,n,k,trans,type,bias\n8,4,2,TN,bf16+INT4g128+zeros,1", "BBS+int4g128+zeros+bias TN", PLAIN),
     ],
 )
 def test_one_call(line, problem, size):
@@ -84,7 +91,7 @@ def test_types_stay_apart_and_repeats_add_up():
         (f"echo {GEMM}", "not a GEMM call"),
         ("Epoch 3: loss 0.25", "not a GEMM call"),
         (f"{LT} --activation_type gelu", "the activation gelu"),
-        (f"{LT} {FLOAT8} --scaleA 2", "scales for each row or block"),
+        (f"{LT} {FLOAT8} --scaleA 3", "scales for blocks other than 128 by 128 of A and 128 of B"),
         (f"{LT} --gradient", "a gradient"),
         (f"{LT} --a_type f4_r", "the type f4_r"),
         ("x -f gemm -m $(reboot) -n 4 -k 2", "a shell variable for m"),

@@ -79,7 +79,7 @@ def test_a_table_of_aiter_says_how_to_get_its_layers():
         ("calls", "0", "a product with 0 calls"),
         ("bpreshuffle", "True", "a swizzled B"),
         ("activation_type", "gelu", "the activation gelu"),
-        ("a_type,scaleA", "f8_r,2", "scales for each row or block"),
+        ("a_type,scaleA", "f8_r,3", "scales for blocks other than 128 by 128 of A and 128 of B"),
         ("c_type,d_type", "f16_r,f32_r", "C and D of different types"),
         ("dtype,b_type", "bf16,fp8", "the type BF8BS"),
         ("dtype,outdtype", "bf16,", "a row without d_type"),

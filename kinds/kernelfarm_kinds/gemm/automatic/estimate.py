@@ -106,6 +106,8 @@ def _cycles_per_block(tiling: QuantisedTiling, tokens: int, resident: int) -> fl
         return tiling.tile_m * tiling.tile_n * (2 + 8 / columns + 2 / rows) / use
     fragments, blocks_n = tiling.tile_m / 16 * 8 / 4, ceil_div(tiling.tile_n, 8)
     weights, inputs = tiling.tile_m * BLOCK * (bits or 8) / 8, tokens * BLOCK * tiling.b.scalar.bytes
+    issued: float
+    multiplied: float
     if solution.path is KernelPath.WGMMA:
         issued, multiplied = (19, max(4 * blocks_n, 20)) if bits else (4 + blocks_n, max(2 * blocks_n, 10))
         readers = tiling.tile_m / WARPGROUP_SIDE

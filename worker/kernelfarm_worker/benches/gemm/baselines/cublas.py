@@ -51,7 +51,10 @@ _COMPUTE_TYPES = {
 _COMPUTE_TF32 = 77
 _TRANSA, _TRANSB, _EPILOGUE, _BIAS_POINTER, _A_SCALE_POINTER, _B_SCALE_POINTER, _FAST_ACCUM = 3, 4, 7, 8, 17, 18, 25
 _EPILOGUE_BIAS, _BATCH_COUNT, _BATCH_STRIDE, _MAX_WORKSPACE_BYTES = 4, 5, 6, 1
+_A_SCALE_MODE, _B_SCALE_MODE, _OUTER_VECTOR = 31, 32, 3
 _NOT_SUPPORTED = 15
+# cuBLAS 12.9 brought scales for rows.
+_FIRST_WITH_ROW_SCALES = 120900
 _POINTERS = {"bias": _BIAS_POINTER, "scale_a": _A_SCALE_POINTER, "scale_b": _B_SCALE_POINTER}
 
 
@@ -65,6 +68,8 @@ class CublasGemm:
     def __init__(self, call: Call) -> None:
         size, scalars = call.product.size, call.product.problem_type.scalars
         layouts = size.a, size.b, size.c, size.d
+        if call.product.problem_type.is_quantised:
+            raise Unavailable
         if not size.k or scalars.a not in _DATA_TYPES or any(each.offset for each in layouts):
             raise Unavailable
         self._backend, held = cast(CudaBackend, call.backend), ExitStack()
@@ -114,6 +119,10 @@ def describe_operation(held: ExitStack, call: Call) -> c_void_p:
     attributes: dict[int, Any] = {_TRANSA: a, _TRANSB: b}
     if problem_type.bias:
         attributes[_EPILOGUE] = c_int32(_EPILOGUE_BIAS)
+    if problem_type.row_scales:
+        if library().cublasLtGetVersion() < _FIRST_WITH_ROW_SCALES:
+            raise Unavailable
+        attributes |= dict.fromkeys((_A_SCALE_MODE, _B_SCALE_MODE), c_int32(_OUTER_VECTOR))
     if problem_type.scalars.a.is_float8:
         # It then sums as our kernels do, and is faster.
         attributes[_FAST_ACCUM] = c_int8(1)
