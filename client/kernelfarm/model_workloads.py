@@ -34,9 +34,7 @@ def read_model(name: str, tokens: str | None, type_name: str | None) -> Workload
         raise InputError(f"--model needs PyTorch and transformers. Run: pip install {' '.join(missing)}")
     from kernelfarm.torch.models import model_workload
 
-    workload = model_workload(name, counts, type_name)
-    workload.note(f"accelerate takes only these counts of tokens: {', '.join(map(str, counts))}")
-    return workload
+    return model_workload(name, counts, type_name)
 
 
 def project_of(name: str) -> str:

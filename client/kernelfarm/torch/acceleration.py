@@ -1,58 +1,92 @@
 """`kernelfarm.torch.accelerate`."""
 
-import itertools
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 
-from kernelfarm.torch.decisions import Decision, decide, shape_of
-from kernelfarm.torch.layers import matrix_bytes, obstacle, plain_class, routed_classes, weight_of
-from kernelfarm.torch.linear import Router
+from kernelfarm.torch import layers
+from kernelfarm.torch.backend import Backend, Rewriter
+from kernelfarm.torch.decisions import Decision, report_lines
+from kernelfarm.torch.groups import Group, groups_of
+from kernelfarm.torch.outcomes import MOST_TOKENS, Outcomes, refusal
+from kernelfarm.torch.races import Races, race_all
+from kernelfarm.torch.routes import Form, Router
+from kernelfarm.torch.routing import route_group
+from kernelfarm.torch.sizes import Sizes
+from kernelfarm.torch.stopwatch import Stopwatch, is_capturing
+from kernelfarm.writing import write_file
 from kernelfarm_runtime.errors import DeviceError
 from kernelfarm_runtime.library.library import Library
-from kernelfarm_shared.phrases import counted
+from kernelfarm_runtime.library.tensors import TensorGemm, card_name
+from kernelfarm_shared.errors import InputError
+
+_NOT_TUNED = "the library has no size of this layer. Record the model, and tune"
+_NOT_READY = "its weight is not contiguous, or not aligned to 256 bytes"
 
 
 class Acceleration:
     """What `accelerate` did to a model. As a context, it undoes that at the end."""
 
     def __init__(
-        self, model: torch.nn.Module, decisions: Iterable[Decision], router: Router, layers: Iterable[torch.nn.Module]
+        self,
+        model: torch.nn.Module,
+        decisions: Iterable[Decision],
+        outcomes: Outcomes | None,
+        router: Router,
+        sizes: dict[tuple[Form, torch.device], Sizes],
     ) -> None:
-        self.decisions = list(decisions)
-        self._router, self._layers = router, list(layers)
-        # For each class of layer that stays with PyTorch at every size, its share of the weight matrices' bytes.
-        self.left = _shares_left(model, self._layers)
+        self.decisions, self._outcomes = list(decisions), outcomes
+        self._model, self._router, self._sizes = model, router, sizes
+        self._rewriter = Rewriter(model, sizes)
+        self._layers = {each for each in model.modules() if layers.router_of(each) == router.number}
 
     @property
     def calls(self) -> dict[str, int]:
-        """What became of the calls that reached the operator. The replay of a graph does not."""
+        """What became of the calls that reached an operator. The replay of a graph does not."""
         return dict(self._router.calls)
 
+    @property
+    def left(self) -> dict[str, float]:
+        """For each class of layer that stays with PyTorch at every size, its share of the weight matrices' bytes."""
+        total, left = 0, Counter[str]()
+        for layer in self._model.modules():
+            total += (size := layers.matrix_bytes(layer))
+            if layer not in self._layers and layer not in self._rewriter.reached:
+                left[type(layer).__name__] += size
+        return {name: size / total for name, size in left.most_common() if size}
+
     def report(self) -> str:
-        lines = []
-        for (layers, shape), decisions in itertools.groupby(self.decisions, key=lambda each: each[:2]):
-            others = f" and {len(layers) - 1} more" * (len(layers) > 1)
-            lines.append(f"{layers[0] or 'the model'}{others}: {shape}")
-            for *_, tokens, taken, reason in decisions:
-                rows = "any size" if tokens is None else counted(tokens, "token")
-                lines.append(f"  {rows}: {'left to PyTorch' if taken == 'never' else f'taken {taken}'}: {reason}")
-        if self.left:
-            shares = ", ".join(f"{name} {share:.0%}" for name, share in self.left.items())
-            lines.append(f"left to PyTorch at every size: {sum(self.left.values()):.0%} of the weights ({shares})")
+        lines = list(report_lines(self.decisions))
+        if left := self.left:
+            shares = ", ".join(f"{name} {share:.0%}" for name, share in left.items())
+            lines.append(f"left to PyTorch at every size: {sum(left.values()):.0%} of the weights ({shares})")
         lines += [f"calls {outcome}: {count:,}" for outcome, count in self.calls.items()]
         return "\n".join(lines) or "the model has no linear layer"
 
     __str__ = report
 
+    def backend(self, compiler: str | Callable[..., Any] = "inductor") -> Backend:
+        """Returns a backend for `torch.compile`. It takes any module's products, and then calls `compiler`."""
+        return Backend(self._rewriter, compiler)
+
+    def save(self, path: str | Path) -> None:
+        """Writes the decisions, for `accelerate(..., decisions=path)`."""
+        if self._outcomes is None:
+            raise InputError("nothing was measured, so there is nothing to save. report() says why")
+        write_file(Path(path), self._outcomes.model_dump_json(indent=1, exclude_none=True).encode())
+
     def undo(self) -> None:
         """CUDA graphs that were captured meanwhile still replay."""
         for layer in self._layers:
-            if hasattr(layer, "kernelfarm_sizes") and layer.kernelfarm_sizes[0] == self._router.number:
-                _restore(layer)
+            if layers.router_of(layer) == self._router.number:
+                layers.restore(layer)
+        self._sizes.clear()
         self._router.close()
 
     def __enter__(self) -> Self:
@@ -62,65 +96,134 @@ class Acceleration:
         self.undo()
 
 
-def accelerate(model: torch.nn.Module, library: Library | str | Path, *, graphs: bool = False) -> Acceleration:
+def accelerate(
+    model: torch.nn.Module,
+    library: Library | str | Path,
+    *,
+    graphs: bool = False,
+    tokens: Iterable[int] | None = None,
+    budget: float = 60,
+    decisions: str | Path | None = None,
+) -> Acceleration:
     """Changes the model in place. Call it once the model is on its card and has its type.
 
-    `graphs` promises that the model runs in CUDA graphs, so that launches cost nothing. Only compiled models need it.
+    `graphs` promises that compiled code runs in CUDA graphs, so that its launches cost nothing. `tokens` names the
+    counts to race at, in place of the tuned range. `budget` is the seconds for those that were not tuned. `decisions`
+    is a file from `Acceleration.save`, which takes the place of all races.
     """
-    decisions, alike = _linear_layers(model)
-    router, routed = Router(), []
+    wanted = _wanted_counts(tokens, budget, decisions)
+    saved = None if decisions is None else Outcomes.read(decisions)
     try:
         loaded = library if isinstance(library, Library) else Library.load(library)
     except DeviceError as error:
-        decisions += [Decision(tuple(layers), shape, None, "never", str(error)) for shape, layers in alike.items()]
-        return Acceleration(model, decisions, router, [])
-    for layers in alike.values():
-        first = next(iter(layers.values()))
-        decisions += (own := list(decide(loaded, router, first, list(layers), graphs)))
-        always, in_graphs = (
-            tuple(each.tokens * weight_of(first).shape[1] for each in own if each.tokens and each.taken == taken)
-            for taken in ("always", "in CUDA graphs")
-        )
-        for layer in layers.values():
-            if hasattr(layer, "kernelfarm_sizes"):
-                _restore(layer)
-            if always or in_graphs:
-                layer.__class__ = routed_classes()[type(layer)]
-                layer.kernelfarm_sizes = router.number, always, in_graphs
-                routed.append(layer)
+        if decisions is not None:
+            raise refusal(decisions, f"these decisions cannot be used: {error}") from None
+        groups, left = groups_of(model, ())
+        unusable = [Decision(*each.subject, None, "never", str(error)) for each in groups]
+        return Acceleration(model, unusable + left, None, Router(), {})
+    groups, left = groups_of(model, loaded.catalogue.tables)
+    usable, cards, unusable = _on_cards(groups, loaded)
+    tuned = [each for each in usable if each.candidates.tuned]
+    untuned = [Decision(*each.subject, None, "never", _NOT_TUNED) for each in usable if not each.candidates.tuned]
+    outcomes = Outcomes.empty(loaded.catalogue, Counter(str(group.form) for group in usable for _ in group.weights))
+    if decisions is not None and saved is not None:
+        if cause := _why_not(saved, outcomes, tuned, unusable):
+            raise refusal(decisions, cause)
+        outcomes = saved
+    router, sizes, made = Router(), {}, []
+    with torch.no_grad(), ExitStack() as stack:
+        for kind in {each.type for each in cards}:
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        if saved is None:
+            _race(tuned, cards, outcomes, wanted, budget)
+        for layer in model.modules():
+            layers.restore(layer)
+        for group in tuned:
+            own = outcomes.forms[str(group.form)]
+            sizes[group.form, group.device], decided = route_group(group, own, cards[group.device], router, graphs)
+            made += decided
     router.calls.clear()
-    return Acceleration(model, decisions, router, routed)
+    return Acceleration(model, made + untuned + unusable + left, outcomes if cards else None, router, sizes)
 
 
-def _linear_layers(model: torch.nn.Module) -> tuple[list[Decision], dict[str, dict[str, torch.nn.Module]]]:
-    """Returns decisions on those that cannot be routed, and the others by shape and name."""
-    refused: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
-    alike: defaultdict[str, dict[str, torch.nn.Module]] = defaultdict(dict)
-    for name, layer in model.named_modules():
-        if plain_class(layer) is None:
+def _wanted_counts(tokens: Iterable[int] | None, budget: float, decisions: object) -> list[int] | None:
+    if not isinstance(budget, int | float) or not budget >= 0:
+        raise InputError(f"budget is {budget!r}. Give a number of seconds")
+    if tokens is None:
+        return None
+    if decisions is not None:
+        raise InputError("saved decisions have their own counts of tokens. Give tokens or decisions, not both")
+    mistake = InputError(f"tokens takes counts from 1 to {MOST_TOKENS}, such as [1, 3, 13] or range(1, 65)")
+    counts = set()
+    try:
+        for count in map(operator.index, tokens):
+            if not 1 <= count <= MOST_TOKENS:
+                raise mistake
+            counts.add(count)
+    except TypeError:
+        raise mistake from None
+    if not counts:
+        raise mistake
+    return sorted(counts)
+
+
+def _on_cards(
+    groups: Sequence[Group], library: Library
+) -> tuple[list[Group], dict[torch.device, TensorGemm], list[Decision]]:
+    """Returns the groups that are on the library's model of card, those cards, and decisions on the other groups."""
+    usable, cards, unusable = [], {}, []
+    for group in groups:
+        try:
+            cards[group.device] = _card(library, group.device)
+        except DeviceError as error:
+            unusable.append(Decision(*group.subject, None, "never", str(error)))
             continue
-        if found := obstacle(layer):
-            refused[found].append(name)
-        else:
-            alike[shape_of(layer)][name] = layer
-    return [Decision(tuple(names), kind, None, "never", reason) for (kind, reason), names in refused.items()], alike
+        ready = {name: each for name, each in group.weights.items() if each.lies_ready()}
+        if ready:
+            usable.append(replace(group, weights=ready))
+        if others := {name: each for name, each in group.weights.items() if name not in ready}:
+            unusable.append(Decision(*replace(group, weights=others).subject, None, "never", _NOT_READY))
+    if any(map(is_capturing, cards)):
+        raise InputError("accelerate runs kernels and waits for them, so call it before a CUDA graph is captured")
+    return usable, cards, unusable
 
 
-def _shares_left(model: torch.nn.Module, routed: Iterable[torch.nn.Module]) -> dict[str, float]:
-    taken, total = set(routed), sum(map(matrix_bytes, model.modules()))
-    left: Counter[str] = Counter()
-    for layer in model.modules():
-        if layer not in taken:
-            left[type(layer).__name__] += matrix_bytes(layer)
-    return {name: size / total for name, size in left.most_common() if size}
+def _card(library: Library, device: torch.device) -> TensorGemm:
+    try:
+        name, measured_on = card_name(device), library.catalogue.environment.device_model
+    except InputError:
+        raise DeviceError("it is not on a CUDA device. Move the model first") from None
+    if name != measured_on:
+        raise DeviceError(f"the farm measured on {measured_on}, and this is {name}")
+    return library.on_card(device)
 
 
-def _restore(layer: torch.nn.Module) -> None:
-    del layer.kernelfarm_sizes
-    plain = plain_class(layer)
-    assert plain is not None
-    if type(layer) is routed_classes()[plain]:
-        layer.__class__ = plain
-    else:
-        # A parametrization has given it a subclass.
-        type(layer).__bases__ = (plain,)
+def _race(
+    groups: Sequence[Group],
+    cards: dict[torch.device, TensorGemm],
+    outcomes: Outcomes,
+    wanted: Sequence[int] | None,
+    budget: float,
+) -> None:
+    """A form that lies on several cards races on the first of them."""
+    with ExitStack() as stack:
+        stopwatches = {device: stack.enter_context(closing(Stopwatch(device))) for device in cards}
+        races: dict[Form, Races] = {}
+        for group in groups:
+            place = cards[group.device], stopwatches[group.device]
+            own = Races(list(group.weights.values()), group.candidates, *place, outcomes.forms[str(group.form)])
+            races.setdefault(group.form, own)
+        race_all(list(races.values()), wanted, budget)
+
+
+def _why_not(saved: Outcomes, wanted: Outcomes, tuned: Sequence[Group], unusable: Sequence[Decision]) -> str | None:
+    """Says why saved outcomes cannot be used."""
+    if unusable and not wanted.forms:
+        return f"these decisions were measured on {saved.card}, and do not fit the model: {unusable[0].reason}"
+    if mismatch := saved.mismatch(wanted):
+        return mismatch
+    for group in tuned:
+        for outcome in saved.forms[str(group.form)].raced.values():
+            if outcome.kernel not in group.candidates:
+                return f"the release has no kernel {outcome.kernel:.40} for the form '{group.form}'"
+    return None

@@ -3,13 +3,14 @@
 import torch
 from transformers.pytorch_utils import Conv1D as Conv1D
 
-from kernelfarm.torch.linear import RoutedSizes, is_taken, through_operator
+from kernelfarm.torch.linear import through_operator
+from kernelfarm.torch.sizes import Sizes
 
 
 class RoutedConv1D(Conv1D):
-    kernelfarm_sizes: RoutedSizes
+    kernelfarm_sizes: Sizes
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if is_taken(x, self.nx, self.kernelfarm_sizes):
-            return through_operator(x, self.weight.t(), self.bias, self.kernelfarm_sizes[0])
+        if self.kernelfarm_sizes.take(x, self.nx):
+            return through_operator(x, self.weight.t(), self.bias, self.kernelfarm_sizes.router)
         return super().forward(x)

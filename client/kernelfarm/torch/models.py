@@ -13,7 +13,7 @@ from kernelfarm.torch.model_configs import offline, read_config
 from kernelfarm.torch.products import call_behind
 from kernelfarm.torch.recording import Listener
 from kernelfarm_kinds.tensile.item import shortened
-from kernelfarm_kinds.workloads.calls import Ignored
+from kernelfarm_kinds.workloads.calls import Call, Ignored
 from kernelfarm_kinds.workloads.type_names import in_letters
 from kernelfarm_kinds.workloads.workload import Workload
 from kernelfarm_shared.errors import InputError, Mistake
@@ -31,6 +31,8 @@ class _WeightListener(Listener):
         self.takeable = Workload()
         # By the obstacle to taking a layer, which is None if there is none.
         self.operations: Counter[tuple[str, str] | None] = Counter()
+        # The part of the takeable ones that needs the backend for `torch.compile`, by the class of layer.
+        self.compiled_only: Counter[str] = Counter()
         self._ran: set[torch.nn.Module] = set()
         self._counted: set[torch.nn.Module] = set()
         self._read: set[int] = set()
@@ -75,15 +77,27 @@ class _WeightListener(Listener):
             self._weights[_storage(result)] = result
         # Any other product, as in attention or a rotary embedding, is of two activations.
         on_weights = any(_storage(each) in self._weights for each in arguments.values() if torch.is_tensor(each))
-        if call is not None and on_weights and self._count(call.problem_type.operations(*call.size[:4])):
-            self.takeable.add(call)
+        if call is not None and on_weights:
+            operations = call.problem_type.operations(*call.size[:4])
+            if self._count(operations, can_be_rewritten=self._is_on_whole_matrix(operator, arguments, call)):
+                self.takeable.add(call)
 
-    def _count(self, operations: int) -> bool:
+    def _is_on_whole_matrix(self, operator: str, arguments: dict[str, Any], call: Call) -> bool:
+        """Says whether the product is one that the backend for `torch.compile` takes."""
+        if operator not in ("mm", "addmm") or call.reads_c:
+            return False
+        weight = self._weights.get(_storage(factor := arguments["mat2"]))
+        return isinstance(weight, torch.nn.Parameter) and weight.dim() == 2 and weight.numel() == factor.numel()
+
+    def _count(self, operations: int, *, can_be_rewritten: bool = False) -> bool:
         """Returns whether the running layer can be taken."""
         # transformers wraps some functions in layers with no parameters, whose names say nothing.
         layer = next(each for each, _ in reversed(self.layers) if next(each.parameters(), None) is not None)
         self._counted.add(layer)
         found = obstacle(layer)
+        if found and can_be_rewritten:
+            self.compiled_only[type(layer).__name__] += operations
+            found = None
         self.operations[found] += operations
         return found is None
 
@@ -106,6 +120,8 @@ def model_workload(name: str, token_counts: Sequence[int], type_name: str | None
     workload, total = listener.takeable, listener.operations.total()
     share = listener.operations.pop(None, 0) / max(total, 1)
     workload.note(f"accelerate can take {share:.1%} of the arithmetic on {type(model).__name__}'s weights")
+    for each, operations in listener.compiled_only.most_common():
+        workload.note(f"{each}, with {operations / total:.1%}, is taken only under torch.compile with backend()")
     for found, operations in listener.operations.most_common():
         assert found is not None
         workload.note(f"{found[0]}, with {operations / total:.1%}, stays with PyTorch: {found[1]}")

@@ -54,11 +54,6 @@ class Row(Value):
     def times_ns(self) -> dict[str, int]:
         return self.others_ns | {self.kernel: self.time_ns}
 
-    @property
-    def untuned_ns(self) -> int | None:
-        """Returns the time of the baseline's first choice. In a row of 0.1.0, that is the only one that was timed."""
-        return self.first_choice_ns or self.baseline_ns
-
 
 class Table(Value):
     problem: Problem

@@ -9,7 +9,7 @@ def test_a_winner_is_judged_against_the_best_algorithm_and_keeps_the_first_choic
 
     client.post("/releases", json={})
     rows = [row for table in unpack("", client.get("/releases/1/archive").content).tables for row in table.rows]
-    assert [(row.baseline_ns, row.untuned_ns) for row in rows] == [(900, 1990)] * 2
+    assert [(row.baseline_ns, row.first_choice_ns) for row in rows] == [(900, 1990)] * 2
 
 
 def test_a_race_is_run_again_for_a_baseline_that_is_new_or_of_another_version(farm):

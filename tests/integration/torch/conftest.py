@@ -9,6 +9,7 @@ from kernelfarm_runtime.cuda import driver as cuda
 from kernelfarm_runtime.opencl.backend import OpenClBackend
 from kernelfarm_runtime.opencl.devices import listings, open_queue
 from tests.integration.torch.driver import Driver
+from tests.integration.torch.torch_cuda import torch_cuda
 from tests.needs import missing
 from tests.unit.library.winners import tables
 
@@ -26,7 +27,7 @@ def queue():
 @pytest.fixture
 def driver(queue, monkeypatch, tmp_path):
     """PyTorch's CPU passes for a card."""
-    from kernelfarm.torch import decisions, linear
+    from kernelfarm.torch import acceleration, routes, sizes, stopwatch
     from kernelfarm_runtime.library import tensors
 
     driver = Driver(queue)
@@ -36,11 +37,13 @@ def driver(queue, monkeypatch, tmp_path):
     monkeypatch.setattr(backend, "ptx_for_cuda", lambda code, plan: code)
     monkeypatch.setattr(tensors, "_cards", {})
     monkeypatch.setattr(tensors, "current_stream", lambda device: driver.stream)
-    monkeypatch.setattr(linear, "current_stream", lambda device: driver.stream)
-    monkeypatch.setattr(linear, "is_capturing", lambda: driver.capture is not None)
+    monkeypatch.setattr(sizes, "current_stream", lambda device: driver.stream)
+    monkeypatch.setattr(sizes, "is_capturing", lambda: driver.capture is not None)
+    monkeypatch.setattr(stopwatch, "cuda", torch_cuda(driver))
+    monkeypatch.setattr(stopwatch, "EVICTING_BYTES", 64)
     # That is all the alignment that its allocator gives.
-    monkeypatch.setattr(linear, "ALIGNMENT", 64)
-    for module in (tensors, decisions):
+    monkeypatch.setattr(routes, "ALIGNMENT", 64)
+    for module in (tensors, acceleration):
         monkeypatch.setattr(module, "card_name", lambda device: queue.device.name.strip())
     yield driver
     cuda.primary_context.cache_clear()

@@ -50,8 +50,7 @@ def products(workload):
 
 def winners_for(workload, queue):
     here = environment(model=queue.device.name.strip())
-    cublas = {"high_ns": 1000, "baseline": "cuBLAS", "baseline_ns": 10**9, "first_choice_ns": 10**9}
-    return [winner(size, 1000, *spelling, here).model_copy(update=cublas) for *spelling, size in products(workload)]
+    return [winner(size, 1000, *spelling, here) for *spelling, size in products(workload)]
 
 
 @pytest.mark.parametrize("architecture", MODELS)
@@ -77,10 +76,9 @@ def test_a_config_gives_the_products_that_the_real_model_runs_and_accelerate_tak
 def test_experts_are_named_with_their_share(saved, type_name):
     # For each token: attention 4 * 32 * 32, the output 32 * 48, the router 32 * 8, and two experts of 3 * 32 * 16.
     assert read_model(saved("Qwen3MoeForCausalLM"), "1-2", type_name).notes == [
-        "accelerate can take 62.9% of the arithmetic on Qwen3MoeForCausalLM's weights",
+        "accelerate can take 65.7% of the arithmetic on Qwen3MoeForCausalLM's weights",
+        "Qwen3MoeTopKRouter, with 2.9%, is taken only under torch.compile with backend()",
         "Qwen3MoeExperts, with 34.3%, stays with PyTorch: it is no linear layer",
-        "Qwen3MoeTopKRouter, with 2.9%, stays with PyTorch: it is no linear layer",
-        "accelerate takes only these counts of tokens: 1, 2",
     ]
 
 

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from kernelfarm import Library
-from kernelfarm.torch import accelerate
+from kernelfarm.torch import accelerate, outcomes
 from kernelfarm_shared.architectures import ARCHITECTURES
 from tests.unit.library.winners import environment, release_file, winner
 
@@ -35,7 +35,7 @@ def library(request, tmp_path, monkeypatch):
     monkeypatch.setenv("KERNELFARM_DATA", str(tmp_path))
     where = environment(ARCHITECTURES["sm_90"], torch.cuda.get_device_name(), 132)
     won = winner((384, 136, 1, 192), 1000, "BBS+bias", "TN", where, **KERNELS[request.param])
-    return Library.load(release_file(tmp_path, won.model_copy(update={"baseline": "cuBLAS", "baseline_ns": 2000})))
+    return Library.load(release_file(tmp_path, won))
 
 
 def test_the_first_call_is_captured_and_later_ones_use_the_current_stream(library):
@@ -67,15 +67,59 @@ def test_graphs_that_are_gone_leave_no_counters_on_the_card(library):
     assert 1 <= len(held._memory) <= before + 5
 
 
-@pytest.mark.parametrize("mode", [None, "reduce-overhead"])
-def test_an_accelerated_layer(library, mode):
+@pytest.fixture
+def ours_win(monkeypatch):
+    """These kernels are not tuned. The races run, and their verdict is set aside."""
+    monkeypatch.setattr(outcomes, "beats_baseline", lambda *times: True)
     torch.compiler.reset()
+
+
+@pytest.fixture
+def layer():
     layer = nn.Linear(192, 384).to("cuda", torch.bfloat16).requires_grad_(False)
     for each in layer.parameters():
         each.copy_(small(*each.shape))
-    with accelerate(layer, library, graphs=True) as done:
-        run = torch.compile(layer, mode=mode, fullgraph=True) if mode else layer
-        for _ in range(4):
-            x = small(136, 192)
+    return layer
+
+
+def test_a_layer_at_counts_that_were_not_tuned(library, layer, ours_win):
+    with accelerate(layer, library, tokens=[1, 13, 129, 136]) as done:
+        for tokens in (1, 13, 129, 136):
+            x = small(tokens, 192)
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                out = layer(x)
+            graph.replay()
+            assert torch.equal(out, x @ layer.weight.T + layer.bias)
+        assert done.calls == {"taken": 4}, done.report()
+
+
+@pytest.mark.parametrize("library", ["stream-K"], indirect=True)
+@pytest.mark.parametrize("own_backend", [False, True])
+def test_compiled_graphs_with_a_dynamic_count(library, layer, ours_win, own_backend):
+    class Engine(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.bias = layer.weight, layer.bias
+
+        def forward(self, x):
+            return torch.addmm(self.bias, x, self.weight.t())
+
+    model = Engine() if own_backend else nn.Sequential(layer)
+    with accelerate(model, library, graphs=not own_backend, tokens=[13, 136]) as done:
+        backend = done.backend() if own_backend else "inductor"
+        run = torch.compile(model, backend=backend, mode="reduce-overhead", fullgraph=True, dynamic=True)
+        for tokens in [13, 136, 20] * 5:
+            x = small(tokens, 192)
             assert torch.equal(run(x), x @ layer.weight.T + layer.bias)
-        assert list(done.calls) == ["taken"], done.report()
+        # The operator runs once to warm up, and once in the capture.
+        assert done.calls == {"taken": 4, "left to PyTorch for their type, device or shape": 2}, done.report()
+
+
+@pytest.mark.parametrize("library", ["vector"], indirect=True)
+def test_races_leave_a_slow_kernel_and_keep_no_memory(library, layer):
+    # The first call makes cuBLAS's workspaces.
+    accelerate(layer, library)
+    before = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
+    done = accelerate(layer, library, tokens=range(4000, 4040))
+    assert all(each.taken == "never" and each.speedup < 0.8 for each in done.decisions), done.report()
+    assert torch.cuda.memory_allocated() <= before[0] and torch.cuda.memory_reserved() <= before[1] + (64 << 20)

@@ -1,0 +1,94 @@
+"""What the races found, and the file that keeps it. The same outcomes always give the same decisions."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
+
+from kernelfarm_kinds.releases.catalogue import Catalogue
+from kernelfarm_shared.canonical import Value, digest
+from kernelfarm_shared.errors import InputError, Mistake
+from kernelfarm_shared.phrases import counted
+from kernelfarm_shared.spaces import beats_baseline
+
+MOST_TOKENS = 1 << 20
+_MOST_BYTES = 64 << 20
+_WAY_OUT = "Call accelerate without it, and save again"
+Tokens = Annotated[int, Field(ge=1, le=MOST_TOKENS)]
+
+
+class Outcome(Value, extra="forbid"):
+    """The fastest of our kernels at one count of tokens, beside PyTorch. Times are for one product."""
+
+    kernel: str
+    time_ns: PositiveInt
+    # The upper end of our time's interval.
+    high_ns: PositiveInt
+    pytorch_ns: PositiveInt
+
+    @property
+    def is_gain(self) -> bool:
+        return beats_baseline(self.time_ns, self.high_ns, self.pytorch_ns)
+
+
+class FormOutcomes(BaseModel, extra="forbid"):
+    # How many of the model's weights have this form.
+    weights: PositiveInt
+    raced: dict[Tokens, Outcome] = Field(default_factory=dict)
+    # Why no kernel could race at these counts.
+    failures: dict[Tokens, str] = Field(default_factory=dict)
+    # The first count that the budget did not reach.
+    unraced_from: Tokens | None = None
+    # The host's time for one call of the operator.
+    launch_ns: PositiveInt | None = None
+
+
+class Outcomes(BaseModel, extra="forbid"):
+    format: Literal[1] = 1
+    card: str
+    release: str
+    forms: dict[str, FormOutcomes]
+
+    @classmethod
+    def empty(cls, catalogue: Catalogue, weights: Mapping[str, int]) -> Self:
+        rows = sorted([table.problem.name, row.size, row.kernel] for table in catalogue.tables for row in table.rows)
+        forms = {form: FormOutcomes(weights=count) for form, count in weights.items()}
+        return cls(card=catalogue.environment.device_model, release=digest(rows), forms=forms)
+
+    @classmethod
+    def read(cls, path: str | Path) -> Self:
+        try:
+            with Path(path).open("rb") as stream:
+                content = stream.read(_MOST_BYTES + 1)
+            if len(content) > _MOST_BYTES:
+                raise refusal(path, f"it is over the limit of {_MOST_BYTES >> 20} MiB")
+            return cls.model_validate(json.loads(content))
+        except OSError as error:
+            raise refusal(path, f"cannot read it ({error.strerror})") from None
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = f"{'.'.join(map(str, first['loc'])):.200}: {first['msg']}".removeprefix(": ")
+            raise refusal(path, f"it holds no decisions that this kernelfarm can read ({cause})") from None
+        except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+            raise refusal(path, f"it is no JSON ({error})") from None
+
+    def mismatch(self, wanted: Self) -> str | None:
+        """Says why these outcomes are not for the card, release and model of `wanted`."""
+        if self.card != wanted.card:
+            return f"these decisions were measured on {self.card}, and the release is for {wanted.card}"
+        if self.release != wanted.release:
+            return "these decisions were made for another release"
+        for form in sorted(self.forms.keys() | wanted.forms.keys()):
+            then, now = (each.forms[form].weights if form in each.forms else 0 for each in (self, wanted))
+            if then != now:
+                return (
+                    f"these decisions were made for another model, with {counted(then, 'weight')} of the form "
+                    f"'{form}'. This one has {now}"
+                )
+        return None
+
+
+def refusal(path: str | Path, cause: str) -> InputError:
+    return InputError(Mistake(f"{cause}. {_WAY_OUT}", str(path)))

@@ -1,0 +1,115 @@
+"""Races our kernels against PyTorch on a model's own weights, at each count of tokens."""
+
+import heapq
+import math
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import torch
+
+from kernelfarm.torch.candidates import Candidates
+from kernelfarm.torch.checks import checked_route
+from kernelfarm.torch.outcomes import FormOutcomes, Outcome
+from kernelfarm.torch.routes import Route
+from kernelfarm.torch.stopwatch import EVICTING_BYTES, Stopwatch
+from kernelfarm.torch.weights import Weight
+from kernelfarm_runtime.errors import DeviceError
+from kernelfarm_runtime.library.tensors import TensorGemm
+
+# A graph has a product on each of several weights, so that its own launch is a small part of its time.
+_MOST_PRODUCTS, _GRAPH_NS = 16, 100_000
+OUT_OF_MEMORY = "the card had too little free memory to try it"
+
+
+class Races:
+    """The races of the weights that have one form. It writes what they find into `outcomes`."""
+
+    def __init__(
+        self,
+        weights: Sequence[Weight],
+        candidates: Candidates,
+        card: TensorGemm,
+        stopwatch: Stopwatch,
+        outcomes: FormOutcomes,
+    ) -> None:
+        form, self._inputs = weights[0].form, weights[0].form.inputs
+        enough = math.ceil(EVICTING_BYTES / (form.outputs * form.inputs * weights[0].dtype.itemsize))
+        self._weights = weights[: min(enough, _MOST_PRODUCTS)]
+        self.candidates, self._card, self._stopwatch, self.outcomes = candidates, card, stopwatch, outcomes
+
+    def race(self, tokens: int) -> None:
+        try:
+            with self._stopwatch.running():
+                self.outcomes.raced[tokens] = self._outcome(tokens)
+        except DeviceError as error:
+            self.outcomes.failures[tokens] = str(error)
+        except torch.OutOfMemoryError:
+            self.outcomes.failures[tokens] = OUT_OF_MEMORY
+
+    def _outcome(self, tokens: int) -> Outcome:
+        weights = self._weights[: self._products(tokens)]
+        x = weights[0].random(tokens, self._inputs)
+        expected = weights[0].theirs(x)
+        routes = self._routes(x, expected)
+        out = torch.empty(expected.shape, dtype=expected.dtype, device=x.device)
+
+        def theirs() -> None:
+            for each in weights:
+                each.theirs(x)
+
+        def ours(route: Route) -> None:
+            for each in weights:
+                each.ours(route, x, out)
+
+        # A weight may prepare itself at its first product, which must not happen in a capture.
+        ours(next(iter(routes.values())))
+        pytorch, *others = self._stopwatch.samples_ns([theirs, *(partial(ours, each) for each in routes.values())])
+        kernel, fastest = min(zip(routes, others, strict=True), key=lambda each: statistics.median(each[1]))
+        # The interval leaves out the slowest sample, which a pause of the host may have spoilt.
+        times = statistics.median(fastest), fastest[-2], statistics.median(pytorch)
+        time_ns, high_ns, pytorch_ns = (max(round(each / len(weights)), 1) for each in times)
+        return Outcome(kernel=kernel, time_ns=time_ns, high_ns=high_ns, pytorch_ns=pytorch_ns)
+
+    def _products(self, tokens: int) -> int:
+        raced = self.outcomes.raced
+        below = max((each for each in raced if each < tokens), default=None)
+        return _MOST_PRODUCTS if below is None else math.ceil(_GRAPH_NS / raced[below].pytorch_ns)
+
+    def _routes(self, x: torch.Tensor, expected: torch.Tensor) -> dict[str, Route]:
+        """Returns the kernels that won nearby and give the expected result. Raises DeviceError if there is none."""
+        tokens, winners, raced = len(x), self.candidates.winners, self.outcomes.raced
+        # This count's own winner comes first, so that its failure is the one that is reported.
+        nearby = sorted(self.candidates.neighbours(tokens), key=lambda each: each != tokens)
+        kernels = [winners[each] for each in nearby] + [raced[each].kernel for each in nearby if each in raced]
+        routes, errors = {}, []
+        for kernel in dict.fromkeys(kernels):
+            try:
+                routes[kernel] = checked_route(self._card, self.candidates, kernel, self._weights[0], x, expected)
+            except DeviceError as error:
+                errors.append(str(error))
+        if not routes:
+            raise DeviceError(errors[0])
+        return routes
+
+
+def race_all(forms: Sequence[Races], wanted: Sequence[int] | None, budget_seconds: float) -> None:
+    """Races the tuned counts, and then the others from the smallest up while the budget lasts."""
+    for races in forms:
+        for tokens in races.candidates.tuned:
+            if wanted is None or tokens in wanted:
+                races.race(tokens)
+
+    def untuned(index: int) -> Iterator[tuple[int, int]]:
+        candidates = forms[index].candidates
+        counts = candidates.between() if wanted is None else wanted
+        return ((tokens, index) for tokens in counts if tokens not in candidates.winners)
+
+    queues = [untuned(index) for index in range(len(forms))]
+    end = time.monotonic() + budget_seconds
+    for tokens, index in heapq.merge(*queues):
+        if time.monotonic() < end:
+            forms[index].race(tokens)
+        elif forms[index].outcomes.unraced_from is None:
+            forms[index].outcomes.unraced_from = tokens
