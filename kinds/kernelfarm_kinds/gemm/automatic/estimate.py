@@ -98,7 +98,7 @@ def _quantised_cycles(tiling: QuantisedTiling, size: Size, compute_units: int) -
 def _cycles_per_block(tiling: QuantisedTiling, tokens: int, resident: int) -> float:
     """Returns the time of a tile's 128 of K on a compute unit, from whichever of its parts is the busiest."""
     solution, bits = tiling.solution, tiling.problem_type.weight_bits
-    warps = tiling.computing_threads // 32 * resident
+    warps = ceil_div(tiling.computing_threads, 32) * resident
     # Four schedulers share the warps, and each needs several to hide their waits.
     use = warps / (4 * ceil_div(warps, 4)) * (1 - 0.5 / ceil_div(warps, 4))
     if solution.path is KernelPath.VECTOR:
