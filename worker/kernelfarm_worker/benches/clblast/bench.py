@@ -45,7 +45,7 @@ def _build(clblast: Clblast, precision: Precision, routine: Routine, changes: Ma
     empty = replace(routine, arguments=tuple(0 if isinstance(each, int) else each for each in routine.arguments))
     named = dict.fromkeys(routine.shapes) | dict.fromkeys(("alpha", "beta"), scalar(0, precision))
     # A real failure comes up again at the launch.
-    with contextlib.suppress(StatusError):
+    with contextlib.suppress(StatusError), clblast.building_without(routine.unused_kernels):
         clblast.override(precision, changes)
         clblast.call(routine.name, precision, empty.typed_arguments(named))
 

@@ -4,7 +4,8 @@ import ctypes
 import hashlib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from kernelfarm_kinds.clblast.rules import Parameters
 from kernelfarm_runtime.backends import Backends
 
 LIBRARY_SETTING = "KERNELFARM_CLBLAST_LIBRARY"
+# The library reads this variable each time that it builds a program.
+_BUILD_OPTIONS = "CLBLAST_BUILD_OPTIONS"
 
 # The C interface cannot read parameters back. This C++ function can, and its name fixes the layout of its types.
 _RETRIEVE = (
@@ -111,6 +114,22 @@ class Clblast:
         queue, event = ctypes.c_void_p(self.queue.int_ptr), ctypes.c_void_p()
         self._checked(f"CLBlast{precision.letter}{routine}", *arguments, ctypes.byref(queue), ctypes.byref(event))
         return cl.Event.from_int_ptr(event.value or 0, retain=False)
+
+    @contextmanager
+    def building_without(self, kernels: Iterable[str]) -> Iterator[None]:
+        """Leaves these kernels out of the programs that are built meanwhile, where the compiler allows it.
+
+        NVIDIA's makes no code for a kernel that is `inline`. PoCL and Intel's do, so nothing would be gained there.
+        """
+        users_options = os.environ.get(_BUILD_OPTIONS, "")
+        if self.backend.listing.compute_capability:
+            # An option cannot hold a space, but the library needs one after the last.
+            inlined = "".join(f"-D{name}=inline/**/{name} " for name in kernels)
+            os.environ[_BUILD_OPTIONS] = inlined + users_options
+        try:
+            yield
+        finally:
+            os.environ[_BUILD_OPTIONS] = users_options
 
     def forget_programs(self) -> None:
         self._checked("CLBlastClearCache")

@@ -34,6 +34,13 @@ _SMALLEST_DIRECT = (
     | dict.fromkeys(("KWID", "VWMD", "VWND"), 1)
     | dict.fromkeys(("PADA", "PADB"), 0)
 )
+# The kernels in the program of a GEMM routine. The names of a batched routine's have its kind in place of the braces.
+_DIRECT_KERNELS = tuple(f"XgemmDirect{{}}{transposes}" for transposes in ("NN", "NT", "TN", "TT"))
+_INDIRECT_KERNELS = "Xgemm{}", "CopyMatrix{}", "CopyPadMatrix{}", "TransposeMatrix{}", "TransposePadMatrix{}"
+_ALIGNED_COPY_KERNELS = "CopyMatrixFast", "TransposeMatrixFast"
+_OTHER_ROUTINES_KERNELS = tuple(
+    f"{kind}{half}ToSquared" for kind in ("Symm", "Herm", "Tria") for half in ("Lower", "Upper")
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,8 @@ class Routine:
     offset: int = 0
     # Parameters of other families that steer the library to this one, or shorten its build.
     steering: Mapping[str, Parameters] = field(default_factory=dict)
+    # Kernels in the routine's program that it never launches, given that steering.
+    unused_kernels: tuple[str, ...] = ()
 
     def typed_arguments(self, named: Mapping[str, Any]) -> list[Any]:
         return [
@@ -157,15 +166,22 @@ def _triple_product(n: int, block: int, step: int) -> Routine:
 
 def _gemm_for(family_id: str, size: SizeKey, parameters: Parameters) -> Routine:
     m, n, batch, k = size
+
+    def named(*kernels: str) -> tuple[str, ...]:
+        kinds = ("", "StridedBatched") if batch > 1 else ("",)
+        return (*(each.format(kind) for each in kernels for kind in kinds), *_OTHER_ROUTINES_KERNELS)
+
     if family_id == "xgemm":
         # The layout that the kernel reads without a transposition first.
         routine = _gemm(size, row_major=bool(parameters["GEMMK"]), transposed_b=not parameters["GEMMK"])
         one_kernel = batch == 1 and not any(side % _WHOLE_TILES for side in (m, n, k))
         steering = {"gemm_routine": {"XGEMM_MIN_INDIRECT_SIZE": 0}, "xgemm_direct": _SMALLEST_DIRECT}
-        return replace(routine, one_kernel=one_kernel, steering=steering)
+        return replace(routine, one_kernel=one_kernel, steering=steering, unused_kernels=named(*_DIRECT_KERNELS))
     if family_id == "xgemm_direct":
         steering = {"gemm_routine": {"XGEMM_MIN_INDIRECT_SIZE": _ALWAYS_DIRECT}, "xgemm": _SMALLEST_XGEMM}
-        return replace(_gemm(size, row_major=True), steering=steering)
+        other_transposes = (each for each in _DIRECT_KERNELS if not each.endswith("TN"))
+        unused = *named(*other_transposes, *_INDIRECT_KERNELS), *_ALIGNED_COPY_KERNELS
+        return replace(_gemm(size, row_major=True), steering=steering, unused_kernels=unused)
     return replace(_gemm(size, row_major=family_id == "gemm_routine"), one_kernel=False)
 
 
