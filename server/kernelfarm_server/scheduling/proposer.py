@@ -28,6 +28,8 @@ class Guidance:
     scores: Callable[[Target], Iterable[tuple[str, float | None]]]
     # How many kernels of each space the job may try.
     max_kernels: int | None
+    # No budget or count will cut the search short.
+    to_the_end: bool
 
 
 class Proposer:
@@ -144,6 +146,7 @@ class Proposer:
                 admissible=self._admissible,
                 first_points=self.space.first_points(target.size, guidance.compute_units),
                 history=guidance.history(self.space, target) if self.learns else (),
+                to_the_end=guidance.to_the_end,
             )
             if self.learns:
                 for solution_id, score_ns in guidance.scores(target):

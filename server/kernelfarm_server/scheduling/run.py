@@ -73,10 +73,16 @@ class Run:
             layout.lay_out(write, row, environment, kind, spaces, options)
 
         open_ended = not all(space.exhaustive for space in spaces)
-        limited = options.budget_seconds or options.max_kernels
-        strategy = Strategy(options.search or ("model" if open_ended or limited else "exhaustive"))
+        to_the_end = not (open_ended or options.budget_seconds or options.max_kernels)
+        strategy = Strategy(options.search or ("exhaustive" if to_the_end else "model"))
         guidance = Guidance(
-            strategy, options.seed, environment.compute_units, self._history, self._scores, options.max_kernels
+            strategy,
+            options.seed,
+            environment.compute_units,
+            self._history,
+            self._scores,
+            options.max_kernels,
+            to_the_end,
         )
         self._progress, self._sweeps = progress, sweeps = layout.restore(database, write, row, spaces, guidance)
         screens = options.retime_of is None

@@ -30,6 +30,9 @@ class Grid:
         """Yields every point, with the last axis changing fastest."""
         return map(self._point_at, range(self.size))
 
+    def backwards(self) -> Iterator[Point]:
+        return map(self._point_at, reversed(range(self.size)))
+
     def shuffled(self, seed: int) -> Iterator[Point]:
         """Yields every point once, in constant memory: a Feistel network permutes the positions."""
         size = self.size

@@ -69,6 +69,8 @@ def test_the_seed_decides_the_order(strategy):
 
 def test_exhaustive_follows_the_axes():
     assert drain(make_search(Strategy.EXHAUSTIVE, AXES, seed=1, admissible=lambda _: True)) == POINTS
+    whole = make_search(Strategy.EXHAUSTIVE, AXES, seed=1, admissible=lambda _: True, to_the_end=True)
+    assert drain(whole) == POINTS[::-1]
 
 
 @every_strategy
