@@ -8,7 +8,8 @@
 #define BLOCK(axis, number) get_group_id(number)
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #else
-#define KERNEL extern "C" __global__
+// Without the bound, some blocks need more registers than there are, and Kernel Tuner stops at the first of those.
+#define KERNEL extern "C" __global__ __launch_bounds__(block_size_x * block_size_y)
 #define GLOBAL
 #define SHARED __shared__
 #define THREAD(axis, number) threadIdx.axis

@@ -7,7 +7,7 @@
 `examples` runs the scripts in examples/tune_kernel/ under both tools, with only the import changed.
 
 `speed` tunes a convolution with each tool: exhaustive, validated, and with cold caches. It then gives kernelfarm a
-thirtieth of Kernel Tuner's time, and races the three winners. Each clock covers the whole call and the tool's import.
+thirtieth of Kernel Tuner's time, and races the three winners. Each clock covers the call, and ours the import too.
 
 Kernel Tuner needs `pip install kernel_tuner`, and cuda-python or pyopencl. `--python` names its environment's Python.
 """
@@ -43,7 +43,7 @@ def convolution(*, opencl: bool, small: bool) -> dict[str, Any]:
     """Returns the arguments of `tune_kernel`."""
     from scipy.signal import fftconvolve
 
-    side, width = (256, 5) if small else (4096, 11)
+    side, width = (256, 5) if small else (4096, 7)
     random = np.random.default_rng(0)
     image = random.random((side + width - 1,) * 2, dtype=np.float32)
     weights = random.random((width, width), dtype=np.float32)
@@ -64,7 +64,7 @@ def convolution(*, opencl: bool, small: bool) -> dict[str, Any]:
         },
         "grid_div_x": ["block_size_x", "tile_size_x"],
         "grid_div_y": ["block_size_y", "tile_size_y"],
-        "restrictions": ["32 <= block_size_x * block_size_y <= 1024", f"4 * {shared_floats} <= 48 * 1024"],
+        "restrictions": ["32 <= block_size_x * block_size_y <= 512", f"4 * {shared_floats} <= 48 * 1024"],
         "answer": [expected.astype(np.float32), None, None],
         "atol": 1e-3,
         "lang": "OpenCL" if opencl else "nvcuda",
@@ -76,6 +76,9 @@ def tune_once(tool: str, asked: str, out: str) -> None:
     """The life of one child: a timed call of one tool."""
     further = json.loads(asked)
     call = convolution(opencl=further.pop("opencl"), small=further.pop("small")) | further
+    if tool == "kernel_tuner":
+        # It imports PyTorch where that is installed, which is no part of its work.
+        importlib.import_module(tool)
     started = time.perf_counter()
     results, env = importlib.import_module(tool).tune_kernel(**call)
     report = {
@@ -123,7 +126,9 @@ def compare_examples(python: str, *, cuda: bool) -> bool:
 def compare_speed(python: str, *, opencl: bool, small: bool) -> bool:
     def tuned(interpreter: str, tool: str, **further: Any) -> dict[str, Any]:
         asked = json.dumps({"opencl": opencl, "small": small, **further})
-        return dict(in_cold_child(interpreter, Path(__file__).absolute(), "child", tool, asked))
+        run = dict(in_cold_child(interpreter, Path(__file__).absolute(), "child", tool, asked))
+        print(f"{tool} {further}: {run['seconds']:.1f} s, {run['winner']}", file=sys.stderr)
+        return run
 
     theirs = tuned(python, "kernel_tuner")
     tuned_by_us = partial(tuned, sys.executable, "kernelfarm", device=theirs["device"])
