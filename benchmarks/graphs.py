@@ -28,6 +28,7 @@ _LAP_NS = 50e6
 # A card reaches its power limit after about this long under a large product.
 _HEATING_SECONDS = 0.7
 _LARGE_OPERATIONS = 1e10
+_MANY_STREAMS = 32
 
 # Queues one product on the copy of the operands that has this number.
 Multiply = Callable[[int], object]
@@ -110,9 +111,12 @@ def race(sides: Mapping[Any, Multiply], operands: Operands, expected_ns: float, 
             time.monotonic() >= warm,
             [x for _ in range(rounds) for x in random.sample(list(graphs), len(graphs))],
         )
+        if not is_large:
+            _use_many_streams()
         # The first replay is not timed, as the card waits for the host before it.
         graphs[order[-1]].replay()
-        spans = [_timed(graphs[name], evict=operands.cold and not operands.evicts_itself) for name in order]
+        evict, refill = operands.cold and not operands.evicts_itself, not operands.cold and not is_large
+        spans = [_timed(graphs[name], evict=evict, refill=refill) for name in order]
         torch.cuda.synchronize()
         for name, (start, end) in zip(order, spans, strict=True) if counts else ():
             samples[name].append(start.elapsed_time(end) * 1e6 / products)
@@ -132,9 +136,20 @@ def _captured(multiply: Multiply, products: int, copies: int) -> torch.cuda.CUDA
     return graph
 
 
-def _timed(graph: torch.cuda.CUDAGraph, *, evict: bool) -> list[torch.cuda.Event]:
+def _use_many_streams() -> None:
+    """A process has two speeds of launching, and drifts between them. This gives it the slower and more usual one."""
+    for _ in range(_MANY_STREAMS):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            _zeros()[:1].abs_()
+    torch.cuda.synchronize()
+
+
+def _timed(graph: torch.cuda.CUDAGraph, *, evict: bool, refill: bool) -> list[torch.cuda.Event]:
     if evict:
         _zeros().sum()
+    if refill:
+        # The cache holds what the previous side has left there.
+        graph.replay()
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     start.record()
     graph.replay()

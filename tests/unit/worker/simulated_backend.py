@@ -9,7 +9,7 @@ from kernelfarm_worker.timing.stopwatch import Runnable, Stopwatch
 class Device:
     listing = SimpleNamespace(compute_units=1)
 
-    def __init__(self, times_ns, start_ns=0):
+    def __init__(self, times_ns, start_ns=0, evict=None):
         self.times_ns, self.start_ns = times_ns, start_ns
         # The run of every train so far, and its count of products.
         self.trains, self.lengths = [], []
@@ -19,7 +19,8 @@ class Device:
             operations=None,
             deadline_seconds=1,
             sensors=Sensors(None),
-            evictor=None,
+            evict=evict,
+            cold=False,
             pipelined=True,
             clock_ns=lambda: self.now_ns,
         )

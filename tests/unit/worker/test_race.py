@@ -12,6 +12,7 @@ from kernelfarm_worker.timing.race import (
     COOL,
     HEATING,
     HURRIED,
+    HURRIED_BRIEF,
     kept_samples,
     length_after_warm_up,
     length_for,
@@ -126,6 +127,17 @@ def test_a_budget_comes_before_a_configs_count_of_samples():
     card = SimulatedCard([MILLISECOND] * 2, seed=1)
     race(card.lap, [0, 1], BRIEF, 20_000, seconds_left=1, clock=lambda: card.now)
     assert 1 <= card.now < 1.1
+
+
+@pytest.mark.parametrize("length", [BRIEF, HURRIED_BRIEF])
+def test_one_disturbed_lap_does_not_decide_the_time_of_a_short_kernel(length):
+    card = SimulatedCard([MILLISECOND] * 2, seed=1)
+
+    def lap(order):
+        card.lap(order)
+        return Lap([3500 if len(card.orders) == 2 else 3860] * len(order), throttled=False)
+
+    assert [statistics.median(each) for each in card.race(length, lap=lap).samples.values()] == [3860, 3860]
 
 
 def test_a_config_gets_its_samples_however_brief_the_pace():

@@ -86,6 +86,34 @@ def test_screens_rank_close_kernels_as_a_race_does(best_ns):
     assert screened[0] == pytest.approx(3100, rel=0.06)
 
 
+class DeviceWithCache(Device):
+    """Run 0 has evict-first loads: it is fast only if run 1 has filled the cache since that was emptied."""
+
+    def __init__(self):
+        super().__init__({0: 7000, 1: 7800}, evict=self.evict)
+        self.is_filled = False
+
+    def evict(self):
+        self.is_filled = False
+
+    def queue_lap(self, trains, before_each):
+        times = []
+        for place, train in enumerate(trains):
+            if before_each:
+                before_each(place)
+            misses = 0 if self.is_filled else len(train) if train[0] == 0 else 1
+            self.is_filled |= train[0] == 1
+            times.append(self.times_ns[train[0]] * len(train) + 4000 * misses)
+        self.now_ns += sum(times)
+        return lambda: times
+
+
+def test_a_warm_kernel_finds_in_the_cache_only_what_it_keeps_there_itself():
+    stopwatch = DeviceWithCache().stopwatch
+    verdicts = interleaved_race(stopwatch, {0: "a", 1: "b"}, None, Timing(), seconds_left=0, gpu=True)
+    assert [each.timed.time_ns for each in verdicts.values()] == [11_000, 7800]
+
+
 def test_a_long_kernel_is_screened_with_no_extra_run():
     device = Device({0: 9_000_000})
     fit_screen_train(device.stopwatch, 0, 1_000_000)

@@ -202,12 +202,15 @@ class Runner:
     def _stopwatch(self, trial: Trial, candidates: Mapping[int, Candidate], *, pipelined: bool) -> Stopwatch:
         bench, backend = self._bench(trial.setup), self._benches(trial.setup.problem.kind).backend
         cold = trial.timing.cache == "cold"
+        # Only NVIDIA's cards get kernels with evict-first loads. A config's own protocol allows no further launches.
+        evicts = cold or (self._listing.compute_capability and trial.timing.protocol == "race")
         stopwatch = Stopwatch(
             backend,
             operations=trial.setup.operations,
             deadline_seconds=trial.deadline_seconds,
             sensors=self._sensors,
-            evictor=self._evictor(trial.setup.problem.kind) if cold else None,
+            evict=(lambda: self._evictor(trial.setup.problem.kind).evict()) if evicts else None,
+            cold=cold,
             pipelined=pipelined,
         )
         for number, each in candidates.items():

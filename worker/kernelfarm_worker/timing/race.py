@@ -36,7 +36,7 @@ class RaceLength:
     warm_up: float
     shortest: float
     longest: float
-    # Makes the laps that many times as long.
+    # Makes the laps that many times as long. With 0, a lap is one round.
     stretch: int = 1
 
 
@@ -45,8 +45,12 @@ class RaceLength:
 # pause after a lap raises its clock, so pauses are few.
 HEATING = RaceLength(warm_up=0.3, shortest=1.0, longest=1.0, stretch=10)
 COOL = RaceLength(warm_up=0.03, shortest=0.05, longest=0.3)
-BRIEF = RaceLength(warm_up=0.01, shortest=0.02, longest=0.2)
+# Another process that touches the card changes the cost of a launch until the lap ends. Short kernels feel that, so
+# their laps are many and short, and the median leaves the disturbed ones out.
+BRIEF = RaceLength(warm_up=0.01, shortest=0.02, longest=0.2, stretch=0)
+# These two are for a job whose budget is spent.
 HURRIED = RaceLength(warm_up=0, shortest=0, longest=0)
+HURRIED_BRIEF = RaceLength(warm_up=0, shortest=0.06, longest=0.06, stretch=0)
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,7 @@ def race(
 ) -> RaceResult:
     samples: dict[int, list[int]] = {number: [] for number in entrants}
     running = list(entrants)
-    fewest_rounds = min(max(fewest_rounds, _FEWEST_ROUNDS), MAX_SAMPLES - length.stretch * _MOST_RUNS_IN_LAP)
+    fewest_rounds = min(max(fewest_rounds, _FEWEST_ROUNDS), MAX_SAMPLES - max(1, length.stretch * _MOST_RUNS_IN_LAP))
     next_verdict = max(fewest_rounds, _FIRST_VERDICT_ROUND)
     started = clock()
     rounds = laps_lost = overhead_ns = 0
@@ -174,4 +178,4 @@ def _run_rounds(
 
 def _rounds_in_lap(times_ns: Sequence[int], stretch: int = 1) -> int:
     runs = stretch * min(_MOST_RUNS_IN_LAP, _LAP_NS / statistics.fmean(times_ns))
-    return math.ceil(runs / len(times_ns))
+    return max(1, math.ceil(runs / len(times_ns)))

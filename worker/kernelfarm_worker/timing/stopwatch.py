@@ -3,12 +3,13 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 from kernelfarm_runtime.backend import Backend, Commands, Train
 from kernelfarm_worker.processes import announce
-from kernelfarm_worker.timing.cache_eviction import CacheEvictor
 from kernelfarm_worker.timing.sensors import Sensors
 
 LONGEST_TRAIN = 256
@@ -19,6 +20,8 @@ _HOST_CLOCK_SLACK = 1.1
 _LOWEST_CLOCK_SHARE = 0.75
 # A lap may take this many times as long as its trains did before, besides the deadline of one product.
 _LAP_ALLOWANCE = 10
+# A GPU reads all of its cache in less time, so a longer product depends little on what it finds there.
+_CACHE_BOUND_NS = 20_000
 
 
 class NoUsableTime(Exception):
@@ -46,10 +49,22 @@ class Lap:
     overhead_ns: int = 0
 
 
+class _Step(NamedTuple):
+    """One train of a lap."""
+
+    number: int
+    evicts: bool
+    is_timed: bool
+
+
 class Stopwatch:
     """Times the runs of one screen or race. Callers name each by its number.
 
     With `pipelined`, a lap is queued whole. That keeps a GPU under steady load, but a fault then has no one to blame.
+
+    `evict` empties the device's caches. With `cold` that precedes every train. Without, it precedes an untimed train
+    of a short product, which then finds in the cache only what it can keep there itself. A kernel with evict-first
+    loads would otherwise live on what its rivals have loaded, and take up to 1.4 times as long in an application.
     """
 
     def __init__(
@@ -59,18 +74,20 @@ class Stopwatch:
         operations: int | None,
         deadline_seconds: float,
         sensors: Sensors,
-        evictor: CacheEvictor | None,
+        evict: Callable[[], None] | None,
+        cold: bool,
         pipelined: bool,
         clock_ns: Callable[[], int] = time.perf_counter_ns,
     ) -> None:
         self._backend, self.sensors, self._pipelined = backend, sensors, pipelined
         self._deadline_seconds, self._clock_ns = deadline_seconds, clock_ns
-        self._evict = evictor.evict if evictor else None
+        self._evict, self._cold = evict, cold
         self.operations_per_unit = (operations or 0) // backend.listing.compute_units
         self._shortest_ns = max(1, self.operations_per_unit // _MOST_OPERATIONS_PER_NS_AND_UNIT)
         self._runs: dict[int, Runnable] = {}
         self._trains: dict[int, Train] = {}
         self._last_ns: dict[int, int] = {}
+        self._cache_bound: set[int] = set()
         self._clocks: list[int] = []
         # The length of each run's train.
         self.products: dict[int, int] = {}
@@ -116,10 +133,11 @@ class Stopwatch:
         expected_seconds = sum(self._last_ns.get(number, 0) for number in order) / 1e9
         announce(order[0] if len(set(order)) == 1 else None, self._deadline_seconds + _LAP_ALLOWANCE * expected_seconds)
         started = self._clock_ns()
-        wait = self._backend.queue_lap([self._trains[number] for number in order], self._before_each(order))
+        steps = list(self._steps(order))
+        wait = self._backend.queue_lap([self._trains[each.number] for each in steps], self._before_each(steps))
         # The sensors are asked now, while the device still works.
         throttled = self._is_throttled()
-        trains_ns = wait()
+        trains_ns = [each for each, step in zip(wait(), steps, strict=True) if step.is_timed]
         longest_ns = _HOST_CLOCK_SLACK * (self._clock_ns() - started)
         times: list[int | None] = []
         for number, train_ns in zip(order, trains_ns, strict=True):
@@ -128,17 +146,28 @@ class Stopwatch:
             times.append(time_ns if is_possible else None)
             if is_possible:
                 self._last_ns[number] = train_ns
+                if time_ns < _CACHE_BOUND_NS:
+                    self._cache_bound.add(number)
         return Lap(times, throttled)
 
-    def _before_each(self, order: Sequence[int]) -> Callable[[int], None] | None:
-        """Returns what prepares the train at a place in the order, if any needs that."""
-        if not self._evict and not any(self._runs[number].before_train for number in order):
+    def _steps(self, order: Sequence[int]) -> Iterator[_Step]:
+        for previous, number in pairwise([None, *order]):
+            fills_cache = self._evict and not self._cold and number in self._cache_bound and self.products[number] > 1
+            if fills_cache and number != previous:
+                yield _Step(number, evicts=True, is_timed=False)
+            yield _Step(number, evicts=self._cold, is_timed=True)
+
+    def _before_each(self, steps: Sequence[_Step]) -> Callable[[int], None] | None:
+        """Returns what prepares the train at a place in the lap, if any needs that."""
+        if not any(each.evicts or self._runs[each.number].before_train for each in steps):
             return None
 
         def prepare(place: int) -> None:
             # The caches are emptied last, as restoring fills them.
-            for step in filter(None, (self._runs[order[place]].before_train, self._evict)):
-                step()
+            if restore := self._runs[steps[place].number].before_train:
+                restore()
+            if self._evict and steps[place].evicts:
+                self._evict()
 
         return prepare
 
