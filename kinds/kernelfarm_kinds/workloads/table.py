@@ -26,7 +26,9 @@ from kernelfarm_kinds.workloads.type_names import element_letter, in_letters, us
 _INPUT_TYPES = "type", "a_type", "b_type"
 _MATRIX_TYPES = "a_type", "b_type", "c_type", "d_type", "compute_type"
 _TRANSPOSES = "trans", "transa", "transb"
-_TITLES_OF_AITER = {"outdtype", "scaleAB", "q_dtype_w", "cu_num"}
+_TITLES_ONLY_AITER_HAS = {"q_dtype_w", "cu_num", "bpreshuffle"}
+_TITLES_LIKE_AITERS = {"outdtype", "scaleAB"}
+_SWAPPED = {"m": "n", "n": "m", "a_type": "b_type", "b_type": "a_type"}
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([,\s'\u2019_])[0-9]{3}(\1[0-9]{3})*(\.0*)?|[1-9][0-9]{0,2}(\.[0-9]{3}){2,}")
 _AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 _DECIMAL = re.compile(r"\+?[0-9]{1,18}([.,][0-9]{0,18})?([eE]\+?[0-9]{1,2})?")
@@ -38,6 +40,12 @@ class Table:
     """Reads the rows below one header. `letters` and `transposes` are the user's, for columns that it lacks."""
 
     def __init__(self, header: Header, letters: str | None, transposes: str | None) -> None:
+        says_transposes = transposes or header.has(*_TRANSPOSES)
+        self._is_of_layers = not says_transposes and not _TITLES_ONLY_AITER_HAS.isdisjoint(header.titles)
+        if self._is_of_layers:
+            # A row-major linear layer is the column-major TN product that has the weights as A.
+            header = header._replace(fields=tuple(name and _SWAPPED.get(name, name) for name in header.fields))
+            transposes = "TN"
         self.header = header
         self.has_types = header.has(*_INPUT_TYPES)
         self._letters, self._transposes = letters, transposes
@@ -102,9 +110,11 @@ class Table:
         if not (self.has_types or self._letters):
             taken = "A and B get the type of its results" if header.has("c_type", "d_type") else "its sizes are float"
             yield f"has no column for the type of A and B, so {taken}. --type says otherwise"
+        if self._is_of_layers:
+            yield "is AITER's, so its rows are linear layers: each is the TN product with M and N swapped"
         if not (header.has(*_TRANSPOSES) or self._transposes):
             yield "has no transposes, so they are NN. --trans says otherwise"
-            if _TITLES_OF_AITER.intersection(header.titles):
+            if _TITLES_LIKE_AITERS.intersection(header.titles):
                 yield "may be AITER's, whose sizes are a linear layer's. For those, swap M and N, and give --trans TN"
         columns = zip(header.titles, header.fields, strict=True)
         if unread := dict.fromkeys(f"'{shortened(title)}'" for title, name in columns if title and not name):

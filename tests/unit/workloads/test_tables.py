@@ -42,7 +42,7 @@ def test_a_table_as_people_save_it(text):
         ("dtype,outdtype,bias,scaleAB", "torch.float8_e4m3fnuz,torch.bfloat16,True,True", "F8BS+bias+scales"),
         ("type,outdtype", "H+bias,float32", "HSS+bias"),
         ("dtype,compute_type", "fp32,tf32", "X"),
-        ("q_dtype_w", "torch.int8", "I8II"),
+        ("q_dtype_w,trans", "torch.int8,NN", "I8II"),
         ("outdtype", "float64", "D"),
     ],
 )
@@ -68,7 +68,12 @@ def test_every_column_that_is_not_read_is_named():
     ]
 
 
-def test_a_table_of_aiter_says_how_to_get_its_layers():
+def test_a_table_of_aiter_holds_linear_layers():
+    assert found("cu_num,M,N,K,dtype\n304,4,8,2,fp16") == [("HHS TN", PLAIN, 1)]
+    assert found("cu_num,M,N,K,dtype,trans\n304,8,4,2,fp16,NN") == [("HHS NN", PLAIN, 1)]
+
+
+def test_a_table_that_may_be_aiters_says_how_to_get_its_layers():
     assert "swap M and N, and give --trans TN" in read("M,N,K,dtype,outdtype\n8,4,2,fp16,fp16").notes[-1]
 
 
