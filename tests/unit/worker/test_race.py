@@ -12,7 +12,7 @@ from kernelfarm_worker.timing.race import (
     COOL,
     HEATING,
     HURRIED,
-    HURRIED_BRIEF,
+    hurried,
     kept_samples,
     length_after_warm_up,
     length_for,
@@ -129,7 +129,7 @@ def test_a_budget_comes_before_a_configs_count_of_samples():
     assert 1 <= card.now < 1.1
 
 
-@pytest.mark.parametrize("length", [BRIEF, HURRIED_BRIEF])
+@pytest.mark.parametrize("length", [BRIEF, hurried(BRIEF, gpu=True)])
 def test_one_disturbed_lap_does_not_decide_the_time_of_a_short_kernel(length):
     card = SimulatedCard([MILLISECOND] * 2, seed=1)
 
@@ -138,6 +138,13 @@ def test_one_disturbed_lap_does_not_decide_the_time_of_a_short_kernel(length):
         return Lap([3500 if len(card.orders) == 2 else 3860] * len(order), throttled=False)
 
     assert [statistics.median(each) for each in card.race(length, lap=lap).samples.values()] == [3860, 3860]
+
+
+def test_a_race_after_the_budget_still_reports_the_sustained_speed():
+    card, length = SimulatedCard([MILLISECOND] * 2, seed=1), hurried(HEATING, gpu=True)
+    card.now = length.warm_up
+    assert statistics.median(card.race(length).samples[0]) == pytest.approx(1.3 * MILLISECOND, rel=0.05)
+    assert card.now < 0.7
 
 
 def test_a_config_gets_its_samples_however_brief_the_pace():

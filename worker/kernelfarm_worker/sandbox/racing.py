@@ -39,7 +39,7 @@ def interleaved_race(
     times = {number: times[number] for number in entrants if number in times}
     length = race.length_for(list(times.values()), stopwatch.operations_per_unit, gpu=gpu)
     if seconds_left <= 0:
-        length = race.HURRIED_BRIEF if gpu and length is race.BRIEF else race.HURRIED
+        length = race.hurried(length, gpu=gpu)
     if times:
         race.warm_up(stopwatch.lap, times, length.warm_up)
         length = race.length_after_warm_up(length, stopwatch.sensors.power_share)

@@ -5,7 +5,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelfarm_shared.protocol import MAX_SAMPLES
 from kernelfarm_worker.timing.standings import gaps, is_behind, is_equal, looks_like_noise
@@ -48,9 +48,7 @@ COOL = RaceLength(warm_up=0.03, shortest=0.05, longest=0.3)
 # Another process that touches the card changes the cost of a launch until the lap ends. Short kernels feel that, so
 # their laps are many and short, and the median leaves the disturbed ones out.
 BRIEF = RaceLength(warm_up=0.01, shortest=0.02, longest=0.2, stretch=0)
-# These two are for a job whose budget is spent.
 HURRIED = RaceLength(warm_up=0, shortest=0, longest=0)
-HURRIED_BRIEF = RaceLength(warm_up=0, shortest=0.06, longest=0.06, stretch=0)
 
 
 @dataclass(frozen=True)
@@ -67,6 +65,14 @@ def length_for(times_ns: Sequence[int | None], operations_per_unit: float, *, gp
     if not gpu:
         return RaceLength(warm_up=0, shortest=0.02, longest=min(1.0, 0.2 + shortest * 1e-7))
     return HEATING if operations_per_unit / shortest >= _HEATING_OPERATIONS_PER_NS_AND_UNIT else COOL
+
+
+def hurried(length: RaceLength, *, gpu: bool) -> RaceLength:
+    """Returns the shortest race that is still right on average, for a job whose budget is spent."""
+    if length is HEATING:
+        # Without the warm-up it would report the speed of a burst.
+        return replace(length, shortest=0.2, longest=0.2)
+    return replace(length, warm_up=0, shortest=0.06, longest=0.06) if gpu and length is BRIEF else HURRIED
 
 
 def length_after_warm_up(length: RaceLength, power_share: Callable[[], float | None]) -> RaceLength:
