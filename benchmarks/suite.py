@@ -1,5 +1,7 @@
 """The products on which kernels are held against cuBLAS: type, transposes and MxNxK, with :batch if it has one."""
 
+import random
+
 SUITE = {
     "The reference configs' sizes": """
         HHS/NN/5504x5504x5504 HHS/NT/1x5504x5504 HHS/TN/5504x1x5504 HHS/TT/5504x5504x1 HHS/TN/64x64x64
@@ -26,6 +28,35 @@ OUTSIDE = {
         HHS/NN/1536x1536x1536 S/NT/768x1280x640 BBS/TN/1531x1277x1789 HHS/NT/96x96x96:600""",
 }
 
+# Shapes on which kernels were seen to lose.
+LOSSES = {
+    "Known losses": """
+        HHS/NN/3000x5000x4200 S/TT/2049x1023x515 HHS/NT/512x512x65536 S/NT/4096x4096x4096 D/NT/4500x4500x4500
+        HHS/NN/2560x64x2560 S/NN/4608x4608x4608 HHS/TN/4096x4096x4096 BBS/NT/1024x1024x1024 BBS/TN/6144x96x4096
+        BBS/TN/4096x96x4096 BBS/TN/28672x96x4096 BBS/TN/4096x96x14336""",
+}
+
 
 def cases(groups: dict[str, str]) -> list[str]:
     return " ".join(groups.values()).split()
+
+
+def drawn(count: int, seed: int) -> list[str]:
+    """Returns cases with sides from 1 to 16,384, even on a log scale. Each side has an alignment of its own."""
+    draw = random.Random(seed)
+
+    def side(multiples: tuple[int, ...]) -> int:
+        length = round(2 ** draw.uniform(0, 14))
+        multiple = draw.choice([each for each in multiples if each <= length] or multiples[:1])
+        return round(length / multiple) * multiple or multiple
+
+    def case() -> str:
+        letters = draw.choice(("HHS", "BBS", "F8HS", "S", "D"))
+        any_alignment = 1, 2, 4, 8, 16, 64, 128
+        # cuBLAS has 8-bit floats only as TN, with columns of whole 16 bytes.
+        if letters == "F8HS":
+            return f"{letters}/TN/{side((16, 64, 128))}x{side(any_alignment)}x{side((16, 64, 128))}"
+        sides = "x".join(str(side(any_alignment)) for _ in "mnk")
+        return f"{letters}/{draw.choice(('NN', 'NT', 'TN', 'TT'))}/{sides}"
+
+    return [case() for _ in range(count)]

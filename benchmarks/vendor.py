@@ -1,6 +1,7 @@
 """Lets a farm tune each case, and races its winner against cuBLASLt in CUDA graphs. Needs an NVIDIA card and PyTorch.
 
 python benchmarks/vendor.py --results FILE [CASE ... | --only TEXT | --outside] [--budget 15s] [--cache warm] [--runs 3]
+python benchmarks/vendor.py --results FILE --random 40 --seed 1 [--losses]
 python benchmarks/vendor.py --results FILE --table
 
 A case is TYPE/TRANSPOSES/MxNxK[:batch]. Each is added to FILE when it is done, and one that FILE holds for the same
@@ -21,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from arena import cold_caches, fastest_queue
-from suite import OUTSIDE, SUITE, cases
+from suite import LOSSES, OUTSIDE, SUITE, cases, drawn
 
 from kernelfarm import Client, JobOptions, Library
 from kernelfarm.export_folder import write_export
@@ -139,6 +140,8 @@ def table(rows: Sequence[Row]) -> Iterator[str]:
 
     groups = {f"Large {family}": large(family) for family in _FAMILIES.values()}
     groups |= {"Skinny": lambda row: min(_sides(row)) <= 16, "All": lambda row: True}
+    groups |= {"16-bit and 8-bit types": lambda row: row["case"][:2] not in ("S/", "D/")}
+    groups |= {"Float and double": lambda row: row["case"][:2] in ("S/", "D/")}
     yield "\n| Cases | Count | Against the best: geometric mean | Median | Worst | Against the first: mean | Median |"
     yield "|---|---|---|---|---|---|---|"
     for name, belongs in groups.items():
@@ -166,6 +169,9 @@ def main() -> None:
     parser.add_argument("--results", type=Path, required=True, help="JSON, a line for each case")
     parser.add_argument("--only", default="", help="the cases that hold this text")
     parser.add_argument("--outside", action="store_true", help="the shapes outside the suite")
+    parser.add_argument("--losses", action="store_true", help="the shapes on which kernels were seen to lose")
+    parser.add_argument("--random", type=int, default=0, metavar="N", help="that many cases, drawn from --seed")
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--table", action="store_true", help="run nothing")
     parser.add_argument("--budget", default="15s", help="for the tuning of each case")
     parser.add_argument("--cache", default="cold", choices=("cold", "warm"))
@@ -177,7 +183,8 @@ def main() -> None:
     rows = list(map(json.loads, results.read_text().splitlines())) if results.exists() else []
     failures: list[str] = []
     if not arguments.table:
-        wanted = arguments.cases or cases(OUTSIDE if arguments.outside else SUITE)
+        groups = (OUTSIDE if arguments.outside else {}) | (LOSSES if arguments.losses else {})
+        wanted = [*arguments.cases, *drawn(arguments.random, arguments.seed), *cases(groups)] or cases(SUITE)
         with tempfile.TemporaryDirectory() as name, results.open("a") as stream:
             os.environ |= cold_caches(Path(name))
             for row in tuned([each for each in wanted if arguments.only in each], rows, arguments, Path(name)):
