@@ -113,6 +113,14 @@ def test_run_kernel_fills_constant_memory_and_reports_a_fault(cuda_call):
         run_kernel(**cuda_call, params={"block_size_x": 128, "fault": FAR_AWAY})
 
 
+@pytest.mark.parametrize("package", ["cupy", "torch"])
+def test_an_argument_may_lie_on_the_card(cuda_call, package):
+    on_card = pytest.importorskip(package).asarray(X, **({"device": "cuda"} if package == "torch" else {}))
+    call = cuda_call | {"arguments": [ARGUMENTS[0], on_card, *ARGUMENTS[2:]]}
+    y, *_ = run_kernel(**call, params={"block_size_x": 128, "fault": NONE})
+    np.testing.assert_allclose(y, ANSWER[0], rtol=1e-6)
+
+
 def test_each_fault_of_a_cuda_kernel_gets_its_outcome(cuda_call):
     check_cuda_faults(cuda_call)
 
