@@ -130,7 +130,8 @@ def main() -> None:
             inputs = {tokens: torch.randn(1, tokens, HIDDEN // arguments.shrink).bfloat16() for tokens in counts}
         # The two share their weights.
         model = copy.deepcopy(untouched, {id(each): each for each in untouched.parameters()})
-        done = kernelfarm.torch.accelerate(model, tuned_release(model, inputs, arguments.budget, folder))
+        release = tuned_release(model, inputs, arguments.budget, folder)
+        done = kernelfarm.torch.accelerate(model, release, tokens=inputs)
         print(done.report(), "\nOur speed and our error, as multiples of PyTorch's\n", sep="\n")
         print("| Tokens | Stack, eager | Stack, graphed | Linear layers, graphed | Error |\n|---|---|---|---|---|")
         for tokens, x in inputs.items():
