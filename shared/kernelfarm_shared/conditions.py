@@ -6,6 +6,12 @@ from pydantic import Field
 
 from kernelfarm_shared.canonical import Json, Value
 
+_BACK_TO_BACK, _RACE, _USUAL_DATA = "launches timed back to back", "kernels timed in turns", "the usual data"
+_METHODS = {1: "launches timed one by one by version 0.1.0", 2: _BACK_TO_BACK}
+_PROTOCOLS = {"race": _RACE, "config": "kernels timed as the config says", None: "no record of --protocol"}
+_COUNTS = {"launches_per_sync": "EnqueuesPerSync", "sleep_percent": "SleepPercent"}
+_DATA_PARTS = {"a": "A {value}", "b": "B {value}", "c": "C {value}", "c_equals_d": "C in the place of D"}
+
 
 class Conditions(Value):
     """The conditions under which a time was taken. Under unlike conditions, nothing is faster or slower."""
@@ -41,19 +47,25 @@ class Conditions(Value):
 
     @property
     def text(self) -> str:
-        """Returns the conditions in words, without the environment."""
-        return ", ".join(words for name, words in self._aspects().items() if name != "environment")
+        """Returns the cache, and whatever else is unusual, in words. Unlike conditions have unlike texts."""
+        usual = {_BACK_TO_BACK, _RACE, _USUAL_DATA}
+        return ", ".join(
+            words for name, words in self._aspects().items() if name != "environment" and words not in usual
+        )
 
     def _aspects(self) -> dict[str, str]:
-        data = f"data with {_listed(self.data)}" if self.data else "the usual data"
+        counts = [f"{_COUNTS.get(name, name)} {self.counts[name]}" for name in sorted(self.counts)]
         return {
             "environment": self.environment,
-            "method": f"timing method {self.method}",
+            "method": _METHODS.get(self.method, f"timing method {self.method} of a later kernelfarm"),
             "cache": f"a {self.cache} cache",
-            "protocol": f"protocol {self.protocol or 'unrecorded'} {_listed(self.counts)}".rstrip(),
-            "data": "unrecorded data" if self.data is None else data,
+            "protocol": _PROTOCOLS[self.protocol] + (f" ({', '.join(counts)})" if counts else ""),
+            "data": "unrecorded data" if self.data is None else _data_text(self.data),
         }
 
 
-def _listed(values: Json) -> str:
-    return " ".join(f"{name}={values[name]}" for name in sorted(values))
+def _data_text(data: Json) -> str:
+    if data.keys() == {"arguments"}:
+        return f"the kernel's arguments (checksum {data['arguments']})"
+    parts = [_DATA_PARTS.get(name, "{name} {value}").format(name=name, value=data[name]) for name in sorted(data)]
+    return f"data with {', '.join(parts)}" if parts else _USUAL_DATA

@@ -59,5 +59,5 @@ def test_times_of_the_old_method_are_neither_reused_nor_compared(farm, card):
 
     assert [{each.conditions.method for each in job.winners} for job in (old, new)] == [{1}, {2}]
     assert (new.reused, any(each.reused for each in new.winners)) == (0, False)
-    with pytest.raises(InputError, match="timing method 1 against timing method 2"):
+    with pytest.raises(InputError, match=r"one by one by version 0\.1\.0 against launches timed back to back"):
         compare(str(old.id), str(new.id), partial(queries.every_winner, farm.database))

@@ -77,9 +77,12 @@ def test_times_that_were_taken_alike_are_paired():
     ("other", "message"),
     [
         ({"cache": "cold"}, "a cold cache against a warm cache"),
-        ({"data": {"a": "zero"}}, "data with a=zero against the usual data"),
-        ({"protocol": "config", "launches_per_sync": 4}, "protocol config launches_per_sync=4 against protocol race"),
-        ({"method": 1}, "timing method 1 against timing method 2.*kernelfarm retime 1"),
+        ({"data": {"a": "zero"}}, "data with A zero against the usual data"),
+        (
+            {"protocol": "config", "launches_per_sync": 4},
+            r"as the config says \(EnqueuesPerSync 4\) against kernels timed in turns",
+        ),
+        ({"method": 1}, "one by one by version 0.1.0 against launches timed back to back.*kernelfarm retime 1"),
     ],
 )
 def test_unlike_conditions_get_no_ratio(other, message):

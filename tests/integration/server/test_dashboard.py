@@ -344,5 +344,5 @@ def test_pages_say_what_is_not_trusted_and_what_the_baseline_was(farm, visitor):
     assert "not trusted: its device was quarantined afterwards" in page.text
     text = person.page(next(each for each in page.values("href") if each.startswith("/kernels/"))).text
     assert "This result is not trusted: its device was quarantined afterwards" in text
-    assert "timing method 2, a cold cache, protocol race" in text
+    assert "Its conditions: a cold cache, data with A random, alpha two" in text
     assert re.search("0.90. the speed of cuBLAS 12.1, which took 0.900 µs: keep cuBLAS 2.00. the speed of its", text)
