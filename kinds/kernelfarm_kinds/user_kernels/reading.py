@@ -25,6 +25,7 @@ def _key(*names: str) -> re.Pattern[bytes]:
 _OWN_KEY = _key(*REQUIRED, *SECTIONS)
 _TENSILE_KEY = _key("BenchmarkProblems", "GlobalParameters")
 _STORED_JOB_KEY = _key("size_names")
+_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|(?P<comment>//[^\n]*|/\*[\s\S]*?(?:\*/|\Z))')
 
 
 def is_kernel_file(content: bytes) -> bool:
@@ -39,7 +40,7 @@ def read_kernel_file(
     if content.lstrip().startswith(b"{") and _STORED_JOB_KEY.search(content):
         return KernelFile(_stored_job(name, content, sizes))
     text = config_text(name, content)
-    root = _document(name, text)
+    root = _document(name, _without_json_comments(text))
     draft = Draft(root, text, companions)
     for earlier, line in repeated_keys(root):
         with draft.findings.attempt():
@@ -54,6 +55,16 @@ def read_kernel_file(
 def read_submission(name: str, content: bytes, sizes: str | None) -> Submission:
     """Reads a file that comes alone."""
     return read_kernel_file(name, content, sizes).submission
+
+
+def _without_json_comments(text: str) -> str:
+    """Takes the comments that editors allow in JSON out of a T1 file. Every line keeps its number."""
+    if f'"{SECTIONS[0]}"' not in text:
+        return text
+    bare = _STRING_OR_COMMENT.sub(
+        lambda found: " " + "\n" * found[0].count("\n") if found["comment"] else found[0], text
+    )
+    return bare.rstrip() if bare.lstrip().startswith("{") else text
 
 
 def _document(name: str, text: str) -> Item:

@@ -135,3 +135,19 @@ def test_a_scalar_does_not_silently_keep_a_side_that_sizes_replaces():
 
     assert "this scalar would stay 8" in refusal(with_scalar(8), BESIDE, sizes="64x3")
     assert list(map(scalar_on_64, ["ProblemSize[0]", "(8)", 3])) == [64, 8, 3]
+
+
+@pytest.mark.parametrize(
+    ("plain", "commented"),
+    [
+        (b'{\n\t"Conf', b'// "mine"\n{\n\t"Conf'),
+        (b'\t"KernelSpec', b'\t// the kernel\n\t"KernelSpec'),
+        (b'\t"KernelSpec', b'\t/* the\n kernel */\n\t"KernelSpec'),
+        (b'"Size": 8', b'"Size": 8 // 2\n'),
+        (b"\t}\n}", b"\t}\n}\n\t// the end"),
+    ],
+)
+def test_comments_change_nothing(plain, commented):
+    assert plain in t1()
+    clean, same = (job_in(each, BESIDE) for each in (t1(), t1().replace(plain, commented)))
+    assert (same.code, same.data, same.parameters) == (clean.code, clean.data, clean.parameters)
