@@ -73,6 +73,11 @@ class Job:
     def lacks_layout(self, survey: Survey) -> bool:
         return not self._runs or any(map(self._lacks_run, survey.running(self._id)))
 
+    def is_cancelled_early(self, row: Row, survey: Survey) -> bool:
+        """Says whether the job was cancelled before any of it was laid out."""
+        has_sizes = any(each.tally["sizes"] for each in survey.runs_by_job.get(self._id, ()))
+        return row.state == JobState.CANCELLED and not self._runs and not has_sizes
+
     def can_rest(self, row: Row, survey: Survey) -> bool:
         """Says whether a step would do nothing, as for most of the jobs of a long queue."""
         if self._settled_with != (row.state, set(survey.fleet)):
@@ -98,7 +103,7 @@ class Job:
 
     def _advance(self, row: Row, survey: Survey) -> bool:
         state, run_rows = JobState(row.state), survey.runs_by_job.get(self._id, ())
-        if state is JobState.CANCELLED and not self._runs and not any(each.tally["sizes"] for each in run_rows):
+        if self.is_cancelled_early(row, survey):
             self.finish(JobState.CANCELLED, None)
             return False
         if state is not JobState.CANCELLED and self._add_runs(row, run_rows, survey.fleet):

@@ -81,9 +81,12 @@ class Scheduler:
         survey = self._survey(held)
         self._jobs = {row.id: self._job(row) for row in held}
         steps = []
-        for row in (each for each in held if each.id not in under_way):
+        for row in held:
             job = self._jobs[row.id]
-            if job.can_rest(row, survey):
+            if row.id in under_way:
+                if job.is_cancelled_early(row, survey):
+                    job.drop()
+            elif job.can_rest(row, survey):
                 job.rest(survey)
             else:
                 steps.append(Step(row.id, row.owner, job.lacks_layout(survey), partial(_step, job, row, survey)))

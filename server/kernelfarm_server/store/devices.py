@@ -237,6 +237,8 @@ def view(row: Row) -> DeviceView:
 
 def page(connection: sa.Connection, wanted: DeviceFilter) -> Page[DeviceView]:
     query = _DEVICES.where(_STATE.in_([wanted.state]) if wanted.state else ~_RETIRED)
+    # The device of a `tune` that has ended is not missing from the fleet.
+    query = query.where(~(_IS_LOCAL & _STATE.in_(["offline"])))
     if wanted.model:
         query = query.where(environments.c.device_model.icontains(wanted.model, autoescape=True))
     return page_of(list(connection.execute(page_query(query, devices, wanted, _SORT_KEYS))), wanted, view)

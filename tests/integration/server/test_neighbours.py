@@ -103,6 +103,20 @@ def test_a_job_that_is_cancelled_in_the_queue_is_never_laid_out(farm):
     assert (job.state, [(run.state, run.sizes) for run in job.runs]) == ("cancelled", [("cancelled", 0)])
 
 
+@on_sqlite
+def test_cancelling_a_job_ends_its_layout_at_the_next_write(farm, monkeypatch):
+    farm.card()
+    job_id, began, may_go_on, spaces = farm.submit(), threading.Event(), threading.Event(), GemmKind.spaces
+    monkeypatch.setattr(GemmKind, "spaces", lambda *given: (began.set(), may_go_on.wait(120), spaces(*given))[-1])
+    wait_until(lambda: (farm.scheduler.tick(hurried=True), began.is_set())[-1], "the layout", pause=0.01)
+    control.cancel(farm.farm, Caller("first", Role.SUBMITTER), job_id)
+    farm.scheduler.tick(hurried=True)
+    may_go_on.set()
+    wait_until(lambda: farm.tick() or farm.job(job_id).finished_at, "the end")
+    with farm.database.read() as connection:
+        assert (farm.job(job_id).state, connection.execute(schema.targets.select()).all()) == ("cancelled", [])
+
+
 def test_users_take_turns_and_each_has_only_a_few_slow_steps():
     started, may_end = [], threading.Event()
 

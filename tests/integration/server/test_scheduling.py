@@ -4,12 +4,12 @@ from collections import Counter
 import pytest
 
 from kernelfarm_kinds.gemm_kind.kind import GemmKind
-from kernelfarm_server import control, dispatch, exports
+from kernelfarm_server import control, dispatch, exports, queries
 from kernelfarm_server.access import Caller
 from kernelfarm_server.errors import Conflict
 from kernelfarm_shared.errors import InputError
-from kernelfarm_shared.protocol import Report
-from kernelfarm_shared.views import Role
+from kernelfarm_shared.protocol import Heartbeat, Report
+from kernelfarm_shared.views import DeviceFilter, Role
 from tests.integration.server.simulation import LARGE, config, counted, enrolment
 
 OWNER = Caller("first", Role.SUBMITTER)
@@ -168,8 +168,12 @@ def test_a_change_of_driver_in_the_middle_of_a_job_does_not_hang_it(farm):
 
 
 def test_the_device_of_a_tune_that_shares_the_database_is_not_the_farms(farm):
-    dispatch.enrol(farm.farm, "local-12345678", enrolment(model="B"))
-    assert len(farm.finish(farm.submit(), farm.card()).runs) == 1
+    local = dispatch.enrol(farm.farm, "local-12345678", enrolment(model="B")).id
+    card = farm.card()
+    assert len(farm.finish(farm.submit(), card).runs) == 1
+    for owner, device in (("local-12345678", local), ("worker", card.id)):
+        dispatch.heartbeat(farm.farm, owner, device, Heartbeat(state="offline"))
+    assert [each.id for each in queries.device_page(farm.database, DeviceFilter()).items] == [card.id]
 
 
 def test_where_joined_jobs_overlap_the_faster_winner_stays(farm):
