@@ -90,7 +90,7 @@ def unfinished_retimings(connection: sa.Connection, job_id: int) -> Sequence[int
 
 def filed_as(job_id: sa.ColumnElement[Any], wanted: ProjectFilter) -> list[sa.ColumnElement[bool]]:
     """Returns the clauses that keep a column of jobs' ids to the filter's project and labels."""
-    clauses = [job_id.in_(labels.jobs_with(each)) for each in wanted.label]
+    clauses = [job_id.in_(labels.jobs_with(wanted.label))] if wanted.label else []
     return [*clauses, job_id.in_(of_project(wanted.project))] if wanted.project else [*clauses]
 
 

@@ -24,8 +24,9 @@ def of_jobs(connection: sa.Connection, job_ids: Collection[int]) -> defaultdict[
     return found
 
 
-def jobs_with(label: str) -> sa.Select[int]:
-    return sa.select(job_labels.c.job_id).where(_known_as(label))
+def jobs_with(labels: Collection[str]) -> sa.CompoundSelect[int]:
+    """Selects the jobs that have all of these labels. As a join for each, 50 would take Postgres seconds to plan."""
+    return sa.intersect(*(sa.select(job_labels.c.job_id).where(_known_as(each)) for each in sorted(set(labels))))
 
 
 def _known_as(label: str) -> sa.ColumnElement[bool]:

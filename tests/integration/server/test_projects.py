@@ -11,6 +11,7 @@ from kernelfarm_shared.canonical import digest
 from kernelfarm_shared.comparison import compare
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.jobs import JobOptions
+from kernelfarm_shared.views import JobFilter
 from tests.integration.server.simulation import config, usual_time
 
 SHARED, OWN = (64, 64, 1, 64), {"alpha": (32, 32, 1, 32), "beta": (48, 48, 1, 48)}
@@ -109,6 +110,12 @@ def test_jobs_and_their_results_are_found_and_sorted(farm, client_for):
     assert client.patch("/jobs/1", json={"add_labels": list(map(str, range(49)))}).status_code == 422
     again = client.post("/jobs/1/retime?label=driver=2").json()
     assert (again["name"], again["project"], again["labels"]) == ("new", "alpha", ["driver=2"])
+
+
+def test_a_filter_of_many_labels_finds_the_jobs_that_have_them_all(farm):
+    labels = [f"part{number}" for number in range(50)]
+    whole, _ = farm.submit(labels=labels), farm.submit(labels=labels[1:])
+    assert [job.id for job in queries.every_job(farm.database, JobFilter(label=labels))] == [whole]
 
 
 def test_a_sorted_list_goes_on_where_it_was_though_its_last_row_has_changed_or_gone(farm, client_for):
