@@ -1,5 +1,7 @@
 """The `kernelfarm` command. Commands import what they need only when they run, which keeps `--help` quick."""
 
+import atexit
+import gc
 import io
 import json
 import sys
@@ -72,6 +74,9 @@ def _common(
 
 
 def main() -> None:
+    # The collector would search the modules' objects again and again as they load, and twice more as Python ends.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks must not cost the user their results.
         sys.stdout.reconfigure(errors="replace")
