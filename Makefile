@@ -6,18 +6,22 @@ BIN := .venv/bin
 # --inexact keeps the cpu extra once it is there.
 SYNC := $(UV) sync --frozen --inexact
 
-.PHONY: demo test setup
+.PHONY: demo test lint pytest setup
 
 demo: setup
 	@echo "Tuning a textbook matrix product, examples/kernels/matmul.cl. The gain is over its untuned form."
 	$(BIN)/kernelfarm tune examples/kernels/matmul.yaml --out out
 	@echo "To tune a kernel of your own, copy examples/kernels/matmul.yaml. README.md has the other ways to start."
 
-test: setup
+test: lint pytest
+
+lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: setup
 	$(BIN)/pytest -n 3 --dist worksteal
 
 setup: $(UV)

@@ -1,5 +1,6 @@
 """Servers that any test may ask for. A test that stops one starts its own, from tests/servers.py."""
 
+import gc
 import os
 
 import pytest
@@ -7,6 +8,8 @@ import pytest
 from tests import servers
 
 os.environ["KERNELFARM_BASELINE"] = "off"
+# With PyTorch and every test loaded, a full collection takes most of a second.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")
@@ -43,3 +46,7 @@ def database_url(request, tmp_path):
 def pytest_collection_modifyitems(items):
     """Starts with the longest test. At the end it would run alone, while the other processes idle."""
     items.sort(key=lambda item: item.path.name != "test_fuzzing.py")
+
+
+def pytest_collection_finish():
+    gc.freeze()

@@ -19,6 +19,11 @@ def program(name, *other_folders):
     return shutil.which(name, path=search_path) or missing(f"{name} is not installed")
 
 
+def chromium():
+    """Chromium without its own windows and toolbars, which would take five times the processor time."""
+    return program("chromium-headless-shell")
+
+
 def corpus():
     """The folder that holds `reference/` and `corpus/`."""
     folder = os.environ.get("KERNELFARM_TEST_CORPUS")

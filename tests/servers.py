@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from abc import ABC, abstractmethod
+from contextlib import closing
 from pathlib import Path
 
 from tests import needs
@@ -217,8 +218,14 @@ class Api(Server):
         self._spawn_options = {"env": self.environment}
 
     def token(self, name, role):
-        command = [*KERNELFARM, "token", "create", name, "--role", role]
-        return subprocess.check_output(command, env=self.environment, text=True, timeout=120).strip()
+        """Makes it in this process, as the command would take a second to start."""
+        from kernelfarm_server.access import create_token
+        from kernelfarm_server.store.database import Database
+        from kernelfarm_shared.views import Role
+
+        url, folder = self.environment.get("KERNELFARM_DATABASE_URL"), Path(self.environment["KERNELFARM_DATA"])
+        with closing(Database(url) if url else Database.in_folder(folder)) as database:
+            return create_token(database, name, Role(role))
 
     def _command(self):
         return [*KERNELFARM, "serve", "--port", str(self.port)]

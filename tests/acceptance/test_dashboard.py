@@ -29,7 +29,7 @@ NAME = "<img src=x onerror=alert(1)>.yaml"
 @pytest.fixture
 def page():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=needs.program("chromium"))
+        browser = playwright.chromium.launch(executable_path=needs.chromium())
         page = browser.new_page()
         page.set_default_timeout(120_000)
         expect.set_options(timeout=120_000)

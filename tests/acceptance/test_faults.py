@@ -1,16 +1,19 @@
 """Everything that can fail does, in the middle of one job."""
 
 import signal
+from functools import partial
 
 import httpx
 import psycopg
 
 from kernelfarm import Client
 from tests import servers
-from tests.servers import wait_until
 
 DEPTHS = list(range(2, 22, 2))
 SIZES = [(side, 35, 1, 18) for side in range(60, 72)]
+
+# Each look opens a connection, for which Postgres starts a process.
+wait_until = partial(servers.wait_until, pause=0.2)
 
 
 def test_every_kernel_and_size_counts_once_and_no_stale_report_is_accepted(config_file, slow_compiler):
@@ -50,9 +53,9 @@ def test_every_kernel_and_size_counts_once_and_no_stale_report_is_accepted(confi
                     before_thaw = stored(second)
                 finally:
                     frozen.process.send_signal(signal.SIGCONT)
-                scrape = {"url": f"{api.url}/metrics", "headers": {"Authorization": f"Bearer {token}"}}
-                wait_until(lambda: "stale_reports_total 1.0" in httpx.get(**scrape).text, "the stale report")
-                assert "kernelfarm_leases_lost_total 2.0" in httpx.get(**scrape).text
+                with httpx.Client(base_url=api.url, headers={"Authorization": f"Bearer {token}"}) as http:
+                    wait_until(lambda: "stale_reports_total 1.0" in http.get("/metrics").text, "the stale report")
+                    assert "kernelfarm_leases_lost_total 2.0" in http.get("/metrics").text
 
                 batch_under_way("frozen")
                 for server in (redis, postgres, api):

@@ -104,7 +104,7 @@ def page():
     """A module's tests share one tab, as a new window costs more than most of them."""
     with sync_playwright() as playwright:
         expect.set_options(timeout=PATIENCE_MS)
-        page = playwright.chromium.launch(executable_path=needs.program("chromium")).new_page()
+        page = playwright.chromium.launch(executable_path=needs.chromium()).new_page()
         page.set_default_timeout(PATIENCE_MS)
         page.on("dialog", lambda dialog: dialog.accept())
         yield page
