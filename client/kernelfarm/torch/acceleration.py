@@ -16,10 +16,12 @@ from kernelfarm.torch.decisions import Decision, report_lines
 from kernelfarm.torch.groups import Group, groups_of
 from kernelfarm.torch.outcomes import MOST_TOKENS, Outcomes, refusal
 from kernelfarm.torch.races import Races, race_all
+from kernelfarm.torch.repacking import repack_group
 from kernelfarm.torch.routes import Form, Router
 from kernelfarm.torch.routing import route_group
 from kernelfarm.torch.sizes import Sizes
 from kernelfarm.torch.stopwatch import Stopwatch, is_capturing
+from kernelfarm.torch.weights import RepackedWeight
 from kernelfarm.writing import write_file
 from kernelfarm_runtime.errors import DeviceError
 from kernelfarm_runtime.library.library import Library
@@ -82,7 +84,7 @@ class Acceleration:
         write_file(Path(path), self._outcomes.model_dump_json(indent=1, exclude_none=True).encode())
 
     def undo(self) -> None:
-        """CUDA graphs that were captured meanwhile still replay."""
+        """CUDA graphs that were captured meanwhile still replay, unless they hold a repacked weight."""
         for layer in self._layers:
             if layers.router_of(layer) == self._router.number:
                 layers.restore(layer)
@@ -134,14 +136,17 @@ def accelerate(
     with torch.no_grad(), ExitStack() as stack:
         for kind in {each.type for each in cards}:
             stack.enter_context(torch.autocast(kind, enabled=False))
-        if saved is None:
-            _race(tuned, cards, outcomes, wanted, budget)
         for layer in model.modules():
             layers.restore(layer)
+        if saved is None:
+            _race(tuned, cards, outcomes, wanted, budget)
         for group in tuned:
-            own = outcomes.forms[str(group.form)]
-            sizes[group.form, group.device], decided = route_group(group, own, cards[group.device], router, graphs)
-            made += decided
+            arguments = group, outcomes.forms[str(group.form)], cards[group.device], router
+            if any(isinstance(each, RepackedWeight) for each in group.weights.values()):
+                made += repack_group(*arguments)
+            else:
+                sizes[group.form, group.device], decided = route_group(*arguments, graphs)
+                made += decided
     router.calls.clear()
     return Acceleration(model, made + untuned + unusable + left, outcomes if cards else None, router, sizes)
 

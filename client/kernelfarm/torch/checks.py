@@ -22,11 +22,16 @@ def checked_route(
     if (arrangement := candidates.arrangement(kernel, len(x))) is None:
         raise DeviceError(f"the kernel {kernel} was built for other sizes")
     route = Route(card, card.kernel(arrangement))
+    check(route, f"the kernel {kernel}", weight, x, expected)
+    return route
+
+
+def check(route: Route, subject: str, weight: Weight, x: torch.Tensor, expected: torch.Tensor) -> None:
+    """Raises DeviceError, which blames the `subject`, if the result is not the expected one."""
     # Fresh memory may still hold another kernel's right answer.
     memory = expected.new_full((len(x) + _GUARD_ROWS, weight.form.outputs), torch.nan)
     out, guard = memory[: len(x)], memory[len(x) :]
     weight.ours(route, x, out)
     tolerance = _TOLERANCES.get(weight.form.letters, _QUANTISED_TOLERANCE)
     if not (out.sub_(expected).abs().max() <= tolerance * expected.abs().max()) & guard.isnan().all():
-        raise DeviceError(f"the kernel {kernel} gave another result than PyTorch")
-    return route
+        raise DeviceError(f"{subject} gave another result than PyTorch")

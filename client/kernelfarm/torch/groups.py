@@ -1,6 +1,6 @@
 """Finds a model's weights, and groups those that the same kernels serve."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -9,10 +9,12 @@ import torch
 
 from kernelfarm.torch.candidates import Candidates
 from kernelfarm.torch.decisions import Decision
-from kernelfarm.torch.layers import Obstacle, is_linear, own_matrices, weight_of
+from kernelfarm.torch.layers import is_linear, own_matrices, weight_of
 from kernelfarm.torch.routes import Form
-from kernelfarm.torch.weights import PlainWeight, Weight
+from kernelfarm.torch.weights import Obstacle, PlainWeight, RepackedWeight, Weight
 from kernelfarm_kinds.releases.tables import Table
+
+_INPUT_TYPES = torch.bfloat16, torch.float16, torch.float32
 
 
 @dataclass
@@ -41,10 +43,17 @@ def groups_of(model: torch.nn.Module, tables: Sequence[Table]) -> tuple[list[Gro
         group = Group(weight.form, weight.device, candidates_of(weight.form))
         groups.setdefault((weight.form, weight.device), group).weights[name] = weight
 
+    holders = Counter(id(each) for layer in model.modules() for each in layer.parameters(recurse=False))
+    # Layers with FP8 weights do not say which type their inputs have, and the model's other parameters do.
+    dtypes = (each.dtype for name, each in model.named_parameters() if "scale" not in name)
+    dtype = next((each for each in dtypes if each in _INPUT_TYPES), torch.bfloat16)
     others = []
     for name, layer in model.named_modules():
         try:
-            add(name, weight_of(layer))
+            weight = weight_of(layer, dtype)
+            if isinstance(weight, RepackedWeight) and holders[id(layer.weight)] > 1:
+                raise Obstacle(type(layer).__name__, "it shares its weight, so packing would make a second copy")
+            add(name, weight)
         except Obstacle as obstacle:
             others.append((name, layer))
             if is_linear(layer):

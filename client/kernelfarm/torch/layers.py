@@ -1,50 +1,51 @@
-"""The layers of a model that `accelerate` can take, and how it changes and restores them."""
+"""The layers of a model that `accelerate` can take, and how it changes and restores them.
 
-import sys
+Layers of transformers and torchao are known by name, because importing either takes seconds.
+"""
+
 from collections.abc import Iterator
 
 import torch
 
-from kernelfarm.torch.linear import RoutedLinear
 from kernelfarm.torch.sizes import Sizes
-from kernelfarm.torch.weights import PlainWeight, Weight
+from kernelfarm.torch.weights import Obstacle, PlainWeight, Weight
 
-_Classes = dict[type[torch.nn.Module], type[torch.nn.Module]]
-
-
-class Obstacle(Exception):
-    """Why a layer cannot be taken. Its arguments are the name of the class that is the cause, and the reason."""
+_CONV1D = "transformers.pytorch_utils.Conv1D"
+_FP8_LINEAR = "transformers.integrations.finegrained_fp8.FP8Linear"
 
 
-def _routed_classes() -> _Classes:
-    """Returns the class that each class of layer becomes."""
-    classes: _Classes = {torch.nn.Linear: RoutedLinear}
-    # No model can hold a Conv1D before this is imported, and importing it takes seconds.
-    if "transformers.pytorch_utils" in sys.modules:
-        from kernelfarm.torch.conv1d import Conv1D, RoutedConv1D
-
-        classes[Conv1D] = RoutedConv1D
-    return classes
-
-
-def _plain_class(layer: torch.nn.Module) -> type[torch.nn.Module] | None:
-    return next((each for each in _routed_classes() if isinstance(layer, each)), None)
+def _name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__name__}"
 
 
 def is_linear(layer: torch.nn.Module) -> bool:
-    return _plain_class(layer) is not None
+    return isinstance(layer, torch.nn.Linear) or _CONV1D in map(_name, type(layer).__mro__)
 
 
-def weight_of(layer: torch.nn.Module) -> Weight:
-    """Raises Obstacle if the layer is none that can be taken."""
-    if (plain := _plain_class(layer)) is None:
+def weight_of(layer: torch.nn.Module, dtype: torch.dtype = torch.bfloat16) -> Weight:
+    """Raises Obstacle if the layer is none that can be taken. `dtype` is the input's, where a layer does not say."""
+    if not is_linear(layer):
         raise Obstacle(type(layer).__name__, "it is no linear layer")
-    if type(layer) not in (plain, _routed_classes()[plain]) or "forward" in vars(layer):
+    plain = vars(type(layer)).get("kernelfarm_plain", type(layer))
+    if (plain is not torch.nn.Linear and _name(plain) not in (_CONV1D, _FP8_LINEAR)) or "forward" in vars(layer):
         raise Obstacle(type(layer).__name__, "it may have a forward of its own")
-    if type(layer.weight) is not torch.nn.Parameter:
-        raise Obstacle(type(layer.weight).__name__, "its weight is no plain parameter")
-    matrix = layer.weight if plain is torch.nn.Linear else layer.weight.t()
-    return PlainWeight(matrix, layer.bias is not None, layer)
+    kind = type(layer.weight)
+    if plain is torch.nn.Linear and _name(kind).startswith(("torchao.", "kernelfarm.")):
+        from kernelfarm.torch.integer_layers import IntegerWeight
+        from kernelfarm.torch.torchao_float8 import Float8Weight
+
+        return Float8Weight(layer) if _name(kind) == "torchao.quantization.Float8Tensor" else IntegerWeight(layer)
+    if kind is not torch.nn.Parameter:
+        raise Obstacle(kind.__name__, "its weight is no plain parameter")
+    if _name(plain) == _FP8_LINEAR:
+        from kernelfarm.torch.transformers_fp8 import BlockWeight
+
+        return BlockWeight(layer, dtype)
+    if _name(plain) == _CONV1D:
+        from kernelfarm.torch.conv1d import Conv1DWeight
+
+        return Conv1DWeight(layer.weight.t(), layer.bias is not None, layer)
+    return PlainWeight(layer.weight, layer.bias is not None, layer)
 
 
 def obstacle(layer: torch.nn.Module) -> tuple[str, str] | None:
@@ -63,9 +64,9 @@ def own_matrices(layer: torch.nn.Module, prefix: str = "") -> Iterator[tuple[str
             yield name, each
 
 
-def route(layer: torch.nn.Module, sizes: Sizes) -> None:
-    layer.__class__ = _routed_classes()[type(layer)]
-    layer.kernelfarm_sizes = sizes
+def route(weight: Weight, sizes: Sizes) -> None:
+    if (layer := weight.layer) is not None:
+        layer.__class__, layer.kernelfarm_sizes = weight.routed_class, sizes
 
 
 def router_of(layer: torch.nn.Module) -> int | None:
@@ -76,14 +77,14 @@ def restore(layer: torch.nn.Module) -> None:
     """Undoes `route`, if it was done."""
     if router_of(layer) is None:
         return
+    if hasattr(layer, "kernelfarm_unpack"):
+        layer.kernelfarm_unpack()
     del layer.kernelfarm_sizes
-    plain = _plain_class(layer)
-    assert plain is not None
-    if type(layer) is _routed_classes()[plain]:
-        layer.__class__ = plain
+    if "kernelfarm_plain" in vars(type(layer)):
+        layer.__class__ = layer.kernelfarm_plain
     else:
         # A parametrization has given it a subclass.
-        type(layer).__bases__ = (plain,)
+        type(layer).__bases__ = (layer.kernelfarm_plain,)
 
 
 def matrix_bytes(layer: torch.nn.Module) -> int:
@@ -92,4 +93,11 @@ def matrix_bytes(layer: torch.nn.Module) -> int:
         return 0
     # Quantised layers keep their weights in buffers.
     packed = (each for name, each in layer.named_buffers(recurse=False) if "weight" in name)
-    return sum(each.numel() * each.element_size() for each in (*layer.parameters(False), *packed) if each.dim() > 1)
+    return sum(_bytes(each) for each in (*layer.parameters(False), *packed) if each.dim() > 1)
+
+
+def _bytes(tensor: torch.Tensor) -> int:
+    if hasattr(tensor, "__tensor_flatten__"):
+        parts = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+        return sum(_bytes(each) for each in parts if isinstance(each, torch.Tensor))
+    return int(tensor.numel() * tensor.element_size())

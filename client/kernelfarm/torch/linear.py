@@ -50,6 +50,7 @@ def through_operator(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor |
 class RoutedLinear(torch.nn.Linear):
     """`accelerate` gives layers this class."""
 
+    kernelfarm_plain = torch.nn.Linear
     kernelfarm_sizes: Sizes
 
     # A call that is left to PyTorch must cost no more than before. Our questions are paid for by passing over the

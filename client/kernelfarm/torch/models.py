@@ -141,7 +141,7 @@ def _empty_model(name: str, type_name: str | None) -> torch.nn.Module:
         raise InputError(Mistake(message, name)) from None
     text = config.get_text_config()
     if any(getattr(each, "quantization_config", None) for each in (config, text)):
-        raise InputError(Mistake("its weights are quantised, and kernelfarm has no kernels for those", name))
+        raise InputError(Mistake("its weights are quantised. Load it, and run it under kernelfarm.torch.record", name))
     if (layers := getattr(text, "num_hidden_layers", 0)) > _MOST_LAYERS:
         raise InputError(Mistake(f"it has {layers:,} layers, and the limit is {_MOST_LAYERS:,}", name))
     classes = (getattr(transformers, str(each), None) for each in config.architectures or ())

@@ -32,6 +32,11 @@ class Outcome(Value, extra="forbid"):
     def is_gain(self) -> bool:
         return beats_baseline(self.time_ns, self.high_ns, self.pytorch_ns)
 
+    @property
+    def is_loss(self) -> bool:
+        """PyTorch's time is taken to have an interval as wide as ours."""
+        return beats_baseline(self.pytorch_ns, self.pytorch_ns + self.high_ns - self.time_ns, self.time_ns)
+
 
 class FormOutcomes(BaseModel, extra="forbid"):
     # How many of the model's weights have this form.
@@ -43,6 +48,8 @@ class FormOutcomes(BaseModel, extra="forbid"):
     unraced_from: Tokens | None = None
     # The host's time for one call of the operator.
     launch_ns: PositiveInt | None = None
+    # The time to make an ordinary matrix of a repacked weight.
+    dequantising_ns: PositiveInt | None = None
 
 
 class Outcomes(BaseModel, extra="forbid"):

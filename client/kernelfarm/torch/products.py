@@ -7,8 +7,10 @@ from typing import Any
 import torch
 
 from kernelfarm.torch.precision import letters_of
+from kernelfarm.torch.scaled_linear import BLOCK, BLOCK_SCALES, ROW_SCALES, TENSOR_SCALES
+from kernelfarm_kinds.gemm.tiling import ceil_div, round_up
 from kernelfarm_kinds.releases.catalogue import Matrices, Request, size_in
-from kernelfarm_kinds.workloads.calls import Call, Ignored, letter_of, problem_type_of, type_letters
+from kernelfarm_kinds.workloads.calls import OTHER_SCALES, Call, Ignored, letter_of, problem_type_of, type_letters
 from kernelfarm_runtime.library.tensors import dtype_name
 
 # The names of the two factors. An operator that adds to the product calls that term `self`.
@@ -57,7 +59,9 @@ def call_behind(operator: str, arguments: Mapping[str, Any], result: Any) -> Cal
     is_bias = operator == "addmm" and added is not None and added.shape == (out.columns,) and beta == 1 and by_rows
     # BLAS is column-major. So for a result in rows, it multiplies the transposes of b and a.
     letters = _letters(b, a, result) if by_rows else _letters(a, b, result)
-    letters += "+bias" * (is_bias or arguments.get("bias") is not None) + _scales(arguments)
+    letters += "+bias" * (is_bias or arguments.get("bias") is not None)
+    if "scale_a" in arguments:
+        letters += _scaling(arguments["scale_a"], arguments["scale_b"], len(a), *b.shape, by_rows)
     request = Request(_matrices(a), _matrices(b), out=out)
     # Where a side of 1 leaves a choice, a linear layer is TN, as at every other size.
     types = (problem_type_of(letters, each) for each in ("TN", "NN", "NT", "TT"))
@@ -74,12 +78,20 @@ def _letters(a: torch.Tensor, b: torch.Tensor, result: torch.Tensor) -> str:
     return type_letters(*(letter_of(dtype_name(each.dtype)) for each in (a, b, result)))
 
 
-def _scales(arguments: Mapping[str, Any]) -> str:
-    given = (arguments[name] for name in ("scale_a", "scale_b") if name in arguments)
-    scales = list(itertools.chain.from_iterable(each if isinstance(each, list) else [each] for each in given))
-    if any(each.numel() != 1 for each in scales):
-        raise Ignored("scales for each row or block")
-    return "+scales" * bool(scales)
+def _scaling(of_a: Any, of_b: Any, tokens: int, inputs: int, outputs: int, by_rows: bool) -> str:
+    """Names the scales of a product as `--type` does. `_scaled_mm_v2` has a list of them for each side."""
+    scales = list(itertools.chain.from_iterable(each if isinstance(each, list) else [each] for each in (of_a, of_b)))
+    counts = [each.numel() for each in scales]
+    if set(counts) == {1}:
+        return TENSOR_SCALES
+    if all(each.dtype is torch.float32 for each in scales):
+        if counts == [tokens, outputs]:
+            return ROW_SCALES
+        # cuBLAS wants the weights' scales padded to a multiple of 4 along K.
+        depth, width = ceil_div(inputs, BLOCK), ceil_div(outputs, BLOCK)
+        if by_rows and counts in ([tokens * depth, each * width] for each in (depth, round_up(depth, 4))):
+            return BLOCK_SCALES
+    raise Ignored(OTHER_SCALES)
 
 
 def _matrices(tensor: torch.Tensor) -> Matrices:

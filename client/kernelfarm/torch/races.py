@@ -14,7 +14,7 @@ from kernelfarm.torch.checks import checked_route
 from kernelfarm.torch.outcomes import FormOutcomes, Outcome
 from kernelfarm.torch.routes import Route
 from kernelfarm.torch.stopwatch import EVICTING_BYTES, Stopwatch
-from kernelfarm.torch.weights import Weight
+from kernelfarm.torch.weights import RepackedWeight, Weight, prepared
 from kernelfarm_runtime.errors import DeviceError
 from kernelfarm_runtime.library.tensors import TensorGemm
 
@@ -36,7 +36,7 @@ class Races:
     ) -> None:
         form, self._inputs = weights[0].form, weights[0].form.inputs
         enough = math.ceil(EVICTING_BYTES / (form.outputs * form.inputs * weights[0].dtype.itemsize))
-        self._weights = weights[: min(enough, _MOST_PRODUCTS)]
+        self._weights, self._most_products = weights, min(enough, _MOST_PRODUCTS)
         self.candidates, self._card, self._stopwatch, self.outcomes = candidates, card, stopwatch, outcomes
 
     def race(self, tokens: int) -> None:
@@ -49,10 +49,10 @@ class Races:
             self.outcomes.failures[tokens] = OUT_OF_MEMORY
 
     def _outcome(self, tokens: int) -> Outcome:
-        weights = self._weights[: self._products(tokens)]
+        weights = prepared(self._weights, min(self._products(tokens), self._most_products))
         x = weights[0].random(tokens, self._inputs)
         expected = weights[0].theirs(x)
-        routes = self._routes(x, expected)
+        routes = self._routes(weights[0], x, expected)
         out = torch.empty(expected.shape, dtype=expected.dtype, device=x.device)
 
         def theirs() -> None:
@@ -63,8 +63,9 @@ class Races:
             for each in weights:
                 each.ours(route, x, out)
 
-        # A weight may prepare itself at its first product, which must not happen in a capture.
-        ours(next(iter(routes.values())))
+        # Whatever a first call sets up must not happen in a capture.
+        theirs()
+        self._time_dequantising(weights[0])
         pytorch, *others = self._stopwatch.samples_ns([theirs, *(partial(ours, each) for each in routes.values())])
         kernel, fastest = min(zip(routes, others, strict=True), key=lambda each: statistics.median(each[1]))
         # The interval leaves out the slowest sample, which a pause of the host may have spoilt.
@@ -72,12 +73,18 @@ class Races:
         time_ns, high_ns, pytorch_ns = (max(round(each / len(weights)), 1) for each in times)
         return Outcome(kernel=kernel, time_ns=time_ns, high_ns=high_ns, pytorch_ns=pytorch_ns)
 
+    def _time_dequantising(self, weight: Weight) -> None:
+        if isinstance(weight, RepackedWeight) and self.outcomes.dequantising_ns is None:
+            weight.dequantised()
+            (samples,) = self._stopwatch.samples_ns([weight.dequantised])
+            self.outcomes.dequantising_ns = math.ceil(statistics.median(samples))
+
     def _products(self, tokens: int) -> int:
         raced = self.outcomes.raced
         below = max((each for each in raced if each < tokens), default=None)
         return _MOST_PRODUCTS if below is None else math.ceil(_GRAPH_NS / raced[below].pytorch_ns)
 
-    def _routes(self, x: torch.Tensor, expected: torch.Tensor) -> dict[str, Route]:
+    def _routes(self, weight: Weight, x: torch.Tensor, expected: torch.Tensor) -> dict[str, Route]:
         """Returns the kernels that won nearby and give the expected result. Raises DeviceError if there is none."""
         tokens, winners, raced = len(x), self.candidates.winners, self.outcomes.raced
         # This count's own winner comes first, so that its failure is the one that is reported.
@@ -86,7 +93,7 @@ class Races:
         routes, errors = {}, []
         for kernel in dict.fromkeys(kernels):
             try:
-                routes[kernel] = checked_route(self._card, self.candidates, kernel, self._weights[0], x, expected)
+                routes[kernel] = checked_route(self._card, self.candidates, kernel, weight, x, expected)
             except DeviceError as error:
                 errors.append(str(error))
         if not routes:

@@ -15,10 +15,13 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack, _pop_mode, _push_mode
 
 from kernelfarm.torch import meta_attention, process_state
-from kernelfarm.torch.layers import obstacle
+from kernelfarm.torch.layers import obstacle, weight_of
+from kernelfarm.torch.linear import LINEAR
 from kernelfarm.torch.products import call_behind
+from kernelfarm.torch.routes import Form
+from kernelfarm.torch.weights import Obstacle, PlainWeight
 from kernelfarm.writing import write_file
-from kernelfarm_kinds.workloads.calls import Call, Ignored
+from kernelfarm_kinds.workloads.calls import Call, Ignored, problem_type_of
 from kernelfarm_kinds.workloads.workload import Workload
 from kernelfarm_shared.errors import Mistake
 
@@ -45,6 +48,8 @@ class Listener(TorchDispatchMode):
         self._heard = 0
         # The layers that are running, outermost first, each with how much had been heard when it began.
         self.layers: list[tuple[torch.nn.Module, int]] = []
+        # The quantised layer that is running, and its form. It counts as one product, whatever it runs inside.
+        self._quantised: tuple[torch.nn.Module, Form] | None = None
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -74,7 +79,7 @@ class Listener(TorchDispatchMode):
             return NotImplemented
         namespace, _, name = operator._schema.name.partition("::")
         with self:
-            if namespace == "kernelfarm":
+            if operator is LINEAR:
                 return torch.nn.functional.linear(*args[:3])
             if operator is meta_attention.ATTENTION and args[0].is_meta:
                 return meta_attention.fused_on_meta(*args, **kwargs)
@@ -83,6 +88,8 @@ class Listener(TorchDispatchMode):
                 return operator._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         result = operator(*args, **kwargs)
         arguments = dict(zip((each.name for each in operator._schema.arguments), args, strict=False)) | kwargs
+        if self._quantised:
+            return result
         if namespace == "aten":
             self.hear(name, arguments, result)
         elif not _WITHOUT_PRODUCTS.fullmatch(namespace):
@@ -107,20 +114,40 @@ class Listener(TorchDispatchMode):
             self._heard += heard
             self.recording.ignore(Mistake(reason))
 
-    def _layer_begins(self, layer: torch.nn.Module, _: Any) -> None:
+    def _layer_begins(self, layer: torch.nn.Module, inputs: tuple[Any, ...]) -> None:
         if self in _get_current_dispatch_mode_stack():
             self.layers.append((layer, self._heard))
-            # torchao's weights are wrappers. Many of them are converted, and then multiplied as plain tensors.
-            weight = layer._parameters.get("weight") if isinstance(layer, torch.nn.Linear) else None
-            if _is_wrapper(type(weight)):
-                self.recording.note(f"accelerate cannot take layers whose weight is of class {type(weight).__name__}")
+            if isinstance(layer, torch.nn.Linear):
+                self._linear_layer_begins(layer, next((each.dtype for each in inputs if torch.is_tensor(each)), None))
         elif _multiplies(layer):
             self._ignore(f"{type(layer).__name__} on another thread", heard=False)
+
+    def _linear_layer_begins(self, layer: torch.nn.Module, dtype: torch.dtype | None) -> None:
+        try:
+            if not isinstance(weight := weight_of(layer, dtype or torch.bfloat16), PlainWeight):
+                self._quantised = layer, weight.form
+        except Obstacle as found:
+            # Many wrapped weights are converted, and then multiplied as plain tensors.
+            if _is_wrapper(kind := type(layer._parameters.get("weight"))):
+                self.recording.note(f"accelerate cannot take a layer with a {kind.__name__}: {found.args[1]}")
+
+    def _add_quantised(self, form: Form, result: torch.Tensor) -> None:
+        try:
+            if not result.numel():
+                raise Ignored("an empty product")
+            size = form.outputs, result.numel() // form.outputs, 1, form.inputs
+            self._add(Call(problem_type_of(form.type, form.transposes), size, reads_c=False))
+        except Ignored as reason:
+            self._ignore(str(reason))
 
     def _layer_ends(self, layer: torch.nn.Module, inputs: Any, result: Any) -> None:
         """The result is None if the layer raised an exception, as checkpointing does to end a recomputation."""
         if self.layers and self.layers[-1][0] is layer and self in _get_current_dispatch_mode_stack():
             _, heard_before = self.layers.pop()
+            if self._quantised and self._quantised[0] is layer:
+                (_, form), self._quantised = self._quantised, None
+                if result is not None:
+                    self._add_quantised(form, result)
             # Kernels in Triton, or behind ctypes, go round PyTorch's dispatcher. A plain layer is silent only where
             # selective checkpointing has kept its result.
             if self._heard == heard_before and result is not None and _multiplies(layer) and obstacle(layer):

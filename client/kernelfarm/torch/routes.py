@@ -1,6 +1,7 @@
 """The kernels that `accelerate` took, as the operators find them."""
 
 import itertools
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -59,12 +60,30 @@ def lies_ready(tensor: torch.Tensor | None) -> bool:
     return tensor is None or (tensor.is_contiguous() and not tensor.data_ptr() % ALIGNMENT)
 
 
+class Pieces(NamedTuple):
+    """How a repacked weight serves a count of tokens that has no route."""
+
+    # The counts that have one, in rising order.
+    counts: list[int]
+    # Above this, dequantising the weight takes less time than the pieces would.
+    most_tokens: int
+
+    def covering(self, tokens: int) -> list[int] | None:
+        """Returns counts that add up to at least `tokens`, or None if there would be too many."""
+        if tokens > self.most_tokens:
+            return None
+        whole, rest = divmod(tokens, self.counts[-1])
+        last = [self.counts[bisect_left(self.counts, rest)]] if rest or not whole else []
+        return [self.counts[-1]] * whole + last
+
+
 class Router:
     """The routes of one call of `accelerate`. Compiled graphs cannot hold objects, so it goes by a number."""
 
     def __init__(self) -> None:
         # By form, device and count of tokens.
         self.routes: dict[tuple[Form, torch.device, int], Route] = {}
+        self.pieces: dict[tuple[Form, torch.device], Pieces] = {}
         self.calls: Counter[str] = Counter()
         self.number = next(_numbers)
         routers[self.number] = self

@@ -13,7 +13,7 @@ from kernelfarm.torch.outcomes import FormOutcomes
 from kernelfarm.torch.races import OUT_OF_MEMORY
 from kernelfarm.torch.routes import Router
 from kernelfarm.torch.sizes import Sizes
-from kernelfarm.torch.weights import Weight
+from kernelfarm.torch.weights import prepared
 from kernelfarm_runtime.errors import DeviceError
 from kernelfarm_runtime.library.tensors import TensorGemm
 
@@ -29,7 +29,7 @@ def route_group(
         group, {each: outcomes.raced[each].kernel for each in gains}, card, router
     )
     if outcomes.launch_ns is None and (routed := [each for each in gains if each not in failures]):
-        outcomes.launch_ns = _launch_ns(first, routed[0], router)
+        outcomes.launch_ns = launch_ns(group, routed[0], router)
     decisions = [
         Decision(*subject, tokens, "never", failures[tokens])
         if tokens in failures
@@ -40,10 +40,10 @@ def route_group(
         frozenset(each.tokens * group.form.inputs for each in decisions if each.tokens and each.taken in taken)
         for taken in (["always"], ["always", "in CUDA graphs"])
     )
-    sizes = Sizes(router.number, always, in_graphs, graphs)
-    for weight in group.weights.values():
-        if weight.layer is not None and in_graphs:
-            layers.route(weight.layer, sizes)
+    sizes = Sizes(router.number, always, in_graphs, graphs, first.operator_falls_back)
+    if in_graphs:
+        for weight in group.weights.values():
+            layers.route(weight, sizes)
     if outcomes.unraced_from:
         reason = f"the budget ran out before {outcomes.unraced_from:,} tokens. Raise it, or name fewer with tokens="
         decisions.append(Decision(*subject, None, "never", reason))
@@ -55,10 +55,11 @@ def add_routes(group: Group, kernels: dict[int, str], card: TensorGemm, router: 
 
     Each is checked here, because its outcome may come from a file, or from another card of the same model.
     """
-    first, failures = next(iter(group.weights.values())), {}
+    failures = {}
     # The largest comes first, so that the others fit into its memory.
     for tokens, kernel in sorted(kernels.items(), reverse=True):
         try:
+            (first,) = prepared(group.weights.values(), 1)
             x = first.random(tokens, group.form.inputs)
             route = checked_route(card, group.candidates, kernel, first, x, first.theirs(x))
             router.routes[group.form, group.device, tokens] = route
@@ -69,7 +70,8 @@ def add_routes(group: Group, kernels: dict[int, str], card: TensorGemm, router: 
     return failures
 
 
-def _launch_ns(weight: Weight, tokens: int, router: Router) -> int:
+def launch_ns(group: Group, tokens: int, router: Router) -> int:
+    (weight,) = prepared(group.weights.values(), 1)
     x, times = weight.random(tokens, weight.form.inputs), []
     for _ in range(_TIMED_LAUNCHES):
         start = time.perf_counter_ns()

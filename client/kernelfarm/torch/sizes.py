@@ -11,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import has_static_value
 
 _CURRENT_DEVICE = -1
 _Tensor = torch.Tensor
+ORDINARY = torch.Tensor, torch.nn.Parameter
 # Only builds with CUDA have these, and only there is a size taken.
 current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 is_capturing: Any = getattr(torch._C, "_cuda_isCurrentStreamCapturing", None)
@@ -22,11 +23,13 @@ class Sizes:
 
     router: int
     # Their gain exceeds the host's time for a launch.
-    always: frozenset[int]
+    always: frozenset[int] = frozenset()
     # These include the former.
-    in_graphs: frozenset[int]
+    in_graphs: frozenset[int] = frozenset()
     # Whether compiled code is promised to run in CUDA graphs.
-    compiles_to_graphs: bool
+    compiles_to_graphs: bool = False
+    # Whether the operator runs PyTorch's own product on other sizes.
+    operator_falls_back: bool = True
 
     def take(self, x: torch.Tensor, inputs: int) -> bool:
         if is_dynamo_compiling() or type(x) is not _Tensor:
@@ -40,10 +43,10 @@ class Sizes:
             return int(size) in (self.in_graphs if self.compiles_to_graphs else self.always)
         # A guard for each size would compile the model again and again. So the operator decides, which costs a graph
         # nothing.
-        return self.compiles_to_graphs
+        return self.compiles_to_graphs and self.operator_falls_back
 
 
-def needs_pytorch(x: torch.Tensor, *others: torch.Tensor | None) -> bool:
+def needs_pytorch(x: torch.Tensor, *others: torch.Tensor | None, ordinary: tuple[type, ...] = ORDINARY) -> bool:
     """Says whether a product of these needs something that only PyTorch does."""
     # Under vmap a tensor does not say that it needs gradients.
     if torch._C._are_functorch_transforms_active():
@@ -51,7 +54,7 @@ def needs_pytorch(x: torch.Tensor, *others: torch.Tensor | None) -> bool:
     for each in (x, *others):
         if each is not None and (
             (each.requires_grad and torch.is_grad_enabled())
-            or type(each) not in (torch.Tensor, torch.nn.Parameter)
+            or type(each) not in ordinary
             or each.layout is not torch.strided
             or each.is_nested
             or (not is_compiling() and unpack_dual(each).tangent is not None)

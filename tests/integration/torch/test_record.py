@@ -77,6 +77,7 @@ def scaled(scale_a, scale_b, **options):
         (lambda: linear(jagged(ones(2, 5), ones(1, 5)), ones(7, 5)), ("S", "TN", (7, 3, 1, 5), False)),
         (lambda: torch._int_mm(ones(32, 8).char(), ones(8, 16).char()), ("I8II", "NN", (16, 32, 1, 8), False)),
         (lambda: scaled(ones(), ones()), ("F8B8BS+scales", "TN", (48, 32, 1, 16), False)),
+        (lambda: scaled(ones(32, 1), ones(1, 48)), ("F8B8BS+rowscales", "TN", (48, 32, 1, 16), False)),
         (
             lambda: scaled(ones(), ones(), bias=ones(48).to("meta", torch.bfloat16)),
             ("F8B8BS+bias+scales", "TN", (48, 32, 1, 16), False),
@@ -108,7 +109,6 @@ def quantised(model, x):
 @pytest.mark.parametrize(
     ("run", "reason"),
     [
-        (lambda: scaled(ones(32, 1), ones(1, 48)), "scales for each row or block"),
         (lambda: ones(2, 2).long() @ ones(2, 2).long(), "the type int64"),
         (lambda: ones(0, 2) @ ones(2, 2), "an empty product"),
         (lambda: torch.mm(ones(2, 2).to_sparse(), ones(2, 2)), "a sparse or nested tensor"),
@@ -194,7 +194,7 @@ def test_a_layer_with_a_wrapped_weight_is_named():
     layer.weight = nn.Parameter(TwoTensor(ones(2, 2), ones(2, 2)))
     with torch.no_grad(), record() as workload:
         layer(ones(3, 2))
-    assert workload.notes == ["accelerate cannot take layers whose weight is of class TwoTensor"]
+    assert workload.notes == ["accelerate cannot take a layer with a TwoTensor: its weight is no plain parameter"]
 
 
 def test_a_compiled_model_gives_no_warning():
