@@ -3,15 +3,18 @@
 Layers of transformers and torchao are known by name, because importing either takes seconds.
 """
 
+import sys
 from collections.abc import Iterator
 
 import torch
+from torch.torch_version import TorchVersion
 
 from kernelfarm.torch.sizes import Sizes
 from kernelfarm.torch.weights import Obstacle, PlainWeight, Weight
 
 _CONV1D = "transformers.pytorch_utils.Conv1D"
 _FP8_LINEAR = "transformers.integrations.finegrained_fp8.FP8Linear"
+_LEAST_TORCHAO = "0.18"
 
 
 def _name(kind: type) -> str:
@@ -31,11 +34,14 @@ def weight_of(layer: torch.nn.Module, dtype: torch.dtype = torch.bfloat16) -> We
         raise Obstacle(type(layer).__name__, "it may have a forward of its own")
     kind = type(layer.weight)
     if plain is torch.nn.Linear and _name(kind).startswith(("torchao.", "kernelfarm.")):
+        if TorchVersion(sys.modules["torchao"].__version__) < _LEAST_TORCHAO:
+            raise Obstacle(kind.__name__, f"kernelfarm reads the weights of torchao {_LEAST_TORCHAO} or newer")
         from kernelfarm.torch.integer_layers import IntegerWeight
         from kernelfarm.torch.torchao_float8 import Float8Weight
 
         return Float8Weight(layer) if _name(kind) == "torchao.quantization.Float8Tensor" else IntegerWeight(layer)
-    if kind is not torch.nn.Parameter:
+    # A sharded weight is flat between its uses.
+    if kind is not torch.nn.Parameter or layer.weight.dim() != 2 or layer.weight.layout is not torch.strided:
         raise Obstacle(kind.__name__, "its weight is no plain parameter")
     if _name(plain) == _FP8_LINEAR:
         from kernelfarm.torch.transformers_fp8 import BlockWeight

@@ -61,7 +61,7 @@ def call_behind(operator: str, arguments: Mapping[str, Any], result: Any) -> Cal
     letters = _letters(b, a, result) if by_rows else _letters(a, b, result)
     letters += "+bias" * (is_bias or arguments.get("bias") is not None)
     if "scale_a" in arguments:
-        letters += _scaling(arguments["scale_a"], arguments["scale_b"], len(a), *b.shape, by_rows)
+        letters += _scaling(arguments["scale_a"], arguments["scale_b"], len(a), *b.shape, by_rows=by_rows)
     request = Request(_matrices(a), _matrices(b), out=out)
     # Where a side of 1 leaves a choice, a linear layer is TN, as at every other size.
     types = (problem_type_of(letters, each) for each in ("TN", "NN", "NT", "TT"))
@@ -78,7 +78,7 @@ def _letters(a: torch.Tensor, b: torch.Tensor, result: torch.Tensor) -> str:
     return type_letters(*(letter_of(dtype_name(each.dtype)) for each in (a, b, result)))
 
 
-def _scaling(of_a: Any, of_b: Any, tokens: int, inputs: int, outputs: int, by_rows: bool) -> str:
+def _scaling(of_a: Any, of_b: Any, tokens: int, inputs: int, outputs: int, *, by_rows: bool) -> str:
     """Names the scales of a product as `--type` does. `_scaled_mm_v2` has a list of them for each side."""
     scales = list(itertools.chain.from_iterable(each if isinstance(each, list) else [each] for each in (of_a, of_b)))
     counts = [each.numel() for each in scales]

@@ -108,15 +108,15 @@ def race_all(forms: Sequence[Races], wanted: Sequence[int] | None, budget_second
             if wanted is None or tokens in wanted:
                 races.race(tokens)
 
-    def untuned(index: int) -> Iterator[tuple[int, int]]:
-        candidates = forms[index].candidates
-        counts = candidates.between() if wanted is None else wanted
-        return ((tokens, index) for tokens in counts if tokens not in candidates.winners)
+    def waiting(index: int) -> Iterator[tuple[int, int]]:
+        outcomes = forms[index].outcomes
+        counts = forms[index].candidates.between() if wanted is None else wanted
+        return ((each, index) for each in counts if each not in outcomes.raced and each not in outcomes.failures)
 
-    queues = [untuned(index) for index in range(len(forms))]
     end = time.monotonic() + budget_seconds
-    for tokens, index in heapq.merge(*queues):
-        if time.monotonic() < end:
-            forms[index].race(tokens)
-        elif forms[index].outcomes.unraced_from is None:
-            forms[index].outcomes.unraced_from = tokens
+    for tokens, index in heapq.merge(*map(waiting, range(len(forms)))):
+        if time.monotonic() >= end:
+            break
+        forms[index].race(tokens)
+    for index, races in enumerate(forms):
+        races.outcomes.unraced_from = next((tokens for tokens, _ in waiting(index)), None)

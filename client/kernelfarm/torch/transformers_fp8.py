@@ -45,7 +45,7 @@ class BlockWeight(ScaledWeight):
         """The layer does not know `dtype`, the type of its input."""
         if layer.weight.dtype is not _FP8 or tuple(layer.block_size or ()) != (BLOCK, BLOCK):
             raise Obstacle("FP8Linear", "the kernels need FP8 weights with a scale for each block of 128 by 128")
-        if layer.activation_scale is not None or layer.in_features % BLOCK:
+        if layer.activation_scheme != "dynamic" or layer.in_features % BLOCK:
             raise Obstacle("FP8Linear", "the kernels need its input to be scaled dynamically, in whole blocks of 128")
         super().__init__(layer, layer.weight, layer.weight_scale_inv, BLOCK_SCALES, (dtype, _FP8))
 

@@ -229,6 +229,17 @@ def test_a_misaligned_weight_does_not_race(model, library, driver):
     assert "not aligned to 256 bytes" in accelerate(model, library).report() and not driver.launches
 
 
+@pytest.mark.parametrize("stored", [torch.Tensor.to_sparse_csr, torch.flatten])
+def test_a_sparse_or_sharded_weight_is_left(model, library, stored):
+    whole = model[0].weight
+    model[0].weight = nn.Parameter(stored(whole), requires_grad=False)
+    assert "its weight is no plain parameter" in accelerate(model, library).report()
+    model[0].register_forward_pre_hook(lambda layer, inputs: setattr(layer, "weight", whole))
+    with record() as workload:
+        model(small(2, 32))
+    assert len(workload.products) == 2
+
+
 def test_gradients_are_pytorchs(model, library, takes, driver):
     accelerate(model, library)
     layer, x = model[0].requires_grad_(), small(2, 32)

@@ -254,6 +254,12 @@ def test_other_formats_are_left_and_named(library_for, config, reason):
     assert reason in workload.notes[0] and reason in accelerate(model, library_for(model)).report()
 
 
+def test_an_older_torchao_is_left(library_for, monkeypatch):
+    monkeypatch.setattr("torchao.__version__", "0.9.0+cu126")
+    model = tiles()
+    assert "torchao 0.18 or newer" in accelerate(model, library_for(model)).report()
+
+
 @pytest.mark.parametrize(
     ("letters", "calls"),
     [
