@@ -22,6 +22,7 @@ from kernelfarm_runtime.backends import Backends
 from kernelfarm_runtime.binary_cache import BinaryCache
 from kernelfarm_runtime.errors import DeviceError
 from kernelfarm_runtime.library.arranging import MOST_REMEMBERED, Arranged, arranged, factor_key
+from kernelfarm_runtime.library.checkpoints import pack_checkpoint
 from kernelfarm_runtime.library.device import kernels_without_driver, paired
 from kernelfarm_runtime.library.folding import folded, needs_folding
 from kernelfarm_runtime.library.kernels import Kernels
@@ -87,6 +88,7 @@ class Library:
         return cls(*paired([Catalogue(tables) for tables in by_environment.values()], queue, device))
 
     pack = staticmethod(pack)
+    pack_checkpoint = staticmethod(pack_checkpoint)
 
     def gemm(
         self,

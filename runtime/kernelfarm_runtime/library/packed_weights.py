@@ -54,7 +54,7 @@ class PackedWeights:
     @property
     def type(self) -> str:
         """The value of `--type` that tunes kernels for it."""
-        return _LETTERS[_dtype_name(self.scales)] + self.layout.scaling
+        return _LETTERS[element_name(self.scales)] + self.layout.scaling
 
     @cached_property
     def layout(self) -> WeightsLayout:
@@ -66,7 +66,7 @@ class PackedWeights:
 
     def unpack(self) -> Unpacked:
         """Returns what `pack` was given, bit for bit."""
-        arrays = _module_of(self.codes)
+        arrays = module_of(self.codes)
         middle = 1 << self.bits - 1
         codes = self._stored_codes() ^ middle
         dtype = arrays.int8 if self.signed else arrays.uint8
@@ -77,7 +77,7 @@ class PackedWeights:
 
     def dequantised(self) -> Any:
         """Returns the weights as a matrix of outputs by inputs, in the type of the scales."""
-        arrays = _module_of(self.codes)
+        arrays = module_of(self.codes)
         middle, (scales, *others) = 1 << self.bits - 1, self._stored_scales()
         groups = scales.shape[1]
         weights = _zeros(scales, (self.outputs, groups * (self.group or self.inputs)), arrays.float32)
@@ -92,7 +92,7 @@ class PackedWeights:
         return _copy(weights[:, : self.inputs], scales.dtype)
 
     def _stored_codes(self) -> Any:
-        uint8 = _module_of(self.codes).uint8
+        uint8 = module_of(self.codes).uint8
         codes = _zeros(self.codes, _padded_shape(self.outputs, self.inputs), uint8)
         packing.unpack_codes(self.codes.view(uint8), self.bits, codes)
         return codes[: self.outputs, : self.inputs]
@@ -112,9 +112,8 @@ def pack(
     count from the middle of their range.
     """
     _check_arrays(codes, scales, zeros, offsets)
-    if bits not in WEIGHT_BITS:
-        raise InputError(f"bits is {bits!r}. Give 4 or 8")
-    arrays, (outputs, inputs), signed = _module_of(codes), codes.shape, _dtype_name(codes) == "int8"
+    check_bits(bits)
+    arrays, (outputs, inputs), signed = module_of(codes), codes.shape, element_name(codes) == "int8"
     group = _group(inputs, scales.shape[1], group)
     middle = 1 << bits - 1
     lowest = -middle if signed else 0
@@ -136,19 +135,24 @@ def pack(
     )
 
 
+def check_bits(bits: int) -> None:
+    if not isinstance(bits, int) or bits not in WEIGHT_BITS:
+        raise InputError(f"bits is {bits!r}. Give 4 or 8")
+
+
 def _check_arrays(codes: Any, scales: Any, zeros: Any, offsets: Any) -> None:
     if zeros is not None and offsets is not None:
         raise InputError("give zeros or offsets, not both")
     extras = {name: each for name, each in (("zeros", zeros), ("offsets", offsets)) if each is not None}
     for name, each in {"codes": codes, "scales": scales, **extras}.items():
-        if not (isinstance(each, np.ndarray) or _module_of(each) is not np) or each.ndim != 2 or 0 in each.shape:
+        if not (isinstance(each, np.ndarray) or module_of(each) is not np) or each.ndim != 2 or 0 in each.shape:
             raise InputError(f"{name} must be a NumPy array or a tensor of two dimensions, with a row for each output")
-        if (_module_of(each), each.device) != (_module_of(codes), codes.device):
+        if (module_of(each), each.device) != (module_of(codes), codes.device):
             raise InputError(f"{name} and codes must be arrays of one kind, on one device")
-    if _dtype_name(codes) not in ("int8", "uint8"):
-        raise InputError(f"codes is {_dtype_name(codes)}. Give int8 or uint8, with one code in each element")
-    if _dtype_name(scales) not in _LETTERS:
-        raise InputError(f"scales is {_dtype_name(scales)}. Give the type of the layer's inputs, float16 or bfloat16")
+    if element_name(codes) not in ("int8", "uint8"):
+        raise InputError(f"codes is {element_name(codes)}. Give int8 or uint8, with one code in each element")
+    if element_name(scales) not in _LETTERS:
+        raise InputError(f"scales is {element_name(scales)}. Give the type of the layer's inputs, float16 or bfloat16")
     if len(scales) != len(codes):
         raise InputError(f"codes has {len(codes)} rows, and scales {len(scales)}. Both need a row for each output")
     for name, each in extras.items():
@@ -160,9 +164,14 @@ def _check_arrays(codes: Any, scales: Any, zeros: Any, offsets: Any) -> None:
 def _group(inputs: int, groups: int, given: int | None) -> int:
     fitting = [each for each in (0, *GROUPS) if ceil_div(inputs, each or inputs) == groups]
     if given is None and fitting:
+        # With a short last group, the count of scales does not tell the length of the others.
+        if inputs % (fitting[0] or inputs):
+            raise InputError(
+                f"{inputs} codes do not fill {groups} groups of {fitting[0]}. Give group, to say their length"
+            )
         return fitting[0]
     if given in fitting:
-        return given
+        return int(given)
     # Checkpoints spell a scale for each row as a group of -1, or of the whole row.
     if given in (-1, inputs) and groups == 1:
         return 0
@@ -182,17 +191,17 @@ def _padded_shape(outputs: int, inputs: int) -> tuple[int, int]:
     return round_up(outputs, packing.BAND), round_up(inputs, packing.BLOCK)
 
 
-def _module_of(array: Any) -> ModuleType:
+def module_of(array: Any) -> ModuleType:
     torch = sys.modules.get("torch")
     return torch if torch is not None and isinstance(array, torch.Tensor) else np
 
 
-def _dtype_name(array: Any) -> str:
+def element_name(array: Any) -> str:
     return str(array.dtype).removeprefix("torch.")
 
 
 def _zeros(beside: Any, shape: tuple[int, ...], dtype: Any) -> Any:
-    return _module_of(beside).zeros(shape, dtype=dtype, device=beside.device)
+    return module_of(beside).zeros(shape, dtype=dtype, device=beside.device)
 
 
 def _copy(array: Any, dtype: Any) -> Any:

@@ -47,6 +47,8 @@ def assembler_log(letters, transposes, size, folder):
         ("HHS", "NT", (3001, 2999, 1, 3003)),
         ("BBS+bias", "TN", (6144, 1, 1, 4096)),
         ("F8BS+scales", "TN", (6144, 16, 1, 4096)),
+        ("BBS+int4g128+offsets", "TN", (28672, 64, 1, 4096)),
+        ("F8BS+blockscales", "TN", (4096, 16, 1, 14336)),
         ("HHS", "NN", (512, 8, 1, 500_000)),
     ],
     ids=str,

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from kernelfarm_kinds.gemm.problem_type import ProblemType
+from kernelfarm_kinds.gemm.resolve import resolve
 from kernelfarm_shared.architectures import ARCHITECTURES, GENERIC
 from tests.integration.kernels import samples
 from tests.integration.kernels.emulation.nvidia import EmulatedNvidia
@@ -12,17 +13,11 @@ from tests.integration.kernels.products import Product
 from tests.integration.kernels.quantised_products import TYPES, QuantisedProduct, sample
 
 SM_90 = ARCHITECTURES["sm_90"]
+ROW_SCALED = ProblemType.from_letters("F8BS+rowscales+bias", "TN")
 
 
 def each_type(*paths, rounds=1):
     return [(path, seed) for path in paths for seed in range(rounds * len(TYPES[path]))]
-
-
-def row_scaled(machine, kind, seed, architecture):
-    problem_type = ProblemType.from_letters("F8BS+rowscales+bias", "TN")
-    choices, path = samples.COMMON | samples.CHOICES[kind], kind if "mma" in kind else "vector"
-    solution = samples.solution_on(path, choices, problem_type, architecture, random.Random(seed))
-    return Product(machine, problem_type, solution, architecture)
 
 
 @pytest.mark.parametrize(("path", "seed"), each_type("vector"))
@@ -35,14 +30,17 @@ def test_every_type_matches_numpy_on_emulated_tensor_cores(path, seed):
     QuantisedProduct(EmulatedNvidia, *sample(path, seed, SM_90), SM_90).check_awkward_sizes()
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_row_scales_match_numpy_on_the_cpu(cpu_queue, seed):
-    samples.check_awkward_sizes(row_scaled(cpu_queue, "direct", seed, GENERIC))
-
-
-@pytest.mark.parametrize(("kind", "seed"), [("mma", 0), ("wgmma", 0), ("wgmma", 1)])
-def test_row_scales_match_numpy_on_emulated_tensor_cores(kind, seed):
-    samples.check_awkward_sizes(row_scaled(EmulatedNvidia, kind, seed, SM_90))
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"MatrixInstruction": (64, 64, 32, 1, 1, 1, 1, 1, 1), "StoreRemapVectorWidth": 8},
+        {"MatrixInstruction": (16, 16, 32, 1, 1, 1, 1, 2, 1), "GlobalSplitU": 2},
+    ],
+    ids=["wgmma", "mma"],
+)
+def test_row_scales_match_numpy_on_emulated_tensor_cores(parameters):
+    product = Product(EmulatedNvidia, ROW_SCALED, resolve(ROW_SCALED, parameters, SM_90), SM_90)
+    assert all(product.check((m, 70, 2, 144), beta=beta) for m, beta in ((72, 0), (72, -1), (136, 0)))
 
 
 @pytest.mark.gpu
@@ -55,4 +53,6 @@ def test_every_type_matches_numpy_on_a_card(hopper_queue, path, seed):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("kind", ["direct", "mma", "wgmma"])
 def test_row_scales_match_numpy_on_a_card(hopper_queue, kind, seed):
-    samples.check_awkward_sizes(row_scaled(hopper_queue, kind, seed, SM_90))
+    choices, path = samples.COMMON | samples.CHOICES[kind], kind if "mma" in kind else "vector"
+    solution = samples.solution_on(path, choices, ROW_SCALED, SM_90, random.Random(seed))
+    samples.check_awkward_sizes(Product(hopper_queue, ROW_SCALED, solution, SM_90))

@@ -44,7 +44,7 @@ def test_unpack_gives_back_what_was_packed(bits, dtype, extra):
     codes, zeros = (RANDOM.integers(lowest, lowest + (1 << bits), (35, each)).astype(dtype) for each in (200, 4))
     scales, offsets = RANDOM.standard_normal((2, 35, 4)).astype(np.float16)
     given = {extra: {"zeros": zeros, "offsets": offsets}[extra]}
-    packed = Library.pack(np.asfortranarray(codes), scales, bits=bits, **given)
+    packed = Library.pack(np.asfortranarray(codes), scales, bits=bits, group=64, **given)
     assert packed.type == f"HHS+int{bits}g64+{extra}"
     for back, original in zip(packed.unpack(), (codes, scales, given.get("zeros"), given.get("offsets")), strict=True):
         np.testing.assert_array_equal(back, original, strict=True)
@@ -60,7 +60,9 @@ def test_unpack_gives_back_what_was_packed(bits, dtype, extra):
 @pytest.mark.parametrize(("bits", "digest"), [(4, "d745d3a72fd07fe6"), (8, "facc9aebd68b4ac7")])
 def test_the_packed_layout_is_the_one_that_stored_kernels_read(bits, digest):
     codes = (np.arange(20 * 200).reshape(20, 200) ** 2 // 7 % (1 << bits)).astype(np.uint8)
-    packed = Library.pack(codes, np.arange(80, dtype=np.float16).reshape(20, 4), bits=bits, zeros=codes[:, :4])
+    packed = Library.pack(
+        codes, np.arange(80, dtype=np.float16).reshape(20, 4), bits=bits, group=64, zeros=codes[:, :4]
+    )
     assert hashlib.sha256(packed.codes.tobytes() + packed.scales.tobytes()).hexdigest()[:16] == digest
 
 
@@ -75,6 +77,7 @@ def test_the_packed_layout_is_the_one_that_stored_kernels_read(bits, digest):
         ({"scales": SCALES[:, 0]}, "two dimensions"),
         ({"scales": np.ones((4, 16), np.float16)}, "16 scales do not fit a row of 256 codes"),
         ({"group": 64}, "in groups of 64"),
+        ({"codes": CODES[:, :192]}, "do not fill 2 groups of 128. Give group"),
         ({"bits": 3}, "Give 4 or 8"),
         ({"zeros": SCALES}, r"Give \(4, 2\) of uint8"),
         ({"zeros": CODES[:, :2] + 17}, "from 0 to 16"),
@@ -84,6 +87,35 @@ def test_the_packed_layout_is_the_one_that_stored_kernels_read(bits, digest):
 def test_pack_says_what_is_wrong(change, message):
     with pytest.raises(InputError, match=message):
         Library.pack(**{"codes": CODES, "scales": SCALES} | change)
+
+
+def words(codes, bits=4, order=slice(None)):
+    """Packs each row's codes into int32, the first in the lowest bits."""
+    fields = codes.reshape(len(codes), -1, 32 // bits)[..., order].astype(np.uint32)
+    return (fields << bits * np.arange(32 // bits, dtype=np.uint32)).sum(axis=-1, dtype=np.uint32).view(np.int32)
+
+
+def test_checkpoints_give_their_codes_and_zero_points():
+    codes, zeros = (RANDOM.integers(1, 16, (24, each), dtype=np.uint8) for each in (256, 4))
+    scales, awq = RANDOM.random((24, 4)).astype(np.float16), [0, 2, 4, 6, 1, 3, 5, 7]
+    gptq = {"qweight": words(codes).T, "scales": scales.T, "qzeros": words(zeros.T - 1), "g_idx": np.arange(256) // 64}
+    compressed = {"weight_scale": scales, "weight_shape": np.array([24, 256])}
+    for name, bits, tensors in [
+        ("gptq", 4, gptq),
+        ("gptq_v2", 8, {"qweight": words(codes, 8).T, "scales": scales.T, "qzeros": words(zeros.T, 8)}),
+        ("awq", 4, {"qweight": words(codes.T, order=awq), "scales": scales.T, "qzeros": words(zeros.T, order=awq)}),
+        ("compressed-tensors", 4, compressed | {"weight_packed": words(codes), "weight_zero_point": words(zeros.T).T}),
+    ]:
+        back = Library.pack_checkpoint(tensors, name, bits=bits).unpack()
+        assert all(map(np.array_equal, back[:3], (codes, scales, zeros))), name
+    for tensors, name, message in [
+        (gptq | {"g_idx": gptq["g_idx"][::-1]}, "gptq", "out of order"),
+        (gptq, "awq", "a row for each output"),
+        (gptq, "compressed-tensors", "'weight_packed', and this one lacks it"),
+        (compressed | {"weight_packed": words(codes, 8)}, "compressed-tensors", "Check bits"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            Library.pack_checkpoint(tensors, name)
 
 
 @pytest.mark.parametrize(("tokens", "reason"), [(4, "tuned"), (37, "general")])

@@ -14,12 +14,15 @@ from kernelfarm_shared.architectures import ARCHITECTURES
 MMA = {"MatrixInstruction": (8, 16, 16, 1, 1, 4, 2, 2, 2), "GlobalReadVectorWidth": 8}
 WGMMA = {"MatrixInstruction": (64, 64, 16, 1, 1, 1, 1, 1, 2), "StoreRemapVectorWidth": 8}
 AMD = {"MatrixInstruction": (16, 16, 16, 1, 1, 2, 1, 2, 2), "GlobalReadVectorWidth": 8}
+INT4_MMA = {"MatrixInstruction": (16, 8, 16, 1, 1, 2, 1, 1, 1), "WorkGroup": (32, 1, 8), "ScaleSums": True}
 SPLIT = {"BypassLds": True, "GlobalSplitU": 4, "GlobalSplitUAlgorithm": "MultipleBuffer"}
 KERNELS = {
     "vector": ("sm_90", "S", "NT", {"ThreadTile": (8, 8), "DepthU": 8, "EdgeType": "ShiftPtr"}),
     "mma": ("sm_90", "BBS", "NN", MMA),
     "wgmma": ("sm_90", "HHS", "TN", WGMMA),
     "wgmma_bias_scales": ("sm_90", "F8HS+bias+scales", "TN", WGMMA),
+    "int4_mma": ("sm_90", "BBS+int4g128+zeros", "TN", INT4_MMA),
+    "block_scales_wgmma": ("sm_90", "F8BS+blockscales", "TN", {"MatrixInstruction": (64, 16, 32, 1, 1, 1, 1, 2, 1)}),
     "direct_bias_split_k": ("sm_90", "S+bias", "NN", SPLIT),
     "mfma_stream_k_repacked": ("gfx942", "HHS", "NT", AMD | {"StreamK": 2, "RepackA": True}),
 }

@@ -27,7 +27,7 @@ def quantised_families(problem_type: ProblemType, architecture: Architecture, tr
 
     def staged(tiles: Iterator[tuple[Json, int]]) -> list[Json]:
         fitted = (_with_stages(problem_type, architecture, *each) for each in tiles)
-        return [each for each in fitted if each and all(traits.mappable[:2])]
+        return list({str(each): each for each in fitted if each}.values()) if all(traits.mappable[:2]) else []
 
     if tiles := staged(_wave_tiles(tokens)):
         # Scaling the sums is less work than scaling the weights while a group has more steps than the tile has blocks.
@@ -54,16 +54,16 @@ def _vector_tiles(tokens: int, architecture: Architecture) -> Iterator[Json]:
 
 def _wave_tiles(tokens: int) -> Iterator[tuple[Json, int]]:
     """Yields tiles for mma, each with the count of groups that are to share a compute unit."""
-    blocks = min(ceil_div(tokens, MMA_COLUMNS), 8)
-    waves_n = min(ceil_div(tokens, MMA_COLUMNS * blocks), 2)
-    for bands, waves_m, slices in itertools.product((1, 2, 3, 4), (1, 2, 4, 7, 8), (1, 2, 4, 8, 16)):
+    needed = ceil_div(tokens, MMA_COLUMNS)
+    # A warp's blocks of tokens, and the warps along N. The narrower pair fits a card with 48 KB.
+    across = [(needed, 1)] if needed <= 2 else [(min(needed, 8), 2 if needed > 8 else 1), (2, 2)]
+    grids = itertools.product((1, 2, 3, 4), (1, 2, 4, 7, 8), (1, 2, 4, 8, 16), (1, 2, 4))
+    for (blocks, waves_n), (bands, waves_m, slices, resident) in itertools.product(across, list(grids)):
         warps = waves_m * waves_n * slices
         # A warp with few bands spends its time on reading the tokens.
-        if bands * waves_m <= 16 and min(blocks, 2) <= bands <= 32 // blocks:
-            for resident in (each for each in (1, 2, 4) if warps >= 4 and 7 <= warps * each <= 16):
-                instruction = 16, MMA_COLUMNS, 16, 1, 1, bands, blocks, waves_m, waves_n
-                shape = {"MatrixInstruction": instruction, "WorkGroup": (32, 1, slices), "WarpgroupColumns": tokens}
-                yield shape, resident
+        if bands * waves_m <= 16 and min(blocks, 2) <= bands and warps >= 4 and 7 <= warps * resident <= 16:
+            instruction = 16, MMA_COLUMNS, 16, 1, 1, bands, blocks, waves_m, waves_n
+            yield {"MatrixInstruction": instruction, "WorkGroup": (32, 1, slices), "WarpgroupColumns": tokens}, resident
 
 
 def _warpgroup_tiles(tokens: int) -> Iterator[tuple[Json, int]]:
@@ -82,6 +82,6 @@ def _with_stages(problem_type: ProblemType, architecture: Architecture, tile: Js
     stage_bytes = QuantisedTiling(problem_type, solution, architecture).stage_bytes * solution.local_split
     # A card whose groups may have only a part of its local memory holds several of them anyway.
     has_it_all = KernelPath.WGMMA in architecture.paths
-    room = architecture.local_memory_bytes // resident - _OVERHEAD_BYTES
+    room = architecture.local_memory_bytes // (resident if has_it_all else 1) - _OVERHEAD_BYTES
     stages = min(room // stage_bytes, _MOST_STAGES)
     return tile | {"PrefetchGlobalRead": stages - 1} if stages >= (3 if has_it_all else 2) else None

@@ -17,9 +17,9 @@ from kernelfarm_runtime.scratch import SharedScratch
 from kernelfarm_worker.benches.bench import Candidate, Setup, Unfit, WrongResult
 from kernelfarm_worker.benches.gemm.baselines.call import Algorithm, Call
 from kernelfarm_worker.benches.gemm.baselines.choice import vendor_gemm
-from kernelfarm_worker.benches.gemm.cases import Case, extreme_cases
+from kernelfarm_worker.benches.gemm.cases import Case
 from kernelfarm_worker.benches.gemm.checkers import Checkers
-from kernelfarm_worker.benches.gemm.checks import Check, HostData
+from kernelfarm_worker.benches.gemm.checks import Check, HostData, extreme_checks
 from kernelfarm_worker.benches.gemm.matrices import Matrices, check_fit
 from kernelfarm_worker.benches.gemm.product import Product
 from kernelfarm_worker.benches.gemm.reference import compare
@@ -108,7 +108,8 @@ class GemmBench:
         return self._run(lambda buffers: launch(buffers, case), LONGEST_TRAIN, cold=cold)
 
     def baseline(self, correct: Candidate, *, cold: bool) -> Baseline | None:
-        if not self._product.problem_type.strided_batched:
+        problem_type = self._product.problem_type
+        if not problem_type.strided_batched or problem_type.is_quantised:
             return None
         case, launch = self._timed, self._bound(correct).launch
         call = Call(self._shared.backends, self._product, self._matrices.buffers(case), self._alpha(case), case.beta)
@@ -200,8 +201,7 @@ class GemmBench:
 
     @cached_property
     def _extreme_checks(self) -> list[Check]:
-        exact, reference = self._exact_check
-        return [Check(case, reference) for case in extreme_cases(self._product, exact)]
+        return extreme_checks(self._product, self._exact_check)
 
     @cached_property
     def _smaller(self) -> "GemmBench | None":

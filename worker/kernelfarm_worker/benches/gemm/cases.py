@@ -1,8 +1,8 @@
 """The inputs on which kernels are checked."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -33,6 +33,12 @@ class Case:
     exact: bool = False
     # C and D are one buffer.
     in_place: bool = False
+    # The other operands that change from case to case, by their names.
+    others: Mapping[str, Pattern] = field(default_factory=dict)
+
+    @property
+    def patterns(self) -> dict[str, Pattern]:
+        return {"a": self.a, "b": self.b, "c": self.c, **self.others}
 
 
 def exact_case(product: Product, seed: int) -> Case:

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from kernelfarm_kinds.gemm.timed_data import TimedData
-from kernelfarm_worker.benches.gemm.cases import Case, exact_case, in_place, real_case, without_c
+from kernelfarm_worker.benches.gemm import quantised
+from kernelfarm_worker.benches.gemm.cases import Case, exact_case, extreme_cases, in_place, real_case, without_c
 from kernelfarm_worker.benches.gemm.product import Product
 from kernelfarm_worker.benches.gemm.reference import Reference, reference_for
 from kernelfarm_worker.benches.gemm.timed_case import timed_case
@@ -32,6 +33,8 @@ class HostData:
         self._made: OrderedDict[tuple[Any, ...], Future[Any]] = OrderedDict()
 
     def timed(self, product: Product, data: TimedData) -> Future[Case]:
+        if product.problem_type.is_quantised:
+            return self._started(quantised.timed_case, product)
         return self._started(timed_case, product, data)
 
     def exact_check(self, product: Product) -> Future[Check]:
@@ -58,7 +61,14 @@ class HostData:
             held -= _bytes(self._made.popitem(last=False)[1])
 
 
+def extreme_checks(product: Product, exact: Check) -> list[Check]:
+    make = quantised.extreme_cases if product.problem_type.is_quantised else extreme_cases
+    return [Check(case, exact.reference) for case in make(product, exact.case)]
+
+
 def _check(product: Product, make_case: Callable[[Product, int], Case], seed: int) -> Check:
+    if product.problem_type.is_quantised:
+        return Check(*_QUANTISED[make_case](product, seed))
     case = make_case(product, seed)
     return Check(case, reference_for(case, product, seed))
 
@@ -71,9 +81,17 @@ def _exact_without_c(product: Product, seed: int) -> Case:
     return without_c(exact_case(product, seed))
 
 
+# Their cases and references are made together. Only a config can ask for C in D's place, and none has these types.
+_QUANTISED: dict[Callable[[Product, int], Case], Callable[[Product, int], tuple[Case, Reference]]] = {
+    exact_case: quantised.exact_check,
+    real_case: quantised.real_check,
+    _exact_without_c: partial(quantised.exact_check, reads_c=False),
+}
+
+
 def _bytes(made: Future[Check | Case]) -> int:
     if not made.done() or made.exception():
         return 0
     result = made.result()
     case, values = (result.case, result.reference.values.nbytes) if isinstance(result, Check) else (result, 0)
-    return 2 * values + sum(each.table.nbytes + each.starts.nbytes for each in (case.a, case.b, case.c))
+    return 2 * values + sum(each.table.nbytes + each.starts.nbytes for each in case.patterns.values())

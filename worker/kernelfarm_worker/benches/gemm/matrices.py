@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from kernelfarm_kinds.gemm.operands import Role, operands_of
+from kernelfarm_kinds.gemm.operands import Operand, Role, operands_of
 from kernelfarm_kinds.gemm.size import Layout
 from kernelfarm_runtime.backend import Buffer, upload
 from kernelfarm_runtime.listing import Listing
@@ -42,13 +42,15 @@ class Matrices:
         size, problem_type = product.size, product.problem_type
         self._strided = problem_type.strided_batched
         lines_are_rows = {"a": problem_type.transpose_a, "b": not problem_type.transpose_b}
+        if problem_type.is_quantised:
+            lines_are_rows = {}
         plans = {
             each.name: (
                 each.layout(problem_type, size),
                 product.dtype(each.scalar(problem_type)),
                 lines_are_rows.get(each.name, False),
             )
-            for each in operands_of(problem_type, Role.MATRIX)
+            for each in _guarded(product)
         }
         self._matrices = {name: self._allocate(*plan) for name, plan in plans.items()}
         self._d = self._matrices["d"]
@@ -60,7 +62,7 @@ class Matrices:
         # The memory of every operand.
         self.operands = {name: matrix.inner for name, matrix in self._matrices.items()}
         for each in operands_of(problem_type):
-            if each.role is not Role.MATRIX:
+            if each.name not in self._matrices:
                 values = np.append(product.epilogue.values[each.name], [math.nan] * 8)
                 self.operands[each.name] = upload(
                     self._backend, stored(values, product.dtype(each.scalar(problem_type)))
@@ -91,8 +93,8 @@ class Matrices:
     def load(self, case: Case) -> None:
         """Writes the inputs afresh, and poisons the output."""
         if case not in self._uploads:
-            patterns = {"a": case.a, "b": case.b, "c": case.c}
-            self._uploads[case] = {name: self._upload(each, self._matrices[name]) for name, each in patterns.items()}
+            patterns = case.patterns.items()
+            self._uploads[case] = {name: self._upload(each, self._matrices[name]) for name, each in patterns}
         uploads = self._uploads[case]
         for name, pattern in (
             uploads | {"d": uploads["c"] if case.in_place else (self._nan, self._zero_starts)}
@@ -134,10 +136,15 @@ class Matrices:
 
 def check_fit(product: Product, listing: Listing) -> None:
     """Raises Unfit if no kernel can be measured on this product."""
-    matrices, size = operands_of(product.problem_type, Role.MATRIX), product.size
+    matrices, size = _guarded(product), product.size
     _check_layouts(layouts := {each.name: each.layout(product.problem_type, size) for each in matrices})
     dtypes = (product.dtype(each.scalar(product.problem_type)) for each in matrices)
     _check_memory([_whole_bytes(each, dtype) for each, dtype in zip(layouts.values(), dtypes, strict=True)], listing)
+
+
+def _guarded(product: Product) -> list[Operand]:
+    """Returns the operands that each case fills anew."""
+    return [each for each in operands_of(product.problem_type) if each.role in (Role.MATRIX, Role.QUANTISED)]
 
 
 def _whole_bytes(layout: Layout, dtype: np.dtype[Any]) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelfarm_kinds.gemm.datatypes import Scalar
+from kernelfarm_kinds.gemm.packing import BLOCK
 from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_shared.architectures import KernelPath
 from kernelfarm_worker.benches.bench import WrongResult
@@ -45,12 +46,13 @@ def reference_for(case: Case, product: Product, seed: int) -> Reference:
     a = case.a.conjugated() if problem_type.conjugate_a else case.a
     b = case.b.conjugated() if problem_type.conjugate_b else case.b
     pairs = zip(a.unpacked(), b.unpacked(), strict=True) if problem_type.scalars.a is Scalar.INT8X4 else [(a, b)]
-    values = case.alpha * sum(_product(*pair, weights) for pair in pairs)
+    scales = product.epilogue.row_scales, product.epilogue.column_scales
+    values = case.alpha * sum(_product(*pair, weights, *scales) for pair in pairs)
     values = values + _added(case.c, case.beta, product.epilogue.addend, weights)
     if case.exact:
         return Reference(values, weights, None)
     squares = None if weights is None else weights**2
-    variance = abs(case.alpha) ** 2 * _product(a.squared(), b.squared(), squares)
+    variance = abs(case.alpha) ** 2 * _product(a.squared(), b.squared(), squares, *(x**2 for x in scales))
     variance = variance + _added(case.c.squared(), abs(case.beta) ** 2, product.epilogue.addend**2, squares)
     return Reference(values, weights, np.sqrt(variance))
 
@@ -78,10 +80,10 @@ def _is_small(size: Size) -> bool:
     )
 
 
-def _product(a: Pattern, b: Pattern, weights: Floats | None) -> Floats:
+def _product(a: Pattern, b: Pattern, weights: Floats | None, row_scales: Floats, column_scales: Floats) -> Floats:
     if weights is None:
-        return np.asarray(b.lines().transpose(0, 2, 1) @ a.lines())
-    return a.sum_of_lines(b.dot_each_line(weights))
+        return np.asarray(b.lines().transpose(0, 2, 1) @ a.lines() * np.outer(column_scales, row_scales))
+    return np.asarray(a.sum_of_lines(b.dot_each_line(weights * column_scales)) * row_scales)
 
 
 def _added(c: Pattern, beta: complex, addend: Floats, weights: Floats | None) -> Floats:
@@ -95,6 +97,9 @@ def _tolerance(reference: Reference, product: Product, path: KernelPath) -> Floa
     if reference.scale is None:
         return 0.0
     scalars, k = product.problem_type.scalars, product.size.k
+    if product.problem_type.block_scales and path is not KernelPath.VECTOR:
+        # The matrix units sum one block at a time. Adding the blocks in float loses far less.
+        k = min(k, BLOCK)
     # Beside the K additions, alpha and beta round a few times.
     roundings = math.sqrt(k + 4)
     precision = scalars.compute.precision
@@ -103,6 +108,9 @@ def _tolerance(reference: Reference, product: Product, path: KernelPath) -> Floa
         roundings += k / (8 if scalars.a.bytes == 4 else 16)
         precision = _FLOAT8_MATRIX_PRECISION if scalars.a.is_float8 else max(precision, Scalar.FLOAT.precision)
     relative = _ACCUMULATOR_MARGIN * roundings * 2.0**-precision
+    if product.problem_type.weight_bits and path is not KernelPath.VECTOR:
+        # Each scaled weight may be rounded to the type of B.
+        relative += _OUTPUT_MARGIN * 2.0**-scalars.b.precision
     output_rounding = 2.0**-scalars.dest.precision
     # Half has so few exponents that small products lose bits, in the accumulator as in the output.
     underflow = float(product.limits(scalars.dest).smallest_subnormal)

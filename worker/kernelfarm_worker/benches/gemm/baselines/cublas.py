@@ -68,8 +68,6 @@ class CublasGemm:
     def __init__(self, call: Call) -> None:
         size, scalars = call.product.size, call.product.problem_type.scalars
         layouts = size.a, size.b, size.c, size.d
-        if call.product.problem_type.is_quantised:
-            raise Unavailable
         if not size.k or scalars.a not in _DATA_TYPES or any(each.offset for each in layouts):
             raise Unavailable
         self._backend, held = cast(CudaBackend, call.backend), ExitStack()
