@@ -51,7 +51,7 @@ MODELS: dict[str, list[Shape]] = {
     "qwen2-7b": [(4608, 3584), (3584, 3584), (37888, 3584), (3584, 18944)],
 }
 # The best rate of reading that was measured on an H200, and the same share of an H100's data sheet.
-_BYTES_PER_NS = {"NVIDIA H200": 4480, "NVIDIA H100 80GB HBM3": 3130}
+BYTES_PER_NS = {"NVIDIA H200": 4480, "NVIDIA H100 80GB HBM3": 3130}
 _SM_90 = ARCHITECTURES["sm_90"]
 
 
@@ -103,9 +103,8 @@ def _say(started: float, text: str) -> None:
     print(f"{time.monotonic() - started:5.1f} s: {text}", file=sys.stderr, flush=True)
 
 
-def tuned(arguments: argparse.Namespace, folder: Path, failures: list[str]) -> Iterator[tuple[str, Path]]:
+def tuned(arguments: argparse.Namespace, sizes: str, folder: Path, failures: list[str]) -> Iterator[tuple[str, Path]]:
     """Yields each type with its release. The races come later, as a worker stands back from a card that is in use."""
-    sizes = ",".join(f"{m}x{tokens}x{k}" for tokens in arguments.tokens for m, k in MODELS[arguments.model])
     options = JobOptions(budget_seconds=parse_duration(arguments.budget), cache="cold", fresh=True)
     with (
         servers.Api(data=folder) as api,
@@ -128,7 +127,8 @@ def tuned(arguments: argparse.Namespace, folder: Path, failures: list[str]) -> I
 
 
 def race_libraries(arguments: argparse.Namespace, card: OnCard, folder: Path) -> None:
-    for letters, release in list(tuned(arguments, folder, card.failures)):
+    sizes = ",".join(f"{m}x{tokens}x{k}" for tokens in arguments.tokens for m, k in MODELS[arguments.model])
+    for letters, release in list(tuned(arguments, sizes, folder, card.failures)):
         for tokens in arguments.tokens:
             card.add({"type": letters}, "race_library", letters, MODELS[arguments.model], tokens, release)
 
@@ -181,7 +181,7 @@ def limit_ns(letters: str, shapes: Sequence[Shape], device: str) -> float:
         for each in operands_of(problem_type)
         if each.name in ("a", "scale_a")
     )
-    return read / _BYTES_PER_NS.get(device, float("nan"))
+    return read / BYTES_PER_NS.get(device, float("nan"))
 
 
 def table(rows: Sequence[Row], shapes: Sequence[Shape]) -> Iterator[str]:

@@ -31,4 +31,6 @@ def export_c(tables: Sequence[Table]) -> Export:
 def _lacking(each: ProblemType) -> str | None:
     if not each.strided_batched or each.conjugate_a > each.transpose_a or each.conjugate_b > each.transpose_b:
         return "arrays of pointers or bare conjugates"
+    if each.grouped:
+        return "grouped products"
     return "integer weights, row scales or block scales" if each.is_quantised or each.row_scales else None

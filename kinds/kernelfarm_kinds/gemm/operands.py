@@ -28,6 +28,8 @@ class Role(StrEnum):
     COLUMN_SCALE = "column_scale"
     # Codes or scales that the main loop reads. They have no gaps, and `Operand.shape` says how many there are.
     QUANTISED = "quantised"
+    # For each expert of a grouped product, the column at which its run ends and the next one's begins.
+    ENDS = "ends"
 
 
 class Operand(NamedTuple):
@@ -43,7 +45,7 @@ class Operand(NamedTuple):
     counterpart: str | None = None
     # Validation fills it from these. They keep results exact: small integers for addends, powers of two for scales.
     test_values: tuple[float, ...] = ()
-    # The rows and the columns of a QUANTISED operand.
+    # The rows and the columns of an operand whose role does not give them.
     shape: Callable[[ProblemType, Size], tuple[int, int]] | None = None
 
     def scalar(self, problem_type: ProblemType) -> Scalar:
@@ -84,6 +86,7 @@ OPERANDS = (
     _float_scale("scale_a", Role.QUANTISED, "block_scales", shape=packing.block_scales_of_a),
     _float_scale("scale_b", Role.QUANTISED, "block_scales", shape=packing.block_scales_of_b),
     Operand("scale_a", Role.QUANTISED, "b", _has_integers, counterpart="scale_b", shape=packing.scales_shape),
+    Operand("ends", Role.ENDS, Scalar.INT32, attrgetter("grouped"), shape=lambda _, size: (size.batch, 1)),
 )
 
 

@@ -56,14 +56,15 @@ ADDITIONS = (
     Addition("offsets", "offsets", "_Offsets"),
     Addition("row_scales", "rowscales", "_SABV"),
     Addition("block_scales", "blockscales", "_SABB"),
+    Addition("grouped", "grouped", "_Grouped"),
     Addition("bias", "bias", "_Bias"),
     Addition("scaled", "scales", "_SAB"),
 )
 WEIGHT_BITS, GROUPS = (4, 8), (32, 64, 128)
 INTEGER_WEIGHTS = re.compile(r"int(?P<bits>4|8)(?:g(?P<group>32|64|128)|row)", re.IGNORECASE)
 ADDITIONS_HINT = (
-    "+bias may follow; so may +scales, +rowscales or +blockscales for 8-bit floats, and integer weights such as "
-    "+int4g128 or +int8row, with +zeros or +offsets"
+    "+bias or +grouped may follow; so may +scales, +rowscales or +blockscales for 8-bit floats, and integer weights "
+    "such as +int4g128 or +int8row, with +zeros or +offsets"
 )
 
 
@@ -101,6 +102,8 @@ class ProblemType:
     # Beside each such scale is an integer that is subtracted before scaling, or a float that is added after it.
     zeros: bool = False
     offsets: bool = False
+    # Each matrix of A's batch is an expert, which multiplies its own run of the columns of one B, into one D.
+    grouped: bool = False
     # The letters of Tensile's AMD-only variants, which change the name and have no kernels: "R", "I", "_SR" ...
     variants: tuple[str, ...] = ()
 
@@ -195,7 +198,7 @@ class ProblemType:
 
     def operations(self, m: int, n: int, batch: int, k: int) -> int:
         """Counts operations as Tensile does: 2MNK for real and complex numbers, and four times that for 4xi8."""
-        return 2 * m * n * batch * k * (4 if self.data_type is DataType.I8X4 else 1)
+        return 2 * m * n * (1 if self.grouped else batch) * k * (4 if self.data_type is DataType.I8X4 else 1)
 
     def to_problem(self) -> Problem:
         # Options that are off stay out, so that one added later does not rename stored problem types.

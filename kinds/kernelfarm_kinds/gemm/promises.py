@@ -91,7 +91,8 @@ def _implied(problem_type: ProblemType, solution: Solution, size: Size) -> Itera
     if leading * max(tile_m, tile_n, solution.depth_u) >= LARGEST_OFFSET:
         yield f"with a leading dimension of {leading}, offsets within a tile do not fit 32 bits"
     pieces = ceil_div(size.k, solution.depth_u) if solution.stream_k else solution.global_split_u
-    if ceil_div(size.m, tile_m) * ceil_div(size.n, tile_n) * size.batch * pieces > LARGEST_DIMENSION:
+    columns_of_tiles = ceil_div(size.n, tile_n) * size.d.batch + (size.batch if problem_type.grouped else 0)
+    if ceil_div(size.m, tile_m) * columns_of_tiles * pieces > LARGEST_DIMENSION:
         yield f"it has more than {LARGEST_DIMENSION} pieces of work"
 
     if problem_type.is_quantised:

@@ -47,6 +47,16 @@ DEFAULTS: Json = {
     **dict.fromkeys(("BypassLds", "AsyncCopy", "LateCopy", "WarpLanesM", "WarpgroupColumns", "RepackA", "RepackB"), 0),
 }
 _WIDEST_VECTOR = 16
+# A grouped product's tiles are found on the device, and end with their expert. These parameters cannot follow that.
+_GROUPED: Json = {
+    "StreamK": 0,
+    "GlobalSplitUAlgorithm": SplitAlgorithm.SINGLE_KERNEL,
+    "StoreRemapVectorWidth": 0,
+    "WorkGroupMapping": 1,
+    "EdgeType": EdgeType.SHIFT_POINTER,
+    "RepackA": False,
+    "RepackB": False,
+}
 
 
 class _Wish(NamedTuple):
@@ -77,7 +87,7 @@ def resolve(
     """Returns the solution that runs, or why none can. Parameters have Tensile's names and defaults."""
     if rejection := type_rules.first_failure(problem_type, architecture):
         return rejection
-    wish = _Wish(problem_type, architecture, {**DEFAULTS, **parameters})
+    wish = _Wish(problem_type, architecture, {**DEFAULTS, **parameters, **(_GROUPED if problem_type.grouped else {})})
     own = quantised_parameters(problem_type, wish.asked) if problem_type.is_quantised else _on_own_path(wish)
     solution = Solution(**_on_every_path(wish) | _promises(wish.asked) | own)
     if (store_width := wish.asked["StoreVectorWidth"]) > 0 and solution.local_split == 1:
@@ -92,7 +102,7 @@ def _on_every_path(wish: _Wish) -> Json:
     # To add their parts within one launch, groups need a device-wide fence, which plain OpenCL C lacks.
     can_merge = wish.architecture.vendor != "generic"
     stream_k = int(asked["StreamK"]) * can_merge
-    split = 1 if stream_k else int(asked["GlobalSplitU"])
+    split = 1 if stream_k or (wish.problem_type.grouped and not can_merge) else int(asked["GlobalSplitU"])
     algorithm = SplitAlgorithm(asked["GlobalSplitUAlgorithm"]) if split > 1 else SplitAlgorithm.SINGLE_BUFFER
     if algorithm is SplitAlgorithm.SINGLE_KERNEL and not can_merge:
         algorithm = SplitAlgorithm.MULTIPLE_BUFFER

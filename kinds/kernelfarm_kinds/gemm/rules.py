@@ -63,6 +63,10 @@ def problem_variant(problem_type: ProblemType, architecture: Architecture) -> st
         return "one of +zeros and +offsets may follow integer weights, as in bf16+int4g128+zeros"
     if problem_type.is_quantised and (problem_type.spelling[1] != "TN" or not problem_type.strided_batched):
         return "integer weights and block scales are for linear layers; give --trans TN"
+    if problem_type.grouped and (problem_type.bias or problem_type.row_scales or problem_type.is_quantised):
+        return "a grouped product has no bias, integer weights, row scales or block scales; leave them out"
+    if problem_type.grouped and (problem_type.transpose_b or not problem_type.strided_batched):
+        return "in a grouped product each token is contiguous; give --trans TN or NN"
     if problem_type.variants:
         return "there are no kernels for Fp16AltImpl, UseInitialStrides or StochasticRounding; leave them out"
     return None

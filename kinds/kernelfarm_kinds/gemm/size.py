@@ -57,7 +57,8 @@ class Size(NamedTuple):
         )
         leading = numbers[4:8] or [rows for rows, _ in shapes]
         strides = numbers[8:12] or [each * columns for each, (_, columns) in zip(leading, shapes, strict=True)]
-        layouts = (Layout(*shape, batch, *steps) for shape, *steps in zip(shapes, leading, strides, strict=True))
+        counts = (1, 1, batch, 1) if problem_type.grouped else (batch,) * 4
+        layouts = (Layout(*shape, *rest) for shape, *rest in zip(shapes, counts, leading, strides, strict=True))
         return cls(m, n, batch, k, *layouts)
 
     def at_offsets(self, a: int, b: int, c: int, d: int) -> Self:
@@ -75,7 +76,7 @@ class Size(NamedTuple):
 
     @property
     def multiply_adds(self) -> int:
-        return self.m * self.n * self.batch * self.k
+        return self.m * self.n * self.d.batch * self.k
 
     @property
     def variables(self) -> dict[str, int]:

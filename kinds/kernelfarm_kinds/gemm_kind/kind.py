@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from kernelfarm_kinds.gemm.automatic import automatic_spaces
+from kernelfarm_kinds.gemm.experts import as_batch
 from kernelfarm_kinds.gemm.generator import generate
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.promises import broken_by_call, broken_promise
@@ -127,7 +128,8 @@ class GemmKind(Kind):
         reads_c = problem_type.use_beta and TimedData.model_validate(data).beta is not Fill.ZERO
         a, b, dest, _ = (scalar.bytes for scalar in problem_type.scalars)
         weight_bytes = problem_type.weight_bits / 8 or a
-        matrices = (laid_out.a, weight_bytes), (laid_out.b, b), (laid_out.c, dest * reads_c), (laid_out.d, dest)
+        read = laid_out.a._replace(batch=as_batch(problem_type, laid_out).batch)
+        matrices = (read, weight_bytes), (laid_out.b, b), (laid_out.c, dest * reads_c), (laid_out.d, dest)
         moved = sum(x.rows * x.columns * (x.batch if x.batch_stride else 1) * each for x, each in matrices)
         input_type = "X" if problem_type.xfloat32 else problem_type.data_type.letter
         return Intensity(input_type, max(self.operations(problem, size), 1) / max(moved, 1))

@@ -121,7 +121,7 @@ class Catalogue:
                 and request.bias_axis == (int(swapped) if each.bias else None)
                 and each.scaling in request.scalings
                 # Weights are the kernel's A.
-                and (swapped or not each.is_quantised)
+                and (swapped or not (each.is_quantised or each.grouped))
                 and (request.letters or "").upper() in (type_letters(each).upper(), *_implied(each))
             ):
                 yield selector
@@ -158,7 +158,8 @@ def size_in(request: Request, problem_type: ProblemType, swapped: bool) -> Size 
     batch, k = max(first.batch, second.batch), request.a.columns
     m, n = (request.b.columns, request.a.rows) if swapped else (request.a.rows, request.b.columns)
     a = first.layout(batch, transposed=swapped != problem_type.transpose_a)
-    b = second.layout(batch, transposed=swapped != problem_type.transpose_b)
-    d = request.out.layout(batch, transposed=swapped) if request.out else Layout(m, n, batch, m, m * n)
-    c = request.c.layout(batch, transposed=swapped) if request.c else d
+    results = 1 if problem_type.grouped else batch
+    b = second.layout(results, transposed=swapped != problem_type.transpose_b)
+    d = request.out.layout(results, transposed=swapped) if request.out else Layout(m, n, results, m, m * n)
+    c = request.c.layout(results, transposed=swapped) if request.c else d
     return Size(m, n, batch, k, d, c, a, b) if a and b and c and d else None

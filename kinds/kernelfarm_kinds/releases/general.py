@@ -20,7 +20,9 @@ _THREAD_TILES, _DEPTHS = ((4, 4), (4, 2), (2, 4), (2, 2), (1, 1)), (8, 16, 4)
 def relatives(problem_type: ProblemType) -> Iterator[ProblemType]:
     """Yields a problem type with the same data types, batches and beta for each pair of transposes it has."""
     full = replace(problem_type, use_beta=True, batched=True, strided_batched=True)
-    for a, b in [(True, False)] if problem_type.is_quantised else itertools.product((False, True), repeat=2):
+    of_a = (True,) if problem_type.is_quantised else (False, True)
+    of_b = (False,) if problem_type.is_quantised or problem_type.grouped else (False, True)
+    for a, b in itertools.product(of_a, of_b):
         yield replace(full, transpose_a=a, transpose_b=b)
 
 

@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from kernelfarm_kinds.gemm.epilogue_data import epilogue_data
+from kernelfarm_kinds.gemm.experts import uneven_ends
 from kernelfarm_kinds.gemm.operands import operands_of
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.promises import broken_promise
@@ -20,6 +21,8 @@ from kernelfarm_shared.architectures import Architecture
 CHECKED_SIZE = 35, 33, 2, 19
 # Likewise, with several blocks of scales each way.
 _QUANTISED_SIZE = 147, 33, 1, 275
+# Likewise, with enough experts for two rounds of the search among them.
+_GROUPED_SIZE = 35, 150, 18, 19
 # An inner product has about this many terms other than 0. More would exceed what the narrow types hold exactly.
 _TERMS = 24
 # Tiles divide it, so a side that loses a multiple of it keeps its edge.
@@ -41,9 +44,15 @@ def known_answer(
     epilogue = epilogue_data(problem_type, size)
     left, right = _matrices(a, size.a, problem_type.transpose_a), _matrices(b, size.b, problem_type.transpose_b)
     d = c.copy() if size.c == size.d else np.zeros(size.d.elements, np.float32)
-    product = epilogue.scale * alpha * left @ right * np.outer(epilogue.row_scales, epilogue.column_scales)
+    ends = uneven_ends(size.n, size.batch, random)
+    if problem_type.grouped:
+        runs = zip(left, np.split(right[0], ends[:-1], axis=1), strict=True)
+        product = np.hstack([weights @ tokens for weights, tokens in runs])
+    else:
+        product = left @ right
+    product = epilogue.scale * alpha * product * np.outer(epilogue.row_scales, epilogue.column_scales)
     _matrices(d, size.d)[...] = product + beta * _matrices(c, size.c) + epilogue.addend[:, None]
-    values: dict[str, NDArray[Any]] = {"a": a, "b": b, "c": c, "d": d, **epilogue.values}
+    values: dict[str, NDArray[Any]] = {"a": a, "b": b, "c": c, "d": d, "ends": ends, **epilogue.values}
     return size, {
         each.name: values[each.name].astype(
             dtype_named(each.scalar(problem_type).dtype_name(architecture.float8_encoding))
@@ -75,13 +84,15 @@ def _quantised_answer(
 
 def general_size(problem_type: ProblemType) -> Size:
     """Returns the size on which a general kernel is checked."""
+    if problem_type.grouped:
+        return Size.of(problem_type, _GROUPED_SIZE)
     return Size.of(problem_type, _QUANTISED_SIZE if problem_type.is_quantised else CHECKED_SIZE)
 
 
 def size_to_check(problem_type: ProblemType, solution: Solution, called: Size) -> Size:
     """Returns a small size with several tiles and the edges of `called`, or `called` if the kernel needs that."""
     m, n, k = (min(side, _PERIOD + side % _PERIOD) for side in (called.m, called.n, called.k))
-    dimensions = m, n, min(called.batch, 2), k
+    dimensions = m, n, min(called.batch, _GROUPED_SIZE[2] if problem_type.grouped else 2), k
     leading = (-(-each.rows // 16) * 16 for each in Size.of(problem_type, dimensions)[4:])
     small = Size.of(problem_type, (*dimensions, *leading))
     return called.at_offsets(0, 0, 0, 0) if broken_promise(problem_type, solution, small) else small

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
 
+from kernelfarm_kinds.gemm.experts import as_batch
 from kernelfarm_kinds.gemm.promises import broken_promise
 from kernelfarm_kinds.gemm.size import Size
 from kernelfarm_kinds.releases.estimates import Estimate
@@ -53,8 +54,8 @@ class Selector:
         for row in sorted(rows, key=lambda row: row.size != size.key):
             if allowed(row.kernel):
                 return Choice(table, row.kernel, row, row.time_ns)
-        units = table.environment.compute_units
-        if times := [(each.predict(size, units), key) for key, each in self.estimates.items() if allowed(key)]:
+        units, alike = table.environment.compute_units, as_batch(table.problem_type, size)
+        if times := [(each.predict(alike, units), key) for key, each in self.estimates.items() if allowed(key)]:
             time, kernel = min(times)
             return Choice(table, kernel, None, time)
         return Choice(table, table.general, None, math.inf) if table.general and allowed(table.general) else None
@@ -75,7 +76,7 @@ class Selector:
         table = self.table
         timed: defaultdict[str, list[tuple[Size, int]]] = defaultdict(list)
         for row in self._comparable_rows():
-            size = Size.of(table.problem_type, row.size)
+            size = as_batch(table.problem_type, Size.of(table.problem_type, row.size))
             for kernel, time in row.times_ns.items():
                 timed[kernel].append((size, time))
         units = table.environment.compute_units

@@ -102,12 +102,14 @@ class Library:
         bias: Any = None,
         scale_a: Any = None,
         scale_b: Any = None,
+        ends: Any = None,
         conjugate: tuple[bool, bool] = (False, False),
         type: str | None = None,
     ) -> Any:
         """alpha * a @ b + beta * c + bias. Beta is 1 with a `c`, and else 0. A beta with no `c` applies to `out`.
 
         `b` may be what `pack` made of some weights, and then stands for their transpose.
+        With `ends`, `b` has a matrix for each expert, which multiplies the rows of `a` up to that expert's end.
         With pyopencl arrays or CUDA tensors nothing is copied, and the call returns before the product is done.
         """
         if conjugate.__class__ is not tuple or len(conjugate) != 2:
@@ -118,8 +120,8 @@ class Library:
             c = None
         elif c is None and (c := out) is None:
             raise InputError("a beta other than 0 needs c, or out")
-        operands = Operands(a, b, c, out, bias, scale_a, scale_b)
-        if needs_folding(a, b):
+        operands = Operands(a, b, c, out, bias, scale_a, scale_b, ends)
+        if ends is None and needs_folding(a, b):
             operands, unfolded = folded(operands)
             return unfolded(self._multiply(operands, alpha, beta, conjugate, type))
         return self._multiply(operands, alpha, beta, conjugate, type)
@@ -133,11 +135,12 @@ class Library:
         bias: Any = None,
         scale_a: Any = None,
         scale_b: Any = None,
+        ends: Any = None,
         type: str | None = None,
     ) -> Choice:
         """Returns the kernel that `gemm` runs on these, and why."""
-        operands = Operands(a, b, None, out, bias, scale_a, scale_b)
-        if needs_folding(a, b):
+        operands = Operands(a, b, None, out, bias, scale_a, scale_b, ends)
+        if ends is None and needs_folding(a, b):
             operands, _ = folded(operands)
         if _is_tensor(a):
             return self.on_card(a.device).arranged(operands, 1, 0, (False, False), type).arrangement.choice
@@ -215,15 +218,17 @@ class Library:
             operands.out, np.ndarray | None
         ):
             raise InputError("give NumPy arrays, pyopencl arrays or CUDA tensors, not some of each")
-        a, b, c, out, bias, scale_a, scale_b = operands = operands.as_numpy()
+        a, b, c, out, bias, scale_a, scale_b, ends = operands = operands.as_numpy()
         found, names, queue, launcher = self._ready(operands, alpha, beta, *options)
+        if ends is not None and (ends[-1] != len(a) or (np.diff(ends, prepend=0) < 0).any()):
+            raise InputError(f"ends must never fall, and its last must be the count of rows, {len(a)}")
         memory = np.empty(np.prod(found.shape), found.dtype)
         if launcher:
             request, backend = found.request, queue.kernels.backend
             # The codes of packed weights are flat, and go as they are.
             second = b if b.ndim == 1 else packed_like(b, request.b)
             inputs = packed_like(a, request.a), second, request.c and packed_like(c, request.c)
-            fused = bias, scale_a, None if scale_b is None else scale_b.T
+            fused = bias, scale_a, None if scale_b is None else scale_b.T, ends
             arrays = zip(names, (*inputs, None, *fused), strict=True)
             d = backend.allocate(memory.nbytes)
             buffers = {"c": d, "d": d} | {name: upload(backend, each) for name, each in arrays if each is not None}
@@ -269,7 +274,9 @@ class Library:
         request = matrices.request(alpha, beta, weights, conjugates=conjugates, letters=letters)
         whole = *operands[4:], weights and operands.b
         if any(each.offset or not each.flags.forc for each in whole if isinstance(each, Array)):
-            raise InputError("on the device, a bias, a scale or packed codes must be contiguous and begin its buffer")
+            raise InputError(
+                "on the device, a bias, scales, ends and packed codes must be contiguous and begin their buffers"
+            )
         found = arranged(self.catalogue, self._without, matrices, request)
         names = plan_names(swapped=found.arrangement.swapped)
         opencl = self._queue_on(self._backends.opencl)

@@ -60,16 +60,20 @@ class Operands(NamedTuple):
     bias: Any
     scale_a: Any
     scale_b: Any
+    ends: Any = None
 
     @property
     def result_shape(self) -> tuple[int, ...]:
-        return *np.broadcast_shapes(self.a.shape[:-2], self.b.shape[:-2]), self.a.shape[-2], self.b.shape[-1]
+        batch = np.broadcast_shapes(self.a.shape[:-2], self.b.shape[:-2]) if self.ends is None else ()
+        return *batch, self.a.shape[-2], self.b.shape[-1]
 
     def as_numpy(self) -> "Operands":
         arrays = (None if each is None else np.asarray(each) for each in self[:5])
         # Only packed weights have a scale_b alone, and theirs is no float32.
         dtype = None if self.scale_a is None else np.float32
-        return Operands(*arrays, *(None if each is None else np.asarray(each, dtype) for each in self[5:]))
+        scale_a, scale_b = (None if each is None else np.asarray(each, dtype) for each in (self.scale_a, self.scale_b))
+        ends = None if self.ends is None else np.asarray(self.ends)
+        return Operands._make((*arrays, scale_a, scale_b, ends))
 
     def with_plain_arrays(self) -> tuple["Operands", WeightsLayout | None]:
         """Puts the codes of packed weights in the place of b, and their scales in that of scale_b."""
@@ -107,15 +111,29 @@ class Operands(NamedTuple):
             raise InputError("out is broadcast, so its matrices overlap. Give it memory of its own")
         axis = None if self.bias is None else int(self.bias.shape == self.result_shape[-1:])
         scalings = (weights.scaling,) if weights else self._scalings()
+        if self.ends is not None:
+            scalings = tuple(f"+grouped{each}" for each in scalings)
         return Request(a, b, c, out, alpha, beta, bias_axis=axis, scalings=scalings, **options)
 
     def check_shapes(self) -> None:
+        if self.ends is not None:
+            self._check_experts()
         batch_of_product(self.a.shape, self.b.shape)
         *_, m, n = shape = self.result_shape
         allowed = {"c": [shape, (m, n)], "out": [shape], "bias": [(n,), (m, 1)]}
         for name, shapes in allowed.items():
             if (array := getattr(self, name)) is not None and array.shape not in shapes:
                 raise InputError(f"{name} has the shape {array.shape}. Give {' or '.join(map(str, set(shapes)))}")
+
+    def _check_experts(self) -> None:
+        a, b, ends = self.a, self.b, self.ends
+        if len(a.shape) != 2 or len(b.shape) != 3 or not b.shape[0]:
+            raise InputError(
+                f"with ends, a is rows by inputs and b is experts by inputs by outputs, not {a.shape} and {b.shape}"
+            )
+        is_readable = isinstance(ends, np.ndarray) or _is_packed(ends, 1)
+        if ends.shape != b.shape[:1] or ends.dtype != np.int32 or not is_readable:
+            raise InputError(f"ends must be a contiguous array of {b.shape[0]} int32, one for each expert")
 
     def _scalings(self) -> tuple[str, ...]:
         """Returns the kinds of scales that the shapes of scale_a and scale_b fit."""

@@ -19,7 +19,11 @@ def families(problem_type: ProblemType, architecture: Architecture, traits: Trai
         return [_cpu(problem_type, traits)]
     maker, tile = _Gpu(problem_type, architecture, traits), MatrixTile(64, 64, 1, 1, warpgroups=True, side=16)
     found = [maker.slabs()]
-    if warpgroup_instruction(tile, problem_type, architecture, (True, True)):
+    # A grouped product is never repacked, so wgmma must be able to read it as it lies.
+    as_it_lies = all(traits.mappable[:2]) and (problem_type.transpose_a or problem_type.data_type.bytes == 2)
+    if warpgroup_instruction(tile, problem_type, architecture, (True, True)) and (
+        as_it_lies or not problem_type.grouped
+    ):
         found.append(maker.warpgroups())
     if wave_instruction(tile, problem_type, architecture, 1):
         found.append(maker.waves())
@@ -88,7 +92,9 @@ class _Gpu:
             slab = SWIZZLE_BYTES * (m * groups_m + (columns * self.k_contiguous[1] or 64 * repeat_n * groups_n))
             spans = 1 if traits.short_k else 4 if slab <= 7 << 10 else 2 if slab <= 14 << 10 else 1
             room = self.architecture.local_memory_bytes - 4 * groups_m * groups_n * STORE_BYTES_PER_WARP - 2048
-            stages = min(room // (spans * slab), 3 if traits.short_k else 8)
+            # Of a grouped product's groups, some find no tile. Two for each unit keep the memory busy meanwhile.
+            sharers = 2 if self.problem_type.grouped and self.skinny else 1
+            stages = min(room // (spans * slab * sharers), 3 if traits.short_k else 8)
             tiles.append(
                 {
                     "MatrixInstruction": (m, 64, span // 4, 1, 1, 1, repeat_n, groups_m, groups_n),
@@ -106,7 +112,7 @@ class _Gpu:
             tiles,
             self._splits(),
             PrefetchGlobalRead=(AS_THE_TILE_SAYS, 3, 2, 5),
-            PersistentKernel=(AS_THE_TILE_SAYS, 0, 2),
+            PersistentKernel=(0, AS_THE_TILE_SAYS) if self.problem_type.grouped else (AS_THE_TILE_SAYS, 0, 2),
             WorkGroupMapping=(1,) if self.skinny else (16, 8, 4, 1),
             StoreRemapVectorWidth=(8, 0) if traits.mappable[2] and not self.skinny else (0,),
             DepthU=(AS_THE_TILE_SAYS, span, 2 * span),
@@ -224,6 +230,8 @@ class _Gpu:
         if self.traits.short_k:
             return splits_of((1,), "MultipleBuffer")
         fixed = splits_of((1, 2, 3, 4, 6, 8, 16, 32, 64), "MultipleBufferSingleKernel")
+        if self.problem_type.grouped:
+            return fixed[:4]
         return [*fixed, {"StreamK": 2}, {"StreamK": 2, "PersistentKernel": 2}]
 
     def _loads(self, worth_turning: tuple[bool, bool]) -> list[Json]:

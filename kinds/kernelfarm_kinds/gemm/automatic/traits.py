@@ -3,6 +3,7 @@
 from math import gcd
 from typing import NamedTuple
 
+from kernelfarm_kinds.gemm.experts import as_batch
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.size import Layout, Size
 from kernelfarm_kinds.gemm.tiling import WIDEST_ACCESS_BYTES
@@ -42,6 +43,10 @@ def traits_of(problem_type: ProblemType, size: Size) -> Traits:
         tokens = min(1 << max(size.n - 1, 0).bit_length(), MOST_TOKENS)
         aligned = size.k % inputs == 0 and is_mappable(size.a, inputs) and is_mappable(size.b, inputs)
         return Traits(1, 1, 1, (aligned, aligned, False), 0, tokens, 0, size.k <= _SHORT_K)
+    if problem_type.grouped:
+        # Most experts should fit one tile, as a second one reads their weights again.
+        wanted = min(size.n, 2 * as_batch(problem_type, size).n + 4)
+        m, n = 0, 1 << (wanted - 1).bit_length() if wanted <= _SKINNY_SIDE else 0
     return Traits(
         width(size.a, inputs, to_the_edge=not problem_type.transpose_a),
         width(size.b, inputs, to_the_edge=problem_type.transpose_b),

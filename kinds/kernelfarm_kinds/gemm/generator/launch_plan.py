@@ -13,6 +13,10 @@ _OUTPUTS: Expression = ("mul", "m", "n", "batch")
 def launch_plan(tiling: Tiling) -> LaunchPlan:
     solution = tiling.solution
     tiles: Expression = ("mul", ("ceil_div", "m", tiling.tile_m), ("ceil_div", "n", tiling.tile_n), "batch")
+    if tiling.problem_type.grouped:
+        # experts.cl.j2 explains these slots.
+        slots: Expression = ("min", "n", ("add", ("ceil_div", "n", tiling.tile_n), "batch"))
+        tiles = ("mul", ("ceil_div", "m", tiling.tile_m), slots)
     pieces = ("max", ("ceil_div", "k", solution.depth_u), 1) if solution.stream_k else solution.global_split_u
     work: Expression = ("mul", tiles, pieces)
     groups = ("min", work, ("mul", "compute_units", solution.persistent_kernel)) if solution.persistent_kernel else work
@@ -80,6 +84,8 @@ def _tensor_maps(tiling: Tiling) -> tuple[TensorMap, ...]:
         for each in tiling.inputs
         if each.name in tiling.mapped
     ]
+    if tiling.problem_type.grouped:
+        maps[1] = maps[1].model_copy(update={"extents": (*maps[1].extents[:2], 1)})
     if "d" in tiling.mapped:
         maps.append(_map("d", tiling.problem_type.dest_type.bytes, ("m", "n"), box_columns=16, packed=False))
     return tuple(maps)

@@ -31,6 +31,8 @@ _LOADED_PROGRAMS = 256
 _REPEATED_RUNS = 3
 # Tiles and loop depths divide this, or come close, so a size that keeps its remainders keeps its edges and tails.
 _PERIOD = 256
+# Enough for two rounds of a kernel's search among them.
+_FEW_EXPERTS = 18
 # It is NaN in every floating type.
 _POISON = b"\xff" * 4
 
@@ -109,7 +111,7 @@ class GemmBench:
 
     def baseline(self, correct: Candidate, *, cold: bool) -> Baseline | None:
         problem_type = self._product.problem_type
-        if not problem_type.strided_batched or problem_type.is_quantised:
+        if not problem_type.strided_batched or problem_type.is_quantised or problem_type.grouped:
             return None
         case, launch = self._timed, self._bound(correct).launch
         call = Call(self._shared.backends, self._product, self._matrices.buffers(case), self._alpha(case), case.beta)
@@ -218,7 +220,7 @@ def _product_and_data(setup: Setup) -> tuple[Product, TimedData]:
 def smaller_size(problem_type: ProblemType, size: Size) -> Size | None:
     """Returns a size with the same edges, tail of K, alignment and gaps between columns. None if it saves little."""
     m, n, k = (min(each, 2 * _PERIOD + each % _PERIOD) for each in (size.m, size.n, size.k))
-    tight = Size.of(problem_type, (m, n, min(size.batch, 3), k))
+    tight = Size.of(problem_type, (m, n, min(size.batch, _FEW_EXPERTS if problem_type.grouped else 3), k))
     if 2 * tight.multiply_adds >= size.multiply_adds:
         return None
     layouts = zip((size.d, size.c, size.a, size.b), (tight.d, tight.c, tight.a, tight.b), strict=True)

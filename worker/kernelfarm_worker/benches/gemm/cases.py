@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kernelfarm_kinds.gemm.datatypes import Scalar
+from kernelfarm_kinds.gemm.experts import Ends
 from kernelfarm_kinds.gemm.size import Layout
 from kernelfarm_worker.benches.gemm.patterns import Floats, Integers, Pattern, rounded
 from kernelfarm_worker.benches.gemm.product import Product
@@ -110,6 +111,11 @@ def real_case(product: Product, seed: int) -> Case:
         alpha=1.375 * turn * 2.0 ** -(size.k.bit_length() // 2),
         beta=-0.625 * turn * product.problem_type.use_beta,
     )
+
+
+def with_ends(case: Case, ends: Ends) -> Case:
+    """Spreads the columns of a grouped product over its experts."""
+    return replace(case, others={"ends": Pattern(ends, np.zeros((1, 1), np.int64), len(ends))})
 
 
 def without_c(case: Case) -> Case:

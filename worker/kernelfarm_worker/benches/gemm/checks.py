@@ -6,14 +6,27 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from kernelfarm_kinds.gemm.experts import typical_ends, uneven_ends
 from kernelfarm_kinds.gemm.timed_data import TimedData
 from kernelfarm_worker.benches.gemm import quantised
-from kernelfarm_worker.benches.gemm.cases import Case, exact_case, extreme_cases, in_place, real_case, without_c
+from kernelfarm_worker.benches.gemm.cases import (
+    Case,
+    exact_case,
+    extreme_cases,
+    in_place,
+    real_case,
+    with_ends,
+    without_c,
+)
 from kernelfarm_worker.benches.gemm.product import Product
 from kernelfarm_worker.benches.gemm.reference import Reference, reference_for
 from kernelfarm_worker.benches.gemm.timed_case import timed_case
 
 _THREADS = 3
+# A finalist's check with this seed spreads a grouped product's columns as they are timed. The others are uneven.
+_SEED_OF_TIMED_SPREAD = 2
 # A job comes back to each of its sizes many times. This much of the host's memory keeps their cases.
 _MOST_BYTES = 1 << 30
 
@@ -69,7 +82,10 @@ def extreme_checks(product: Product, exact: Check) -> list[Check]:
 def _check(product: Product, make_case: Callable[[Product, int], Case], seed: int) -> Check:
     if product.problem_type.is_quantised:
         return Check(*_QUANTISED[make_case](product, seed))
-    case = make_case(product, seed)
+    case, size = make_case(product, seed), product.size
+    if product.problem_type.grouped:
+        uneven = uneven_ends(size.n, size.batch, np.random.default_rng(seed))
+        case = with_ends(case, typical_ends(size.n, size.batch) if seed == _SEED_OF_TIMED_SPREAD else uneven)
     return Check(case, reference_for(case, product, seed))
 
 

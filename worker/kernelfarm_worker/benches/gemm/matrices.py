@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from kernelfarm_kinds.gemm.operands import Operand, Role, operands_of
+from kernelfarm_kinds.gemm.experts import as_batch
+from kernelfarm_kinds.gemm.operands import Operand, operands_of
 from kernelfarm_kinds.gemm.size import Layout
 from kernelfarm_runtime.backend import Buffer, upload
 from kernelfarm_runtime.listing import Listing
@@ -40,6 +41,7 @@ class Matrices:
         check_fit(product, checkers.backend.listing)
         self._checkers, self._backend = checkers, checkers.backend
         size, problem_type = product.size, product.problem_type
+        self._used_batch = as_batch(problem_type, size).batch
         self._strided = problem_type.strided_batched
         lines_are_rows = {"a": problem_type.transpose_a, "b": not problem_type.transpose_b}
         if problem_type.is_quantised:
@@ -82,6 +84,8 @@ class Matrices:
         if not (matrix := self._matrices.get(name)):
             return int(self.operands[name].size)
         rows, columns, batch, _, batch_stride, *_ = matrix.layout
+        if name == "a":
+            batch = self._used_batch
         return rows * columns * (batch if batch_stride else 1) * matrix.dtype.itemsize
 
     def restore_guards(self) -> None:
@@ -144,7 +148,7 @@ def check_fit(product: Product, listing: Listing) -> None:
 
 def _guarded(product: Product) -> list[Operand]:
     """Returns the operands that each case fills anew."""
-    return [each for each in operands_of(product.problem_type) if each.role in (Role.MATRIX, Role.QUANTISED)]
+    return [each for each in operands_of(product.problem_type) if not each.test_values]
 
 
 def _whole_bytes(layout: Layout, dtype: np.dtype[Any]) -> int:

@@ -1,7 +1,8 @@
 """What a kernel should have computed, and how far from it a correct one can be. It is all NumPy, in double."""
 
+import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,12 +48,19 @@ def reference_for(case: Case, product: Product, seed: int) -> Reference:
     b = case.b.conjugated() if problem_type.conjugate_b else case.b
     pairs = zip(a.unpacked(), b.unpacked(), strict=True) if problem_type.scalars.a is Scalar.INT8X4 else [(a, b)]
     scales = product.epilogue.row_scales, product.epilogue.column_scales
-    values = case.alpha * sum(_product(*pair, weights, *scales) for pair in pairs)
+    ends = case.others["ends"].table if problem_type.grouped else None
+
+    def multiplied(a: Pattern, b: Pattern, weights: Floats | None, power: int) -> Floats:
+        if ends is not None:
+            return _grouped_product(a, b, weights, ends)
+        return _product(a, b, weights, *(each**power for each in scales))
+
+    values = case.alpha * sum(multiplied(*pair, weights, 1) for pair in pairs)
     values = values + _added(case.c, case.beta, product.epilogue.addend, weights)
     if case.exact:
         return Reference(values, weights, None)
     squares = None if weights is None else weights**2
-    variance = abs(case.alpha) ** 2 * _product(a.squared(), b.squared(), squares, *(x**2 for x in scales))
+    variance = abs(case.alpha) ** 2 * multiplied(a.squared(), b.squared(), squares, 2)
     variance = variance + _added(case.c.squared(), abs(case.beta) ** 2, product.epilogue.addend**2, squares)
     return Reference(values, weights, np.sqrt(variance))
 
@@ -84,6 +92,16 @@ def _product(a: Pattern, b: Pattern, weights: Floats | None, row_scales: Floats,
     if weights is None:
         return np.asarray(b.lines().transpose(0, 2, 1) @ a.lines() * np.outer(column_scales, row_scales))
     return np.asarray(a.sum_of_lines(b.dot_each_line(weights * column_scales)) * row_scales)
+
+
+def _grouped_product(a: Pattern, b: Pattern, weights: Floats | None, ends: Floats) -> Floats:
+    parts = []
+    for expert, (begin, end) in enumerate(itertools.pairwise([0, *ends])):
+        if begin < end:
+            own_a, own_b = replace(a, starts=a.starts[expert, None]), Pattern(b.table, b.starts + begin, end - begin)
+            own_weights = None if weights is None else weights[begin:end]
+            parts.append(_product(own_a, own_b, own_weights, np.ones(a.length), np.ones(end - begin)))
+    return np.concatenate(parts, axis=1) if weights is None else np.asarray(sum(parts))
 
 
 def _added(c: Pattern, beta: complex, addend: Floats, weights: Floats | None) -> Floats:

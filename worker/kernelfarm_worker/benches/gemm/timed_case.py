@@ -8,9 +8,10 @@ from typing import cast
 import numpy as np
 
 from kernelfarm_kinds.gemm.datatypes import Scalar
+from kernelfarm_kinds.gemm.experts import typical_ends
 from kernelfarm_kinds.gemm.size import Layout
 from kernelfarm_kinds.gemm.timed_data import Fill, TimedData
-from kernelfarm_worker.benches.gemm.cases import Case
+from kernelfarm_worker.benches.gemm.cases import Case, with_ends
 from kernelfarm_worker.benches.gemm.patterns import Floats, Pattern
 from kernelfarm_worker.benches.gemm.product import Product, stored
 
@@ -66,7 +67,7 @@ def timed_case(product: Product, data: TimedData) -> Case:
         return replace(operand, table=stored(operand.table, np.dtype(np.int8)).repeat(4).view(np.int32))
 
     alpha, beta = factor(data.alpha), factor(data.beta)
-    return Case(
+    case = Case(
         "timed data",
         in_every_byte(pattern(data.a, scalars.a, size.a, problem_type.transpose_a)),
         in_every_byte(pattern(data.b, scalars.b, size.b, not problem_type.transpose_b)),
@@ -75,6 +76,7 @@ def timed_case(product: Product, data: TimedData) -> Case:
         beta if problem_type.use_beta else 0,
         in_place=data.c_equals_d and size.c == size.d,
     )
+    return with_ends(case, typical_ends(size.n, size.batch)) if problem_type.grouped else case
 
 
 def _values(fill: Fill, scalar: Scalar, count: int, product: Product, random: np.random.Generator) -> Floats:

@@ -1,4 +1,4 @@
-"""The worker's checks pass right kernels for quantised weights, and fail each kind of wrong one."""
+"""The worker's checks pass right kernels for quantised weights and for experts, and fail each kind of wrong one."""
 
 import pytest
 
@@ -60,3 +60,23 @@ def test_a_wrong_kernel_fails_the_exact_check(benches, letters, right, wrong):
     for bench in sizes:
         with pytest.raises(WrongResult, match="exact check"):
             bench.validate(candidate, lambda: None)
+
+
+def test_a_grouped_product_is_checked_on_uneven_spreads(benches):
+    problem_type = ProblemType.from_letters("S+grouped", "TN")
+    solution = resolve(problem_type, PLAIN | {"ThreadTile": (1, 1)}, GENERIC)
+    kernel = generate(problem_type, solution, GENERIC)
+    # It takes an expert without columns for the one before it.
+    wrong = kernel.source.replace(
+        "tile.batch = expert;", "tile.batch = expert - (expert > 1 && ends[expert - 2] == begin);"
+    )
+    right, wrong = (
+        Candidate(solution.to_json(), each, each.hash, benches.backend.compile(each).code)
+        for each in (kernel, kernel.model_copy(update={"source": wrong}))
+    )
+    for size in (20, 40, 12, 33), (130, 300, 20, 50):
+        bench = benches.bench(Setup(problem_type.to_problem(), size, {}, GENERIC, None))
+        bench.validate(right, lambda: None)
+        bench.validate_finalist(right, lambda: None)
+        with pytest.raises(WrongResult, match="exact check"):
+            bench.validate(wrong, lambda: None)
