@@ -213,6 +213,8 @@ class UserBuild(_KernelPart):
     headers: dict[str, str]
     # The variables in CUDA's constant memory that are filled before a launch.
     symbols: tuple[str, ...] = ()
+    # The digest of parameters that are no macros. They change only the launch, which may be wrong with some of them.
+    launch_parameters: str = ""
 
 
 class Kernel(_KernelPart):
@@ -225,3 +227,8 @@ class Kernel(_KernelPart):
     @property
     def hash(self) -> str:
         return digest(self.model_dump(mode="json", exclude_defaults=True))
+
+    @property
+    def binary_hash(self) -> str:
+        """Returns a hash that kernels share if they differ only in their launch parameters."""
+        return digest(self.model_dump(mode="json", exclude_defaults=True, exclude={"build": {"launch_parameters"}}))

@@ -36,8 +36,8 @@ def test_each_gets_its_outcome_and_the_right_one_wins(tmp_path, monkeypatch):
         code=KernelCode(
             function="twice", source=SOURCE, defines_parameters=False, defines={"BROKEN": "fault == 4"}, **launch
         ),
-        # The right one comes last.
-        parameters=(("fault", tuple(reversed(OUTCOMES))),),
+        # The right one comes first, and the later wrong results of the same binary must not count against it.
+        parameters=(("fault", tuple(OUTCOMES)),),
         size_names=("n",),
         sizes=((1000,),),
         data=KernelData(arguments=arguments, checks=(Check(argument="y", expected=Fill(formula="2 * i")),)),

@@ -7,7 +7,7 @@ from typing import Any
 from kernelfarm_kinds.user_kernels.computed import SOURCE, variables_of
 from kernelfarm_kinds.user_kernels.definition import KernelCode, KernelData, KernelProblem, LocalMemory, Scalar
 from kernelfarm_kinds.user_kernels.formulas import FormulaError, evaluate, whole_number
-from kernelfarm_shared.canonical import Json
+from kernelfarm_shared.canonical import Json, digest
 from kernelfarm_shared.kernel import Argument, Kernel, Launch, LaunchPlan, UserBuild
 from kernelfarm_shared.spaces import SizeKey
 
@@ -46,7 +46,13 @@ def kernel_of(problem: KernelProblem, parameters: Json) -> Kernel:
         shared_bytes=_SHARED_BYTES,
         arguments=tuple(Argument.model_validate({"name": name, "type": kind}) for name, kind in problem.signature),
     )
-    build = UserBuild(language=problem.language, options=code.options, headers=code.headers, symbols=problem.symbols)
+    build = UserBuild(
+        language=problem.language,
+        options=code.options,
+        headers=code.headers,
+        symbols=problem.symbols,
+        launch_parameters="" if code.defines_parameters else digest(parameters),
+    )
     return Kernel(source=_source(problem, parameters, variables), plan=LaunchPlan(launches=(launch,)), build=build)
 
 

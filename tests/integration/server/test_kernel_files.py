@@ -194,7 +194,7 @@ def test_the_least_time_is_the_winners_although_a_race_is_slower_than_a_screen(f
     parameters = Parameters({"threads": [8, 16, 500]})
     metrics = Metrics(None, parameters)
     results, _ = results_of(ended, submitted_job(submission), parameters, metrics, Objective(None, None, None, metrics))
-    assert [each["time"] for each in results] == list(times.values())
+    assert {str(each["threads"]): each["time"] for each in results} == times
 
 
 def test_rest_takes_and_plans_a_file_that_comes_alone(client_for):

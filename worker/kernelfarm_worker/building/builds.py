@@ -73,7 +73,8 @@ class Builds:
             # A fault in the generator costs one candidate, as a fault in the compiler does.
             return Verdict(Outcome.COMPILE_ERROR, f"the generator failed: {error!r}")
         kernel_hash = kernel.hash
-        self._builds[key] = Build(solution, kernel, kernel_hash, self._binary(kernel, kernel_hash, task.size))
+        binary = self._binary(kernel, kernel.binary_hash if kernel.build else kernel_hash, task.size)
+        self._builds[key] = Build(solution, kernel, kernel_hash, binary)
         return self._builds[key]
 
     def unfinished(self) -> list[Future[Binary]]:
@@ -83,13 +84,13 @@ class Builds:
         for binary in self.unfinished():
             binary.cancel()
 
-    def _binary(self, kernel: Kernel, kernel_hash: str, size: SizeKey) -> Future[Binary]:
+    def _binary(self, kernel: Kernel, binary_hash: str, size: SizeKey) -> Future[Binary]:
         def keep(binary: Future[Binary]) -> None:
             # A library's kernel has no binary of its own: compiling it only fills the driver's cache.
             if not (binary.cancelled() or binary.exception() or kernel.call):
-                self._cache.put(kernel_hash, binary.result())
+                self._cache.put(binary_hash, binary.result())
 
-        if cached := self._cache.get(kernel_hash):
+        if cached := self._cache.get(binary_hash):
             binary: Future[Binary] = Future()
             binary.set_result(cached)
         else:
