@@ -114,8 +114,9 @@ def _unlike_a_layer(problem_type: ProblemType, solution: Solution, size: Size) -
     if problem_type.weight_bits and (size.a.leading != size.k or size.a.offset):
         yield "packed weights have no leading dimension or offset"
     unit = TENSOR_MAP_ALIGNMENT // problem_type.data_type.bytes
-    if solution.path is KernelPath.MMA and (size.k % unit or size.b.leading % unit or size.b.offset % unit):
-        yield f"mma needs K, and the leading dimension and offset of B, to be multiples of {unit}"
+    steps = size.k, size.a.leading, size.a.offset, size.b.leading, size.b.offset
+    if solution.path is KernelPath.MMA and any(each % unit for each in steps):
+        yield f"mma needs K, and the leading dimensions and offsets of A and B, to be multiples of {unit}"
 
 
 def _unmappable(name: str, layout: Layout, element_bytes: int) -> Iterator[str]:

@@ -34,7 +34,9 @@ def quantised_parameters(problem_type: ProblemType, asked: Json) -> Json:
         return fixed | tile | {"vector_width": 2, "depth_u": BLOCK * slices}
 
     m, n, _, _, _, repeat_m, repeat_n, waves_m, waves_n = asked["MatrixInstruction"]
-    fixed |= {"prefetch_global_read": max(int(asked["PrefetchGlobalRead"]), 1)}
+    fixed["prefetch_global_read"] = max(int(asked["PrefetchGlobalRead"]), 1)
+    # Only packed weights put a lane's two rows next to each other.
+    fixed["store_width"] = int(problem_type.block_scales)
     step = INSTRUCTION_DEPTH_BYTES // problem_type.data_type.bytes
     if m == WARPGROUP_SIDE:
         return fixed | {
@@ -42,16 +44,14 @@ def quantised_parameters(problem_type: ProblemType, asked: Json) -> Json:
             "matrix_instruction": (m, round_up(n * repeat_n * waves_n, 8), step, 1, 1, repeat_m, 1, waves_m, 1),
             "depth_u": round_up(max(asked["DepthU"], 1), BLOCK),
             "non_temporal_a": int(asked["NonTemporalA"] > 0),
-            # Only packed weights put a lane's two rows next to each other.
-            "store_width": int(problem_type.block_scales),
         }
-    columns = int(asked["WarpgroupColumns"])
+    columns = int(asked["WarpgroupColumns"]) if problem_type.weight_bits else 0
     return fixed | {
         "path": KernelPath.MMA,
         "matrix_instruction": (16, MMA_COLUMNS, step, 1, 1, repeat_m, repeat_n, waves_m, waves_n),
         "work_group": (32 * waves_m, waves_n, slices) if slices > 1 else (),
         "depth_u": BLOCK * slices,
-        "scale_sums": bool(asked["ScaleSums"]),
+        "scale_sums": bool(asked["ScaleSums"] and problem_type.weight_bits),
         "warpgroup_columns": columns if columns < MMA_COLUMNS and repeat_n * waves_n == 1 else 0,
     }
 
@@ -85,11 +85,11 @@ class QuantisedTiling(Tiling):
 
     @property
     def slab_bytes_a(self) -> int:
-        return self.blocks * self.tile_m * BLOCK * (self.problem_type.weight_bits or 8) // 8
+        return self.blocks * self.tile_m * (BLOCK * self.problem_type.weight_bits // 8 or self.token_bytes)
 
     @property
     def token_bytes(self) -> int:
-        """The distance between tokens in a block of B. mma pads it against bank conflicts, and TMA swizzles."""
+        """The distance between a block's tokens, or its rows of 8-bit floats. mma pads it against bank conflicts."""
         return BLOCK * self.b.scalar.bytes + (WIDEST_ACCESS_BYTES if self.solution.path is KernelPath.MMA else 0)
 
     @property
@@ -98,8 +98,8 @@ class QuantisedTiling(Tiling):
 
     @property
     def floats_per_block(self) -> int:
-        """A block's scales in local memory: one for each token, and then one for each 64 rows of A."""
-        return round_up(self.tile_n + self.tile_m // WARPGROUP_SIDE, 2)
+        """A block's scales in local memory: one for each token, and then one for each instruction's rows."""
+        return round_up(self.tile_n + self.tile_m // self.solution.matrix_instruction[0], 2)
 
     @property
     def stage_bytes(self) -> int:
@@ -121,7 +121,7 @@ class QuantisedTiling(Tiling):
 
     @property
     def lds_bytes(self) -> int:
-        slabs = self.stages * self.local_split * self.stage_bytes
+        slabs = self.stages * self.local_split * self.stage_bytes if self.stages else 0
         if self.mapped:
             slabs += SWIZZLE_PERIOD_BYTES + 2 * 8 * self.stages
         elif self.local_split > 1:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from kernelfarm_kinds.gemm.datatypes import DataType
+from kernelfarm_kinds.gemm.matrix_cores import depth_unit
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.tiling import Tiling
 from kernelfarm_shared.architectures import Architecture, KernelPath
@@ -81,8 +82,8 @@ def high_precision_accumulate(problem_type: ProblemType, architecture: Architect
 
 @solution_rules.rule("path-takes-type")
 def path_takes_type(tiling: Tiling, architecture: Architecture) -> str | None:
-    path = tiling.solution.path
-    if path not in architecture.paths or (path is KernelPath.MMA and tiling.problem_type.block_scales):
+    path, lacks_float8 = tiling.solution.path, not depth_unit(architecture, "float8", 16)
+    if path not in architecture.paths or (path is KernelPath.MMA and tiling.problem_type.block_scales and lacks_float8):
         return f"{path} cannot multiply this type on {architecture.name}; leave out MatrixInstruction"
     return None
 

@@ -22,7 +22,7 @@ INTEGER_TYPES += [
     "HHS+int8g128+zeros",
 ]
 BLOCK_TYPES = ["F8BS+blockscales", "B8F8HS+blockscales+bias", "F8SS+blockscales"]
-TYPES = {"vector": INTEGER_TYPES + BLOCK_TYPES, "mma": INTEGER_TYPES, "wgmma": INTEGER_TYPES + BLOCK_TYPES}
+TYPES = INTEGER_TYPES + BLOCK_TYPES
 
 _COMMON = {
     "WorkGroupMapping": [1, 2],
@@ -53,7 +53,7 @@ _CHOICES = {
 
 
 def sample(path, seed, architecture):
-    problem_type = ProblemType.from_letters(TYPES[path][seed % len(TYPES[path])], "TN")
+    problem_type = ProblemType.from_letters(TYPES[seed % len(TYPES)], "TN")
     return problem_type, solution_on(path, _COMMON | _CHOICES[path], problem_type, architecture, random.Random(seed))
 
 

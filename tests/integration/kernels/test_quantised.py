@@ -17,7 +17,7 @@ ROW_SCALED = ProblemType.from_letters("F8BS+rowscales+bias", "TN")
 
 
 def each_type(*paths, rounds=1):
-    return [(path, seed) for path in paths for seed in range(rounds * len(TYPES[path]))]
+    return [(path, seed) for path in paths for seed in range(rounds * len(TYPES))]
 
 
 @pytest.mark.parametrize(("path", "seed"), each_type("vector"))

@@ -60,7 +60,8 @@ def test_what_cannot_be_meant_is_refused():
         ("BBS+int4g128", "sm_90", 4099, {"vector"}),
         ("BBS+int4g128", "gfx942", 4096, {"vector"}),
         ("F8BS+blockscales", "sm_90", 4096, {"wgmma"}),
-        ("F8BS+blockscales", "sm_89", 4096, {"vector"}),
+        ("F8BS+blockscales", "sm_89", 4096, {"mma"}),
+        ("F8BS+blockscales", "sm_80", 4096, {"vector"}),
     ],
 )
 def test_every_count_of_tokens_starts_from_kernels_that_can_run(letters, target, k, paths):

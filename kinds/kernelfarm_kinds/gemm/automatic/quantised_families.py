@@ -29,7 +29,9 @@ def quantised_families(problem_type: ProblemType, architecture: Architecture, tr
         fitted = (_with_stages(problem_type, architecture, *each) for each in tiles)
         return list({str(each): each for each in fitted if each}.values()) if all(traits.mappable[:2]) else []
 
-    if tiles := staged(_wave_tiles(tokens)):
+    # Hopper's mma has no 8-bit floats of its own, and converts them first.
+    is_slow = problem_type.block_scales and KernelPath.WGMMA in architecture.paths
+    if not is_slow and (tiles := staged(_wave_tiles(tokens))):
         # Scaling the sums is less work than scaling the weights while a group has more steps than the tile has blocks.
         cheaper = ceil_div(tokens, MMA_COLUMNS) * 16 < (problem_type.group or BLOCK) // 2
         found.append(axes_of(tiles, splits, ScaleSums=(cheaper, not cheaper), WorkGroupMapping=mapping))

@@ -89,15 +89,6 @@ INLINE void store_if_inside(const Output *out, int m, int n, float sum) {
   out->d[n * out->ldd + m] = narrow_d1(sum);
 }
 
-#define BITS 4
-#define BAND_BYTES (16 * 128 * BITS / 8)  // the codes of 16 rows in one block of 128 along K
-#define CHUNK_STEPS (16 / BITS)  // the steps of 16 along K that a lane's 16 bytes hold
-#define GROUPS 1  // in a block
-#define GROUP_STEPS (8 / GROUPS)
-#define SCALE_BYTES 4
-#define STORED_ROWS ((M + 15) & -16)
-#define CODES_AT(m, k) ((global const uchar *)a + ((ulong)((uint)(k) / 128) * STORED_ROWS + (m)) * (BAND_BYTES / 16))
-#define SCALES_AT(m, k) ((global const uchar *)scale_a + ((ulong)((uint)(k) / 128) * STORED_ROWS + (m)) * SCALE_BYTES)
 #define BANDS 2
 #define BLOCKS_N 1
 #define SUMS (BANDS * BLOCKS_N * 4)
@@ -109,6 +100,44 @@ INLINE void store_if_inside(const Output *out, int m, int n, float sum) {
 #define TOKEN_BYTES 272
 #define SCALES_START 4224
 typedef float sum_t;
+
+// It reads `bytes`, 16 or 0, and fills the rest with zeros.
+INLINE void copy_piece(local uchar *to, global const uchar *from, uint bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"((uint)(size_t)to), "l"(from), "r"(bytes) : "memory");
+}
+
+// Copies one block of the tile's lines of B. What lies `left` or more along it becomes zeros.
+INLINE void copy_b(local uchar *to, global const b_t *from, uint ld, int lines, int left, int own) {
+  enum { WIDTH = 16 / sizeof(b_t), PIECES = 128 / WIDTH };
+  const int line = (uint)own / PIECES, piece = (uint)own % PIECES;
+  from += line * ld + piece * WIDTH;
+  UNROLLED for (int first = 0; first < TILE_N; first += SLICE / PIECES)
+    if (first + line < min(lines, TILE_N))
+      copy_piece(to + (first + line) * TOKEN_BYTES + 16 * piece, (global const uchar *)(from + first * ld), piece * WIDTH < left ? 16 : 0);
+}
+
+INLINE void mma(sum_t *sum, const uint *a, const uint *b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+// Reads four times 8 lines of 16 bytes: 8 tokens for two steps, or a band of 8-bit floats for one.
+INLINE void read_matrices(uint *to, local const uchar *at) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"((uint)(size_t)at) : "memory");
+}
+
+#define BITS 4
+#define BAND_BYTES (16 * 128 * BITS / 8)  // the codes of 16 rows in one block of 128 along K
+#define CHUNK_STEPS (16 / BITS)  // the steps of 16 along K that a lane's 16 bytes hold
+#define GROUPS 1  // in a block
+#define GROUP_STEPS (8 / GROUPS)
+#define SCALE_BYTES 4
+#define STORED_ROWS ((M + 15) & -16)
+#define CODES_AT(m, k) ((global const uchar *)a + ((ulong)((uint)(k) / 128) * STORED_ROWS + (m)) * (BAND_BYTES / 16))
+#define SCALES_AT(m, k) ((global const uchar *)scale_a + ((ulong)((uint)(k) / 128) * STORED_ROWS + (m)) * SCALE_BYTES)
 
 #define BOTH(bits) ((bits) * 0x10001u)
 #define ONES BOTH(0x3F80u)
@@ -158,49 +187,22 @@ INLINE void widen_step(uint *fragment, uint4 chunk, int step, const Group *group
   }
 }
 
-// It reads `bytes`, 16 or 0, and fills the rest with zeros.
-INLINE void copy_piece(local uchar *to, global const uchar *from, uint bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"((uint)(size_t)to), "l"(from), "r"(bytes) : "memory");
-}
+// The thread's first pieces of the next block.
+typedef struct { global const uchar *codes, *scales; } Weights;
+#define FIRST_WEIGHTS(k) {CODES_AT(tile.m, k) + 16 * own, SCALES_AT(tile.m, k)}
 
-// The thread's first pieces of the next block to fetch, which begins at k.
-typedef struct { global const uchar *codes, *scales, *inputs; int k; } Source;
-
-// Rows and tokens past the edge are left as they are, and feed only sums that are never stored.
-INLINE void fetch_block(local uchar *stage, Source *from, Tile tile, int M, int N, int K, uint ldb, uint thread) {
-  const int own = thread % SLICE, rows = min(STORED_ROWS - tile.m, TILE_M), tokens = min(N - tile.n, TILE_N);
-  if (from->k < tile.k_end) {
-    UNROLLED for (int first = 0; first < TILE_M * BITS; first += SLICE)
-      if (first + own < rows * BITS) copy_piece(stage + 16 * (first + own), from->codes + 16 * first, 16);
-    enum { PIECES = TILE_M * SCALE_BYTES / 16 };  // of one group's scales
-    UNROLLED for (int first = 0; first < GROUPS * PIECES; first += SLICE) {
-      const uint group = 0, at = 16 * (first + own - group * PIECES);
-      if (group < GROUPS && at < rows * SCALE_BYTES)
-        copy_piece(stage + SCALES_START + 16 * (first + own), from->scales + (ulong)group * STORED_ROWS * SCALE_BYTES + at, 16);
-    }
-    const uint bytes = from->k + own % 16 * 8 < K ? 16 : 0;
-    UNROLLED for (int first = 0; first < TILE_N; first += SLICE / 16)
-      if (first + own / 16 < tokens)
-        copy_piece(stage + SLAB_BYTES_A + (first + own / 16) * TOKEN_BYTES + own % 16 * 16, from->inputs + 2 * (ulong)(first * ldb), bytes);
+INLINE void fetch_weights(local uchar *stage, Weights *from, Tile tile, int M, int N, int K, int k, int own) {
+  const int rows = min(STORED_ROWS - tile.m, TILE_M);
+  UNROLLED for (int first = 0; first < TILE_M * BITS; first += SLICE)
+    if (first + own < rows * BITS) copy_piece(stage + 16 * (first + own), from->codes + 16 * first, 16);
+  enum { PIECES = TILE_M * SCALE_BYTES / 16 };  // of one group's scales
+  UNROLLED for (int first = 0; first < GROUPS * PIECES; first += SLICE) {
+    const uint group = 0, at = 16 * (first + own - group * PIECES);
+    if (group < GROUPS && at < rows * SCALE_BYTES)
+      copy_piece(stage + SCALES_START + 16 * (first + own), from->scales + (ulong)group * STORED_ROWS * SCALE_BYTES + at, 16);
   }
-  asm volatile("cp.async.commit_group;" ::: "memory");
-  from->k += K_STEP;
   from->codes += (ulong)STORED_ROWS * (K_STEP * BITS / 8);
   from->scales += (ulong)STORED_ROWS * (K_STEP / 128 * SCALE_BYTES);
-  from->inputs += 2 * K_STEP;
-}
-
-INLINE void mma(sum_t *sum, const uint *a, const uint *b) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-}
-
-// Reads 8 tokens for two steps.
-INLINE void read_inputs(uint *b, local const uchar *at) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(b[0]), "=r"(b[1]), "=r"(b[2]), "=r"(b[3]) : "r"((uint)(size_t)at) : "memory");
 }
 
 INLINE void multiply_block(sum_t *sums, local const uchar *stage, uint thread) {
@@ -219,7 +221,7 @@ INLINE void multiply_block(sum_t *sums, local const uchar *stage, uint thread) {
       if (step % CHUNK_STEPS == 0)
         UNROLLED for (int i = 0; i < BANDS; i++) chunks[i] = *(local const uint4 *)(codes + i * BAND_BYTES + step / CHUNK_STEPS * 512);
       if (step % 2 == 0)
-        UNROLLED for (int j = 0; j < BLOCKS_N; j++) read_inputs(b[j], inputs + j * 8 * TOKEN_BYTES + step * 32);
+        UNROLLED for (int j = 0; j < BLOCKS_N; j++) read_matrices(b[j], inputs + j * 8 * TOKEN_BYTES + step * 32);
       UNROLLED for (int i = 0; i < BANDS; i++) {
         uint a[4];
         widen_step(a, chunks[i], step % CHUNK_STEPS, groups[i]);
@@ -234,8 +236,19 @@ INLINE void multiply_block(sum_t *sums, local const uchar *stage, uint thread) {
 }
 
 #define FIRST_M(thread) (WAVE_M(thread) + thread % 32 / 4 * 2)
+#define ROW_DISTANCE 1  // between a lane's two rows
+
+// Rows and tokens past the edge are left as they are, and feed only sums that are never stored.
+#define FETCH(stage, k) { \
+  if (k < tile.k_end) { \
+    fetch_weights(ring + (stage) * STAGE_BYTES, &weights, tile, M, N, K, k, own); \
+    copy_b(ring + (stage) * STAGE_BYTES + SLAB_BYTES_A, inputs + (k), ldb, N - tile.n, K - (k), own); \
+  } \
+  asm volatile("cp.async.commit_group;" ::: "memory"); \
+}
+
 #define FIRST_N(thread) (WAVE_N(thread) + thread % 4 * 2)
-#define OUTPUT_M(i) ((i) / 4 / BLOCKS_N * 16 + (i) % 2)
+#define OUTPUT_M(i) ((i) / 4 / BLOCKS_N * 16 + (i) % 2 * ROW_DISTANCE)
 #define OUTPUT_N(i) ((i) / 4 % BLOCKS_N * 8 + (i) / 2 % 2)
 #define OUTPUT(i) sums[(i) / 4 * 4 + (i) % 2 * 2 + (i) / 2 % 2]
 #define RUNS 4
@@ -281,15 +294,15 @@ void gemm(PARAMETERS) {
     UNROLLED for (int i = 0; i < SUMS; i++) sums[i] = 0;
     local uchar *ring = lds + THREAD_K(thread) * STAGES * STAGE_BYTES;
     const int own = thread % SLICE, first_k = tile.k + THREAD_K(thread) * 128;
-    global const b_t *inputs = MATRIX_B(tile.batch) + (ulong)(tile.n + own / 16) * ldb + first_k + own % 16 * 8;
-    Source from = {CODES_AT(tile.m, first_k) + 16 * own, SCALES_AT(tile.m, first_k), (global const uchar *)inputs, first_k};
+    global const b_t *inputs = MATRIX_B(tile.batch) + (ulong)tile.n * ldb;
+    Weights weights = FIRST_WEIGHTS(first_k);
     #pragma unroll 1
-    for (int stage = 0; stage < STAGES - 1; stage++) fetch_block(ring + stage * STAGE_BYTES, &from, tile, M, N, K, ldb, thread);
+    for (int stage = 0; stage < STAGES - 1; stage++) FETCH(stage, first_k + stage * K_STEP)
     #pragma unroll 1
     for (int k = first_k, stage = 0, spent = STAGES - 1; k < tile.k_end; k += K_STEP) {
       asm volatile("cp.async.wait_group 0;" ::: "memory");
       asm volatile("bar.warp.sync -1;" ::: "memory");
-      fetch_block(ring + spent * STAGE_BYTES, &from, tile, M, N, K, ldb, thread);
+      FETCH(spent, k + (STAGES - 1) * K_STEP)
       multiply_block(sums, ring + stage * STAGE_BYTES, thread);
       spent = stage;
       stage = stage + 1 == STAGES ? 0 : stage + 1;
