@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch.fx import GraphModule, Node
@@ -92,6 +92,10 @@ class Backend:
 
     rewriter: Rewriter
     compiler: str | Callable[..., Any]
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """transformers copies its settings for compiling, and must not copy the model with them."""
+        return self
 
     def __call__(self, module: GraphModule, example_inputs: list[Any], **settings: Any) -> Any:
         """`torch.compile` passes its `mode` and `options` on as settings, if it was given any."""

@@ -28,6 +28,8 @@ def checked_route(
 
 def check(route: Route, subject: str, weight: Weight, x: torch.Tensor, expected: torch.Tensor) -> None:
     """Raises DeviceError, which blames the `subject`, if the result is not the expected one."""
+    if expected.dtype != weight.dtype:
+        raise DeviceError(f"the layer gives {expected.dtype} for an input of {weight.dtype}, and our kernels do not")
     # Fresh memory may still hold another kernel's right answer.
     memory = expected.new_full((len(x) + _GUARD_ROWS, weight.form.outputs), torch.nan)
     out, guard = memory[: len(x)], memory[len(x) :]

@@ -69,16 +69,17 @@ class Outcomes(BaseModel, extra="forbid"):
         try:
             with Path(path).open("rb") as stream:
                 content = stream.read(_MOST_BYTES + 1)
-            if len(content) > _MOST_BYTES:
-                raise refusal(path, f"it is over the limit of {_MOST_BYTES >> 20} MiB")
-            return cls.model_validate(json.loads(content))
         except OSError as error:
             raise refusal(path, f"cannot read it ({error.strerror})") from None
+        if len(content) > _MOST_BYTES:
+            raise refusal(path, f"it is over the limit of {_MOST_BYTES >> 20} MiB")
+        try:
+            return cls.model_validate(json.loads(content))
         except ValidationError as error:
             first = error.errors()[0]
             cause = f"{'.'.join(map(str, first['loc'])):.200}: {first['msg']}".removeprefix(": ")
             raise refusal(path, f"it holds no decisions that this kernelfarm can read ({cause})") from None
-        except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             raise refusal(path, f"it is no JSON ({error})") from None
 
     def mismatch(self, wanted: Self) -> str | None:

@@ -88,6 +88,23 @@ def test_the_report_names_what_it_left(library_of):
     assert "100% of the weights (Qwen3MoeExperts 68%, Linear 31%, Qwen3MoeTopKRouter 1%)" in report
 
 
+def test_generate_compiles_with_the_backend(library_of, queue, driver):
+    """Falcon's layers have a forward of their own."""
+    torch.compiler.reset()
+    model = transformers.FalconForCausalLM(transformers.FalconConfig(**TINY, eos_token_id=None)).eval()
+    ids = torch.tensor([[1], [2], [3]])
+    with torch.no_grad(), record() as real:
+        model(ids)
+    options = {"max_new_tokens": 2, "cache_implementation": "static", "pad_token_id": 0}
+    wanted, done = model.generate(ids, **options), accelerate(model, library_of(*winners_for(real, queue)))
+    assert list(done.left) == ["FalconLinear"]
+    config = transformers.CompileConfig(backend=done.backend("eager"), mode=None)
+    config._compile_all_devices = True
+    assert torch.equal(model.generate(ids, compile_config=config, **options), wanted)
+    # The prompt is not compiled, so only the output layer takes it.
+    assert (done.calls, done.left) == ({"taken": 6}, {})
+
+
 def test_a_config_cannot_bring_code(saved, tmp_path):
     hub_kernels = dict.fromkeys(("attn_implementation", "_attn_implementation", "experts_implementation"), "no/such")
     folder = saved("LlamaForCausalLM", auto_map={"AutoConfig": "own.Config"}, **hub_kernels)

@@ -254,6 +254,12 @@ def test_other_formats_are_left_and_named(library_for, config, reason):
     assert reason in workload.notes[0] and reason in accelerate(model, library_for(model)).report()
 
 
+def test_a_layer_whose_result_has_another_type_is_left(library_for):
+    """torchao's kernel for blocks always gives bfloat16."""
+    model = float8([ao.PerBlock([1, 128]), ao.PerBlock([128, 128])], dtype=torch.float32)
+    assert "the layer gives torch.bfloat16" in accelerate(model, library_for(model, "F8SS+blockscales")).report()
+
+
 def test_an_older_torchao_is_left(library_for, monkeypatch):
     monkeypatch.setattr("torchao.__version__", "0.9.0+cu126")
     model = tiles()
