@@ -39,6 +39,11 @@ def test_a_small_output_with_a_long_sum_starts_with_k_split():
     assert first_solutions("S", "NN", (4096, 4096, 1, 4096))[0].global_split_u == 1
 
 
+def test_a_skinny_product_is_tried_with_and_without_evict_first_loads_at_once():
+    first, second, *_ = first_solutions("BBS", "TN", (4096, 16, 1, 4096))
+    assert (first.non_temporal_a, second.non_temporal_a, second.macro_tile) == (1, 0, first.macro_tile)
+
+
 def test_large_operands_that_the_accelerator_cannot_address_are_repacked():
     first = first_solutions("HHS", "TN", (4096, 4096, 1, 4095))[0]
     assert (first.path, first.repack_a, first.repack_b) == ("wgmma", True, True)

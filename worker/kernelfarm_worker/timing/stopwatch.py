@@ -5,7 +5,6 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 from kernelfarm_runtime.backend import Backend, Commands, Train
@@ -151,9 +150,9 @@ class Stopwatch:
         return Lap(times, throttled)
 
     def _steps(self, order: Sequence[int]) -> Iterator[_Step]:
-        for previous, number in pairwise([None, *order]):
+        for place, number in enumerate(order):
             fills_cache = self._evict and not self._cold and number in self._cache_bound and self.products[number] > 1
-            if fills_cache and number != previous:
+            if fills_cache and (place == 0 or order[place - 1] != number):
                 yield _Step(number, evicts=True, is_timed=False)
             yield _Step(number, evicts=self._cold, is_timed=True)
 

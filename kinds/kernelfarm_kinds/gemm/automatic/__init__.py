@@ -40,7 +40,10 @@ class AutomaticSpace(GemmSpace):
             if sum(point[0] == each[0] for each in starts) < _MOST_STARTS_OF_ONE_TILE and len(starts) < _FIRST_STARTS:
                 starts.append(point)
         nearby = (each for start in starts[:_STARTS_WITH_NEIGHBOURS] for each in self._neighbours(start))
-        return starts + [each for each in nearby if isinstance(self.resolve(each), Solution)]
+        points = starts + [each for each in nearby if isinstance(self.resolve(each), Solution)]
+        # Evict-first loads help a cold cache and can spoil a warm one, so even the shortest search tries both.
+        twins = [each for each in points if self._differing_axes(each, points[0]) == ["ReadOnce"]]
+        return list(dict.fromkeys([*points[:1], *twins, *points]))
 
     def ranked(self, size: Size, compute_units: int) -> list[tuple[float, Point]]:
         return sorted(
@@ -59,6 +62,9 @@ class AutomaticSpace(GemmSpace):
                     found.setdefault(solution, point)
                     break
         return [(point, tiling_of(self.problem_type, solution, self.architecture)) for solution, point in found.items()]
+
+    def _differing_axes(self, point: Point, other: Point) -> list[str]:
+        return [axis.name for axis, one, two in zip(self.axes, point, other, strict=True) if one != two]
 
     def _neighbours(self, point: Point) -> Iterator[Point]:
         for place, axis in enumerate(self.axes[2:], start=2):
