@@ -46,10 +46,10 @@ def test_after_ctrl_c_and_after_a_kill_the_same_command_goes_on(config_file, tmp
 
 
 def test_a_type_needs_no_config(tmp_path):
-    options = "--type", "BBS", "--trans", "TN", "--sizes", "67x35x18", "--budget", "1s"
+    options = "--type", "D", "--trans", "TN", "--sizes", "67x35x18", "--budget", "1s"
     job, _ = kernelfarm("tune", *options, "--out", tmp_path, data=tmp_path)
     [winner] = job["winners"]
-    assert (winner["problem_type"], winner["size"]) == ("Cijk_Alik_Bljk_BBS_BH", [67, 35, 1, 18])
+    assert (winner["problem_type"], winner["size"]) == ("Cijk_Alik_Bljk_DB", [67, 35, 1, 18])
     assert "void gemm(" in next(tmp_path.glob("*/kernels/*.cl")).read_text()
 
 

@@ -1,5 +1,6 @@
 import shutil
 from contextlib import closing
+from unittest import mock
 
 import pytest
 import sqlalchemy as sa
@@ -38,9 +39,26 @@ def database_url(request, tmp_path):
     return request.getfixturevalue("postgres").new_database(template)
 
 
+@pytest.fixture(scope="session")
+def engine_with_warm_cache():
+    """Makes engines that share their compiled SQL. Compiling it afresh would take much of each test's time."""
+    create_engine, dialects, compiled = sa.create_engine, {}, {}
+
+    def create(*arguments, **options):
+        engine = create_engine(*arguments, execution_options={"compiled_cache": compiled}, **options)
+        # The dialect is a part of the cache's key. It learns about its database from the first connection.
+        engine.connect().close()
+        engine.dialect = dialects.setdefault(engine.name, engine.dialect)
+        engine.dispose()
+        return engine
+
+    return create
+
+
 @pytest.fixture
-def database(database_url):
-    database = Database(database_url)
+def database(database_url, engine_with_warm_cache):
+    with mock.patch.object(sa, "create_engine", engine_with_warm_cache):
+        database = Database(database_url)
     yield database
     database.close()
 
