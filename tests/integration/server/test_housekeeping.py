@@ -162,7 +162,7 @@ def test_samples_that_a_newer_job_reuses_are_pruned_only_once_that_job_is_old(fa
     assert keeper.prune("30d", dry_run=False).measurements == 8
     assert not any(row.samples_ns for row in stored(farm, 1))
     with farm.database.read() as connection:
-        pruned = trials.of_target(connection, stored(farm, 2)[0].target_id)
+        pruned = trials.of_target(connection, stored(farm, 2)[0].target_id, farm.job(2).winners[0].kernel_hash)
     assert [each.samples_ns for each in pruned] == [[each.time_ns] for each in pruned]
 
 

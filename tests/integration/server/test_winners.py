@@ -33,7 +33,7 @@ def test_a_slow_card_does_not_hide_the_best_kernel(farm):
         return lambda task, solution: speed * (500 if solution["DepthU"] == 100 else 1000 + solution["DepthU"])
 
     quick, slow = farm.card(judge(1), device_type="cpu"), farm.card(judge(3), slot="1", device_type="cpu")
-    job_id = farm.submit(config([(64, 64, 1, 64)], DepthU=[*range(2, 40, 2), 100], PrefetchGlobalRead=[0]))
+    job_id = farm.submit(config([(64, 64, 1, 64)], DepthU=[100, *range(38, 0, -2)], PrefetchGlobalRead=[0]))
     farm.tick()
     quick.work()
     job = farm.finish(job_id, slow)
