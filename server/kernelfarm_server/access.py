@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from kernelfarm_server.errors import Forbidden, NotFound
 from kernelfarm_server.store import sessions, tokens
 from kernelfarm_server.store.database import Database, Row
-from kernelfarm_server.store.devices import LOCAL_OWNER
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.jobs import parse_duration
-from kernelfarm_shared.views import NewToken, Role, TokenChange, TokenRequest, TokenView
+from kernelfarm_shared.views import LOCAL_OWNER, NewToken, Role, TokenChange, TokenRequest, TokenView
 
 SESSION_SECONDS = 7 * 86400
 

@@ -29,6 +29,7 @@ from kernelfarm_shared.protocol import (
     Report,
 )
 from kernelfarm_shared.spaces import Submission
+from kernelfarm_shared.views import LOCAL_OWNER
 
 OWNER = "local"
 
@@ -115,7 +116,7 @@ def local_job(
         own = Presence(environment, ready=device_count, idle=device_count - 1)
         with Scheduler(farm, own_devices={environment.id: own}).running():
             # One CPU may serve two commands through two runtimes at once, so each environment has its own devices.
-            coordinator = DirectCoordinator(farm, devices.LOCAL_OWNER + environment.id[:8])
+            coordinator = DirectCoordinator(farm, LOCAL_OWNER + environment.id[:8])
             yield LocalJob(job_id, interrupted is not None, farm, coordinator)
     finally:
         lock.release()

@@ -250,6 +250,10 @@ class JobView(JobProgress):
     winners: list[WinnerView]
 
 
+# The owner of the devices of `kernelfarm tune` begins so. No token may.
+LOCAL_OWNER = "local-"
+
+
 class DeviceView(Value):
     id: int
     owner: str

@@ -13,13 +13,10 @@ from kernelfarm_server.store.paging import page_of, page_query
 from kernelfarm_server.store.schema import batches, calibrations, device_environments, devices, environments, runs
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.protocol import Calibration, Enrolment
-from kernelfarm_shared.views import CalibrationView, DeviceFilter, DeviceView, Filter, Page
+from kernelfarm_shared.views import LOCAL_OWNER, CalibrationView, DeviceFilter, DeviceView, Filter, Page
 
 # Four missed heartbeats.
 SILENCE_SECONDS = 60
-
-# The owner of the devices of `kernelfarm tune` begins so. No token may.
-LOCAL_OWNER = "local-"
 
 _WORKING = devices.c.id.in_(
     sa.select(batches.c.device_id).where(batches.c.state == "leased", batches.c.lease_until > Now())
@@ -237,8 +234,6 @@ def view(row: Row) -> DeviceView:
 
 def page(connection: sa.Connection, wanted: DeviceFilter) -> Page[DeviceView]:
     query = _DEVICES.where(_STATE.in_([wanted.state]) if wanted.state else ~_RETIRED)
-    # The device of a `tune` that has ended is not missing from the fleet.
-    query = query.where(~(_IS_LOCAL & _STATE.in_(["offline"])))
     if wanted.model:
         query = query.where(environments.c.device_model.icontains(wanted.model, autoescape=True))
     return page_of(list(connection.execute(page_query(query, devices, wanted, _SORT_KEYS))), wanted, view)

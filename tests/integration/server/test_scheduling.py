@@ -3,13 +3,15 @@ from collections import Counter
 
 import pytest
 
+from kernelfarm import Client
+from kernelfarm.commands.fleet import list_fleet
 from kernelfarm_kinds.gemm_kind.kind import GemmKind
 from kernelfarm_server import control, dispatch, exports, queries
 from kernelfarm_server.access import Caller
 from kernelfarm_server.errors import Conflict
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.protocol import Heartbeat, Report
-from kernelfarm_shared.views import DeviceFilter, Role
+from kernelfarm_shared.views import Role
 from tests.integration.server.simulation import LARGE, config, counted, enrolment
 
 OWNER = Caller("first", Role.SUBMITTER)
@@ -167,13 +169,16 @@ def test_a_change_of_driver_in_the_middle_of_a_job_does_not_hang_it(farm):
     assert job.state == "done"
 
 
-def test_the_device_of_a_tune_that_shares_the_database_is_not_the_farms(farm):
+def test_the_device_of_a_tune_that_shares_the_database_is_not_the_farms(farm, monkeypatch, capsys):
     local = dispatch.enrol(farm.farm, "local-12345678", enrolment(model="B")).id
     card = farm.card()
     assert len(farm.finish(farm.submit(), card).runs) == 1
     for owner, device in (("local-12345678", local), ("worker", card.id)):
         dispatch.heartbeat(farm.farm, owner, device, Heartbeat(state="offline"))
-    assert [each.id for each in queries.device_page(farm.database, DeviceFilter()).items] == [card.id]
+    monkeypatch.setenv("KERNELFARM_TOKEN", "unused")
+    monkeypatch.setattr(Client, "devices", lambda _, wanted: queries.device_page(farm.database, wanted).items)
+    list_fleet()
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines() if "offline" in line] == [str(card.id)]
 
 
 def test_where_joined_jobs_overlap_the_faster_winner_stays(farm):
