@@ -42,8 +42,14 @@ def options(command):
     return {"--help", *(name for each in command.params for name in (*each.opts, *each.secondary_opts))}
 
 
+@cache
+def benchmarks_options():
+    scripts = "".join(each.read_text() for each in ROOT.glob("benchmarks/*.py"))
+    return set(re.findall(r'add_argument\(\s*"(--[a-z-]+)"', scripts))
+
+
 def unknown_commands(text):
-    every_option = set().union(*(options(each) for _, each in commands())) | OTHER_PROGRAMS_OPTIONS
+    every_option = set().union(*(options(each) for _, each in commands()), benchmarks_options(), OTHER_PROGRAMS_OPTIONS)
     for line in code(text):
         if line.startswith("--"):
             yield from set(re.findall(r"--[a-z-]+", line)) - every_option

@@ -162,7 +162,7 @@ def test_every_timed_launch_finds_the_output_that_it_reads_restored(
     run = bench.timed_run(candidate(mode), cold=cold)
     assert (run.before_train is not None) == is_restored
 
-    how = {"operations": None, "deadline_seconds": 30, "evictor": None, "pipelined": True}
+    how = {"operations": None, "deadline_seconds": 30, "evict": None, "cold": False, "pipelined": True}
     stopwatch = Stopwatch(benches.backend, sensors=Sensors(None), **how)
     stopwatch.add(0, run)
     bench.load_timed_data()
