@@ -147,6 +147,11 @@ def accelerate(
             else:
                 sizes[group.form, group.device], decided = route_group(*arguments, graphs)
                 made += decided
+        if any(each.form.letters.endswith("+grouped") for each in tuned):
+            from kernelfarm.torch.expert_routing import route_experts
+
+            nothing = Sizes(router.number, compiles_to_graphs=graphs)
+            made += route_experts(tuned, sizes, outcomes, nothing, may_race=saved is None)
     router.calls.clear()
     return Acceleration(model, made + untuned + unusable + left, outcomes if cards else None, router, sizes)
 

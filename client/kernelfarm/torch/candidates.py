@@ -30,8 +30,8 @@ class Candidates:
                 selector = Selector(table)
                 # Rows with leading dimensions of their own are the longer, and give way to those without.
                 for row in sorted(table.rows, key=lambda row: -len(row.size)):
-                    outputs, tokens, batch, inputs = row.size[:4]
-                    if (outputs, batch, inputs) == (form.outputs, 1, form.inputs) and all(row.size[:4]):
+                    tokens = row.size[1] // form.chosen
+                    if row.size[:4] == form.size(tokens * form.chosen) and all(row.size[:4]):
                         self.winners[tokens] = row.kernel
                         self._choices[row.kernel] = selector, Choice(table, row.kernel, row, row.time_ns)
         self.tuned = sorted(self.winners)
@@ -49,8 +49,8 @@ class Candidates:
         """Returns the next tuned count on either side, and this one if it is tuned."""
         return self.tuned[max(bisect_left(self.tuned, tokens) - 1, 0) : bisect_right(self.tuned, tokens) + 1]
 
-    def arrangement(self, kernel: str, tokens: int) -> Arrangement | None:
-        """Returns None if the kernel assumes something of its size that this count breaks."""
+    def arrangement(self, kernel: str, rows: int) -> Arrangement | None:
+        """Returns None if the kernel assumes something of its size that this count of the input's rows breaks."""
         selector, choice = self._choices[kernel]
-        size = Size.of(choice.table.problem_type, (self._form.outputs, tokens, 1, self._form.inputs))
+        size = Size.of(choice.table.problem_type, self._form.size(rows))
         return Arrangement(choice, size, swapped=True) if selector.can_run(kernel, Call(size, in_place=True)) else None

@@ -3,7 +3,7 @@
 import torch
 
 from kernelfarm.torch.candidates import Candidates
-from kernelfarm.torch.routes import Route
+from kernelfarm.torch.routes import Form, Route
 from kernelfarm.torch.weights import Weight
 from kernelfarm_runtime.errors import DeviceError
 from kernelfarm_runtime.library.tensors import TensorGemm
@@ -34,6 +34,11 @@ def check(route: Route, subject: str, weight: Weight, x: torch.Tensor, expected:
     memory = expected.new_full((len(x) + _GUARD_ROWS, weight.form.outputs), torch.nan)
     out, guard = memory[: len(x)], memory[len(x) :]
     weight.ours(route, x, out)
-    tolerance = _TOLERANCES.get(weight.form.letters, _QUANTISED_TOLERANCE)
-    if not (out.sub_(expected).abs().max() <= tolerance * expected.abs().max()) & guard.isnan().all():
+    if not is_close(out, expected, weight.form) & guard.isnan().all():
         raise DeviceError(f"{subject} gave another result than PyTorch")
+
+
+def is_close(out: torch.Tensor, expected: torch.Tensor, form: Form) -> torch.Tensor:
+    """Says whether another order of sums explains the difference. It overwrites `out`."""
+    tolerance = _TOLERANCES.get(form.letters.removesuffix("+grouped"), _QUANTISED_TOLERANCE)
+    return out.sub_(expected).abs().max() <= tolerance * expected.abs().max()

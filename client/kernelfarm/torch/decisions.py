@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from kernelfarm.torch.outcomes import Outcome
+from kernelfarm.torch.outcomes import Times
 from kernelfarm_shared.phrases import counted
 
 Taken = Literal["always", "in CUDA graphs", "never"]
@@ -15,7 +15,7 @@ class Decision(NamedTuple):
     # Their names in the model. All have the same shape and type.
     layers: tuple[str, ...]
     shape: str
-    # The rows of the input. None stands for every count that has no decision of its own.
+    # The rows of the layer's input. None stands for every count that has no decision of its own.
     tokens: int | None
     taken: Taken
     reason: str
@@ -23,7 +23,7 @@ class Decision(NamedTuple):
     speedup: float | None = None
 
 
-def decided(layers: tuple[str, ...], shape: str, tokens: int, outcome: Outcome, launch_ns: int | None) -> Decision:
+def decided(layers: tuple[str, ...], shape: str, tokens: int, outcome: Times, launch_ns: int | None) -> Decision:
     reason = f"{outcome.time_ns / 1000:.1f} µs against PyTorch's {outcome.pytorch_ns / 1000:.1f} µs"
     speedup = outcome.pytorch_ns / outcome.time_ns
     taken: Taken = "in CUDA graphs"

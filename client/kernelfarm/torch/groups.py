@@ -9,7 +9,7 @@ import torch
 
 from kernelfarm.torch.candidates import Candidates
 from kernelfarm.torch.decisions import Decision
-from kernelfarm.torch.layers import is_linear, own_matrices, weight_of
+from kernelfarm.torch.layers import is_experts, is_linear, own_matrices, weights_of
 from kernelfarm.torch.routes import Form
 from kernelfarm.torch.weights import Obstacle, PlainWeight, RepackedWeight, Weight
 from kernelfarm_kinds.releases.tables import Table
@@ -34,7 +34,7 @@ class Group:
 
 
 def groups_of(model: torch.nn.Module, tables: Sequence[Table]) -> tuple[list[Group], list[Decision]]:
-    """Returns the groups, and decisions on the linear layers that cannot be taken."""
+    """Returns the groups, and decisions on the linear and expert layers that cannot be taken."""
     groups: dict[tuple[Form, torch.device], Group] = {}
     refused: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     candidates_of = cache(partial(Candidates, tables))
@@ -50,17 +50,17 @@ def groups_of(model: torch.nn.Module, tables: Sequence[Table]) -> tuple[list[Gro
     others = []
     for name, layer in model.named_modules():
         try:
-            weight = weight_of(layer, dtype)
-            if isinstance(weight, RepackedWeight) and holders[id(layer.weight)] > 1:
-                raise Obstacle(type(layer).__name__, "it shares its weight, so packing would make a second copy")
-            add(name, weight)
+            for part, weight in weights_of(layer, dtype).items():
+                if isinstance(weight, RepackedWeight) and holders[id(layer.weight)] > 1:
+                    raise Obstacle(type(layer).__name__, "it shares its weight, so packing would make a second copy")
+                add(".".join(filter(None, (name, part))), weight)
         except Obstacle as obstacle:
             others.append((name, layer))
-            if is_linear(layer):
+            if is_linear(layer) or is_experts(layer):
                 refused[obstacle.args].append(name)
     # An embedding may share its weight with the output layer.
     taken = (each.layer for group in groups.values() for each in group.weights.values())
-    seen = {id(layer.weight) for layer in taken if layer is not None}
+    seen = {id(layer.weight) for layer in taken if layer is not None and is_linear(layer)}
     for prefix, layer in others:
         for name, matrix in own_matrices(layer, prefix):
             if id(matrix) not in seen:

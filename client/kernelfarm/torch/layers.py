@@ -25,8 +25,24 @@ def is_linear(layer: torch.nn.Module) -> bool:
     return isinstance(layer, torch.nn.Linear) or _CONV1D in map(_name, type(layer).__mro__)
 
 
-def weight_of(layer: torch.nn.Module, dtype: torch.dtype = torch.bfloat16) -> Weight:
-    """Raises Obstacle if the layer is none that can be taken. `dtype` is the input's, where a layer does not say."""
+def is_experts(layer: torch.nn.Module) -> bool:
+    """transformers gives these attributes to every layer that has its experts interface."""
+    return {"config", "has_gate", "has_bias", "is_transposed"} <= vars(layer).keys()
+
+
+def weights_of(layer: torch.nn.Module, dtype: torch.dtype = torch.bfloat16) -> dict[str, Weight]:
+    """Returns a layer's weights by name, in the order in which they run. A linear layer's only one has no name.
+
+    Raises Obstacle if the layer is none that can be taken. `dtype` is the input's, where a layer does not say.
+    """
+    if is_experts(layer):
+        from kernelfarm.torch.expert_weights import expert_weights
+
+        return expert_weights(layer)
+    return {"": _linear_weight(layer, dtype)}
+
+
+def _linear_weight(layer: torch.nn.Module, dtype: torch.dtype) -> Weight:
     if not is_linear(layer):
         raise Obstacle(type(layer).__name__, "it is no linear layer")
     plain = vars(type(layer)).get("kernelfarm_plain", type(layer))
@@ -56,7 +72,7 @@ def weight_of(layer: torch.nn.Module, dtype: torch.dtype = torch.bfloat16) -> We
 
 def obstacle(layer: torch.nn.Module) -> tuple[str, str] | None:
     try:
-        weight_of(layer)
+        weights_of(layer)
     except Obstacle as found:
         return found.args
     return None
@@ -71,7 +87,7 @@ def own_matrices(layer: torch.nn.Module, prefix: str = "") -> Iterator[tuple[str
 
 
 def route(weight: Weight, sizes: Sizes) -> None:
-    if (layer := weight.layer) is not None:
+    if (layer := weight.layer) is not None and weight.routed_class:
         layer.__class__, layer.kernelfarm_sizes = weight.routed_class, sizes
 
 
@@ -80,13 +96,15 @@ def router_of(layer: torch.nn.Module) -> int | None:
 
 
 def restore(layer: torch.nn.Module) -> None:
-    """Undoes `route`, if it was done."""
+    """Undoes `route` or `route_experts`, if it was done."""
     if router_of(layer) is None:
         return
     if hasattr(layer, "kernelfarm_unpack"):
         layer.kernelfarm_unpack()
     del layer.kernelfarm_sizes
-    if "kernelfarm_plain" in vars(type(layer)):
+    if is_experts(layer):
+        layer.config = layer.config.own
+    elif "kernelfarm_plain" in vars(type(layer)):
         layer.__class__ = layer.kernelfarm_plain
     else:
         # A parametrization has given it a subclass.

@@ -56,13 +56,12 @@ class _WeightListener(Listener):
         if operator is torch.ops.aten._local_scalar_dense.default and args[0].is_meta and args[0].dtype is torch.bool:
             # Models ask whether tokens are padding, or float16 has overflowed. Either answer gives the same products.
             return False
-        if operator is not torch.ops.aten._grouped_mm.default:
-            return super().__torch_dispatch__(operator, types, args, kwargs)
-        # On `meta` it takes only bfloat16, though a card takes other types too.
-        x, weights, *others = args
-        result = operator(x.bfloat16(), weights.bfloat16(), *others, **kwargs or {}).to(x.dtype)
-        self._count(2 * result.numel() * x.shape[-1])
-        return result
+        return super().__torch_dispatch__(operator, types, args, kwargs)
+
+    def hear_whole(self, call: Call) -> None:
+        super().hear_whole(call)
+        if self._count(call.problem_type.operations(*call.size[:4])):
+            self.takeable.add(call)
 
     def hear(self, operator: str, arguments: dict[str, Any], result: Any) -> None:
         super().hear(operator, arguments, result)
@@ -71,6 +70,8 @@ class _WeightListener(Listener):
         except Ignored:
             if operator == "convolution":
                 self._count(2 * result.numel() * arguments["weight"][0].numel())
+            elif operator == "_grouped_mm":
+                self._count(2 * result.numel() * arguments["self"].shape[-1])
             return
         if operator == "_to_copy" and _storage(arguments["self"]) in self._weights:
             # A router may convert its weight first. The copy is kept, so that no other tensor gets its identity.

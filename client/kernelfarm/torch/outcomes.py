@@ -19,10 +19,9 @@ _WAY_OUT = "Call accelerate without it, and save again"
 Tokens = Annotated[int, Field(ge=1, le=MOST_TOKENS)]
 
 
-class Outcome(Value, extra="forbid"):
-    """The fastest of our kernels at one count of tokens, beside PyTorch. Times are for one product."""
+class Times(Value, extra="forbid"):
+    """Our time beside PyTorch's, at one count of tokens."""
 
-    kernel: str
     time_ns: PositiveInt
     # The upper end of our time's interval.
     high_ns: PositiveInt
@@ -36,6 +35,12 @@ class Outcome(Value, extra="forbid"):
     def is_loss(self) -> bool:
         """PyTorch's time is taken to have an interval as wide as ours."""
         return beats_baseline(self.pytorch_ns, self.pytorch_ns + self.high_ns - self.time_ns, self.time_ns)
+
+
+class Outcome(Times):
+    """The fastest of our kernels, and the times for one product."""
+
+    kernel: str
 
 
 class FormOutcomes(BaseModel, extra="forbid"):
@@ -52,11 +57,20 @@ class FormOutcomes(BaseModel, extra="forbid"):
     dequantising_ns: PositiveInt | None = None
 
 
+class LayerOutcomes(BaseModel, extra="forbid"):
+    """The races of a whole expert layer against transformers' `batched_mm`."""
+
+    raced: dict[Tokens, Times] = Field(default_factory=dict)
+    # The host's time for one call of the layer.
+    launch_ns: PositiveInt | None = None
+
+
 class Outcomes(BaseModel, extra="forbid"):
     format: Literal[1] = 1
     card: str
     release: str
     forms: dict[str, FormOutcomes]
+    expert_layers: dict[str, LayerOutcomes] = Field(default_factory=dict)
 
     @classmethod
     def empty(cls, catalogue: Catalogue, weights: Mapping[str, int]) -> Self:

@@ -11,7 +11,7 @@ import torch
 
 from kernelfarm.torch.candidates import Candidates
 from kernelfarm.torch.checks import checked_route
-from kernelfarm.torch.outcomes import FormOutcomes, Outcome
+from kernelfarm.torch.outcomes import FormOutcomes, Outcome, Times
 from kernelfarm.torch.routes import Route
 from kernelfarm.torch.stopwatch import EVICTING_BYTES, Stopwatch
 from kernelfarm.torch.weights import RepackedWeight, Weight, prepared
@@ -34,7 +34,7 @@ class Races:
         stopwatch: Stopwatch,
         outcomes: FormOutcomes,
     ) -> None:
-        form, self._inputs = weights[0].form, weights[0].form.inputs
+        form = weights[0].form
         enough = math.ceil(EVICTING_BYTES / (form.outputs * form.inputs * weights[0].dtype.itemsize))
         self._weights, self._most_products = weights, min(enough, _MOST_PRODUCTS)
         self.candidates, self._card, self._stopwatch, self.outcomes = candidates, card, stopwatch, outcomes
@@ -50,7 +50,7 @@ class Races:
 
     def _outcome(self, tokens: int) -> Outcome:
         weights = prepared(self._weights, min(self._products(tokens), self._most_products))
-        x = weights[0].random(tokens, self._inputs)
+        x = weights[0].random_input(tokens)
         expected = weights[0].theirs(x)
         routes = self._routes(weights[0], x, expected)
         out = torch.empty(expected.shape, dtype=expected.dtype, device=x.device)
@@ -68,10 +68,7 @@ class Races:
         self._time_dequantising(weights[0])
         pytorch, *others = self._stopwatch.samples_ns([theirs, *(partial(ours, each) for each in routes.values())])
         kernel, fastest = min(zip(routes, others, strict=True), key=lambda each: statistics.median(each[1]))
-        # The interval leaves out the slowest sample, which a pause of the host may have spoilt.
-        times = statistics.median(fastest), fastest[-2], statistics.median(pytorch)
-        time_ns, high_ns, pytorch_ns = (max(round(each / len(weights)), 1) for each in times)
-        return Outcome(kernel=kernel, time_ns=time_ns, high_ns=high_ns, pytorch_ns=pytorch_ns)
+        return Outcome(kernel=kernel, **dict(times_of(pytorch, fastest, len(weights))))
 
     def _time_dequantising(self, weight: Weight) -> None:
         if isinstance(weight, RepackedWeight) and self.outcomes.dequantising_ns is None:
@@ -86,7 +83,7 @@ class Races:
 
     def _routes(self, weight: Weight, x: torch.Tensor, expected: torch.Tensor) -> dict[str, Route]:
         """Returns the kernels that won nearby and give the expected result. Raises DeviceError if there is none."""
-        tokens, winners, raced = len(x), self.candidates.winners, self.outcomes.raced
+        tokens, winners, raced = len(x) // weight.form.chosen, self.candidates.winners, self.outcomes.raced
         # This count's own winner comes first, so that its failure is the one that is reported.
         nearby = sorted(self.candidates.neighbours(tokens), key=lambda each: each != tokens)
         kernels = [winners[each] for each in nearby] + [raced[each].kernel for each in nearby if each in raced]
@@ -99,6 +96,14 @@ class Races:
         if not routes:
             raise DeviceError(errors[0])
         return routes
+
+
+def times_of(pytorch: Sequence[float], ours: Sequence[float], calls: int = 1) -> Times:
+    """Takes each side's samples in rising order, and returns the times for one of the calls in a sample."""
+    # The interval leaves out the slowest sample, which a pause of the host may have spoilt.
+    times = statistics.median(ours), ours[-2], statistics.median(pytorch)
+    time_ns, high_ns, pytorch_ns = (max(round(each / calls), 1) for each in times)
+    return Times(time_ns=time_ns, high_ns=high_ns, pytorch_ns=pytorch_ns)
 
 
 def race_all(forms: Sequence[Races], wanted: Sequence[int] | None, budget_seconds: float) -> None:

@@ -15,7 +15,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack, _pop_mode, _push_mode
 
 from kernelfarm.torch import meta_attention, process_state
-from kernelfarm.torch.layers import obstacle, weight_of
+from kernelfarm.torch.layers import is_experts, obstacle, weights_of
 from kernelfarm.torch.linear import LINEAR
 from kernelfarm.torch.products import call_behind
 from kernelfarm.torch.routes import Form
@@ -48,8 +48,8 @@ class Listener(TorchDispatchMode):
         self._heard = 0
         # The layers that are running, outermost first, each with how much had been heard when it began.
         self.layers: list[tuple[torch.nn.Module, int]] = []
-        # The quantised layer that is running, and its form. It counts as one product, whatever it runs inside.
-        self._quantised: tuple[torch.nn.Module, Form] | None = None
+        # The quantised or expert layer that is running. It counts as a product of each form, whatever it runs inside.
+        self._whole: tuple[torch.nn.Module, list[Form]] | None = None
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -86,9 +86,9 @@ class Listener(TorchDispatchMode):
             # In inference mode, operators such as linear arrive whole. Python's own decompositions round otherwise.
             if namespace == "aten" and _is_composite(operator, args):
                 return operator._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
-        result = operator(*args, **kwargs)
+        result = _run(operator, args, kwargs)
         arguments = dict(zip((each.name for each in operator._schema.arguments), args, strict=False)) | kwargs
-        if self._quantised:
+        if self._whole:
             return result
         if namespace == "aten":
             self.hear(name, arguments, result)
@@ -117,41 +117,63 @@ class Listener(TorchDispatchMode):
     def _layer_begins(self, layer: torch.nn.Module, inputs: tuple[Any, ...]) -> None:
         if self in _get_current_dispatch_mode_stack():
             self.layers.append((layer, self._heard))
-            if isinstance(layer, torch.nn.Linear):
-                self._linear_layer_begins(layer, next((each.dtype for each in inputs if torch.is_tensor(each)), None))
+            if not self._whole and (isinstance(layer, torch.nn.Linear) or is_experts(layer)):
+                self._note_forms(layer, next((each.dtype for each in inputs if torch.is_tensor(each)), None))
         elif _multiplies(layer):
             self._ignore(f"{type(layer).__name__} on another thread", heard=False)
 
-    def _linear_layer_begins(self, layer: torch.nn.Module, dtype: torch.dtype | None) -> None:
+    def _note_forms(self, layer: torch.nn.Module, dtype: torch.dtype | None) -> None:
         try:
-            if not isinstance(weight := weight_of(layer, dtype or torch.bfloat16), PlainWeight):
-                self._quantised = layer, weight.form
+            weights = weights_of(layer, dtype or torch.bfloat16).values()
+            if forms := [each.form for each in weights if not isinstance(each, PlainWeight)]:
+                self._whole = layer, forms
         except Obstacle as found:
             # Many wrapped weights are converted, and then multiplied as plain tensors.
             if _is_wrapper(kind := type(layer._parameters.get("weight"))):
                 self.recording.note(f"accelerate cannot take a layer with a {kind.__name__}: {found.args[1]}")
+            elif is_experts(layer):
+                self.recording.note(f"accelerate cannot take {found.args[0]}: {found.args[1]}")
 
-    def _add_quantised(self, form: Form, result: torch.Tensor) -> None:
+    def hear_whole(self, call: Call) -> None:
+        """Takes note of a product of the quantised or expert layer that is running."""
+        self._add(call)
+
+    def _add_whole(self, forms: list[Form], result: torch.Tensor) -> None:
         try:
             if not result.numel():
                 raise Ignored("an empty product")
-            size = form.outputs, result.numel() // form.outputs, 1, form.inputs
-            self._add(Call(problem_type_of(form.type, form.transposes), size, reads_c=False))
+            for form in forms:
+                size = form.size(result.numel() // forms[-1].outputs * form.chosen)
+                self.hear_whole(Call(problem_type_of(form.type, form.transposes), size, reads_c=False))
         except Ignored as reason:
             self._ignore(str(reason))
 
     def _layer_ends(self, layer: torch.nn.Module, inputs: Any, result: Any) -> None:
         """The result is None if the layer raised an exception, as checkpointing does to end a recomputation."""
         if self.layers and self.layers[-1][0] is layer and self in _get_current_dispatch_mode_stack():
-            _, heard_before = self.layers.pop()
-            if self._quantised and self._quantised[0] is layer:
-                (_, form), self._quantised = self._quantised, None
+            if self._whole and self._whole[0] is layer:
+                (_, forms), self._whole = self._whole, None
                 if result is not None:
-                    self._add_quantised(form, result)
+                    self._add_whole(forms, result)
+            _, heard_before = self.layers.pop()
             # Kernels in Triton, or behind ctypes, go round PyTorch's dispatcher. A plain layer is silent only where
             # selective checkpointing has kept its result.
             if self._heard == heard_before and result is not None and _multiplies(layer) and obstacle(layer):
                 self._ignore(f"the inside of {type(layer).__name__}")
+
+
+def _run(operator: Any, args: Any, kwargs: Any) -> Any:
+    if operator is torch.ops.aten._grouped_mm.default and args[0].is_meta and args[0].dtype.itemsize > 1:
+        # On `meta` it takes only bfloat16, though a card takes other types too.
+        x, weights, *others = args
+        return x.new_empty(operator(_as_bfloat16(x), _as_bfloat16(weights), *others, **kwargs).shape)
+    return operator(*args, **kwargs)
+
+
+def _as_bfloat16(tensor: torch.Tensor) -> torch.Tensor:
+    """Keeps the strides in bytes, whose alignment PyTorch checks."""
+    strides = [each if each == 1 else each * tensor.element_size() // 2 for each in tensor.stride()]
+    return tensor.new_empty_strided(tensor.shape, strides, dtype=torch.bfloat16)
 
 
 def _is_listening() -> bool:

@@ -28,6 +28,9 @@ class Form(NamedTuple):
     bias: bool
     # Whether each output's weights lie together, as in `nn.Linear`.
     by_rows: bool = True
+    # A grouped product has a matrix for each expert, and a row of its input for each expert that a token has chosen.
+    experts: int = 1
+    chosen: int = 1
 
     @property
     def type(self) -> str:
@@ -37,9 +40,13 @@ class Form(NamedTuple):
     def transposes(self) -> str:
         return "TN" if self.by_rows else "NN"
 
+    def size(self, rows: int) -> tuple[int, int, int, int]:
+        return self.outputs, rows, self.experts, self.inputs
+
     def __str__(self) -> str:
         bias, layout = " with a bias" if self.bias else "", "" if self.by_rows else ", stored transposed"
-        return f"{self.inputs} to {self.outputs}{bias}{layout}, {plain_name(self.letters)}"
+        experts = f"{self.chosen} of {self.experts} experts, " if self.experts > 1 else ""
+        return f"{experts}{self.inputs} to {self.outputs}{bias}{layout}, {plain_name(self.letters)}"
 
 
 class Route(NamedTuple):
@@ -81,7 +88,7 @@ class Router:
     """The routes of one call of `accelerate`. Compiled graphs cannot hold objects, so it goes by a number."""
 
     def __init__(self) -> None:
-        # By form, device and count of tokens.
+        # By form, device and the count of the input's rows.
         self.routes: dict[tuple[Form, torch.device, int], Route] = {}
         self.pieces: dict[tuple[Form, torch.device], Pieces] = {}
         self.calls: Counter[str] = Counter()

@@ -2,6 +2,9 @@
 
 import statistics
 import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -36,18 +39,24 @@ def route_group(
         else decided(*subject, tokens, outcomes.raced[tokens], outcomes.launch_ns)
         for tokens in sorted(outcomes.raced.keys() | failures.keys())
     ]
-    always, in_graphs = (
-        frozenset(each.tokens * group.form.inputs for each in decisions if each.tokens and each.taken in taken)
-        for taken in (["always"], ["always", "in CUDA graphs"])
-    )
-    sizes = Sizes(router.number, always, in_graphs, graphs, first.operator_falls_back)
-    if in_graphs:
+    nothing = Sizes(router.number, compiles_to_graphs=graphs, operator_falls_back=first.operator_falls_back)
+    sizes = taken_sizes(nothing, decisions, group.form.chosen * group.form.inputs)
+    if sizes.in_graphs:
         for weight in group.weights.values():
             layers.route(weight, sizes)
     if outcomes.unraced_from:
         reason = f"the budget ran out before {outcomes.unraced_from:,} tokens. Raise it, or name fewer with tokens="
         decisions.append(Decision(*subject, None, "never", reason))
     return sizes, decisions
+
+
+def taken_sizes(nothing: Sizes, decisions: Sequence[Decision], size_of_token: int) -> Sizes:
+    """Fills in the sizes that the decisions take."""
+    always, in_graphs = (
+        frozenset(each.tokens * size_of_token for each in decisions if each.tokens and each.taken in taken)
+        for taken in (["always"], ["always", "in CUDA graphs"])
+    )
+    return replace(nothing, always=always, in_graphs=in_graphs)
 
 
 def add_routes(group: Group, kernels: dict[int, str], card: TensorGemm, router: Router) -> dict[int, str]:
@@ -60,9 +69,9 @@ def add_routes(group: Group, kernels: dict[int, str], card: TensorGemm, router: 
     for tokens, kernel in sorted(kernels.items(), reverse=True):
         try:
             (first,) = prepared(group.weights.values(), 1)
-            x = first.random(tokens, group.form.inputs)
+            x = first.random_input(tokens)
             route = checked_route(card, group.candidates, kernel, first, x, first.theirs(x))
-            router.routes[group.form, group.device, tokens] = route
+            router.routes[group.form, group.device, len(x)] = route
         except DeviceError as error:
             failures[tokens] = str(error)
         except torch.OutOfMemoryError:
@@ -72,9 +81,13 @@ def add_routes(group: Group, kernels: dict[int, str], card: TensorGemm, router: 
 
 def launch_ns(group: Group, tokens: int, router: Router) -> int:
     (weight,) = prepared(group.weights.values(), 1)
-    x, times = weight.random(tokens, weight.form.inputs), []
+    return host_ns(partial(weight.through_operator, router.number, weight.random_input(tokens)))
+
+
+def host_ns(launch: Callable[[], object]) -> int:
+    times = []
     for _ in range(_TIMED_LAUNCHES):
         start = time.perf_counter_ns()
-        weight.through_operator(router.number, x)
+        launch()
         times.append(time.perf_counter_ns() - start)
     return statistics.median_low(times)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from functools import cache
+from typing import ClassVar
 
 import torch
 
@@ -88,6 +89,7 @@ SCALED_LINEAR = torch.ops.kernelfarm.scaled_linear.default
 class ScaledWeight(Weight):
     """Both sides of its races quantise the input, as the layer does."""
 
+    routed_class: ClassVar[type[torch.nn.Module]]
     layer: torch.nn.Module
 
     def __init__(

@@ -17,8 +17,8 @@ class Obstacle(Exception):
 
 
 class Weight(ABC):
-    # The class that its layer becomes. That names the layer's own as `kernelfarm_plain`.
-    routed_class: ClassVar[type[torch.nn.Module]]
+    # The class that its layer becomes. That names the layer's own as `kernelfarm_plain`. Experts keep theirs.
+    routed_class: ClassVar[type[torch.nn.Module] | None]
     # Whether the operator runs PyTorch's own product at a count that is not taken.
     operator_falls_back = True
 
@@ -49,6 +49,9 @@ class Weight(ABC):
     @abstractmethod
     def through_operator(self, router: int, x: torch.Tensor) -> torch.Tensor:
         """Does the same at the whole cost to the host."""
+
+    def random_input(self, tokens: int) -> torch.Tensor:
+        return self.random(tokens * self.form.chosen, self.form.inputs)
 
     def random(self, *shape: int) -> torch.Tensor:
         """Returns normal values, and leaves the caller's random numbers as they were."""

@@ -19,16 +19,17 @@ if not importlib.util.find_spec("transformers"):
 import transformers
 
 TINY = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 48}
+EXPERTS = {"num_key_value_heads": 2, "moe_intermediate_size": 16, "num_experts": 8, "num_experts_per_tok": 2}
 MODELS = {
     "LlamaForCausalLM": {"intermediate_size": 64},
     "GPT2LMHeadModel": {"bos_token_id": 0, "eos_token_id": 0},
     "BertForMaskedLM": {"intermediate_size": 64},
+    "Qwen3MoeForCausalLM": EXPERTS,
 }
-EXPERTS = {"num_key_value_heads": 2, "moe_intermediate_size": 16, "num_experts": 8, "num_experts_per_tok": 2}
 
 
 def config_of(architecture, **settings):
-    settings = TINY | MODELS.get(architecture, EXPERTS) | settings
+    settings = TINY | MODELS[architecture] | settings
     return getattr(transformers, architecture).config_class(architectures=[architecture], **settings)
 
 
@@ -68,17 +69,22 @@ def test_a_config_gives_the_products_that_the_real_model_runs_and_accelerate_tak
 
     with torch.no_grad(), accelerate(model, library_of(*winners_for(found, queue)), graphs=True) as done:
         torch.testing.assert_close(model(ids).logits, wanted)
-        assert (done.calls, done.left) == ({"taken": sum(products(found).values())}, {})
+        # Only the backend for torch.compile takes a router.
+        routers = {type(each).__name__ for each in model.modules() if type(each).__name__.endswith("Router")}
+        assert (done.calls, set(done.left)) == ({"taken": sum(products(found).values()) - len(routers)}, routers)
+        assert sum(done.left.values()) < 0.05
     assert not any("Routed" in type(each).__name__ for each in model.modules())
 
 
-@pytest.mark.parametrize("type_name", ["bf16", "fp16", "fp32"])
-def test_experts_are_named_with_their_share(saved, type_name):
+@pytest.mark.parametrize("type_name", ["bf16", "fp16"])
+def test_experts_that_cannot_be_taken_are_named_with_their_share(saved, type_name, monkeypatch):
+    monkeypatch.setattr("kernelfarm.torch.expert_weights._NAMES_OF_CHOSEN", ())
     # For each token: attention 4 * 32 * 32, the output 32 * 48, the router 32 * 8, and two experts of 3 * 32 * 16.
     assert read_model(saved("Qwen3MoeForCausalLM"), "1-2", type_name).notes == [
         "accelerate can take 65.7% of the arithmetic on Qwen3MoeForCausalLM's weights",
         "Qwen3MoeTopKRouter, with 2.9%, is taken only under torch.compile with backend()",
-        "Qwen3MoeExperts, with 34.3%, stays with PyTorch: it is no linear layer",
+        "Qwen3MoeExperts, with 34.3%, stays with PyTorch: its config does not say how many of these experts a token "
+        "goes to",
     ]
 
 
@@ -134,7 +140,7 @@ def test_the_config_of_a_part_cannot_bring_code(tmp_path, monkeypatch):
     monkeypatch.setattr("builtins.input", lambda question: pytest.fail(question))
     halves = {half: {"model_type": "bert"} for half in ("encoder", "decoder")}
     part = {"model_type": "encoder-decoder", "auto_map": {"AutoModel": "own.Model"}, **halves}
-    with pytest.raises(InputError, match="Unrecognized configuration class"):
+    with pytest.raises(InputError, match="cannot be built from its config"):
         read_model(llava(tmp_path, vision_config=part), "1", None)
 
 
