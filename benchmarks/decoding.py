@@ -1,12 +1,13 @@
-"""Tunes and accelerates a 7B transformers model with random weights, and times its decoding with a static cache.
+"""Tunes and accelerates a transformers model with random weights, and times its decoding with a static cache.
 
 python benchmarks/decoding.py qwen2                                  # bfloat16, tuned by its config for 1-256 tokens
 python benchmarks/decoding.py llama --quantise int4 --tokens 1,16 --batches 1,16              # needs torchao
+python benchmarks/decoding.py qwen3-moe --tokens 1,16,128 --batches 1,16,128     # 8 of Qwen3-30B-A3B's 48 layers
 python benchmarks/decoding.py qwen2 --layers 4 --tokens 1-32 --batches 1,13 --budget 15s --how graph   # a quick look
 
 `--how generate` times the steps of `generate()`, which compiles each of the two models twice. `--how graph` captures
 one eager step in a CUDA graph, and compiles nothing. With few layers, the output layer has more than its real share.
-To try the script without a card: --device cpu --shrink 28 --layers 1 --tokens 1 --batches 1 --budget 2s
+To try the script without a card: --device cpu --shrink 32 --layers 1 --tokens 1 --batches 1 --budget 2s
 """
 
 import argparse
@@ -21,6 +22,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -34,7 +36,9 @@ from kernelfarm.model_workloads import token_counts
 MODELS = {
     "qwen2": ("Qwen2ForCausalLM", 3584, 18944, 152064, 28, 28, 4),
     "llama": ("LlamaForCausalLM", 4096, 14336, 32000, 32, 32, 8),
+    "qwen3-moe": ("Qwen3MoeForCausalLM", 2048, 768, 151936, 8, 32, 4),
 }
+_EXPERTS = {"num_experts": 128, "num_experts_per_tok": 8, "norm_topk_prob": True, "head_dim": 128}
 _SMALL_BATCHES = 1, 3, 13, 27
 _PROMPT, _STEPS, _TURNS = 8, 24, 3
 
@@ -63,6 +67,7 @@ def random_model(arguments: argparse.Namespace) -> transformers.PreTrainedModel:
         num_attention_heads=max(heads // arguments.shrink, 1),
         num_key_value_heads=max(key_heads // arguments.shrink, 1),
         eos_token_id=None,
+        **(_EXPERTS | {"moe_intermediate_size": inner} if "Moe" in name else {}),
     )
     torch.manual_seed(0)
     with torch.device(arguments.device):
@@ -176,11 +181,27 @@ class ExactLinear(nn.Module):
         return x @ nn.functional.linear(identity, weight).double() + (0 if bias is None else bias.double())
 
 
+def hold_routing(reference: nn.Module, models: list[nn.Module]) -> None:
+    """Gives the models the reference's choices of experts. One close choice that flips would outweigh all rounding."""
+
+    def pass_on(name: str, router: nn.Module, inputs: object, outputs: tuple[torch.Tensor, ...]) -> None:
+        held = tuple(each.bfloat16() if each.is_floating_point() else each for each in outputs)
+        for model in models:
+            model.get_submodule(name).register_forward_hook(lambda *_: held)
+
+    for name, layer in reference.named_modules():
+        if type(layer).__name__.endswith("Router"):
+            layer.register_forward_hook(partial(pass_on, name))
+            # Only this implementation has float64.
+            reference.set_experts_implementation("eager")
+
+
 def errors(models: list[nn.Module], tokens: int) -> list[float]:
     """Returns each model's distance from float64 logits, as a share of their norm."""
     layers = {id(each): ExactLinear(each) for each in models[0].modules() if isinstance(each, nn.Linear)}
     ids = torch.randint(models[0].config.vocab_size, (tokens, 1), device=models[0].device)
-    reference = copy.deepcopy(models[0], layers).double()(ids).logits
+    hold_routing(exact := copy.deepcopy(models[0], layers).double(), models)
+    reference = exact(ids).logits
     options, found = {"attention_mask": ids.new_ones(tokens, 1, 1, 1, dtype=torch.bool), "use_cache": False}, []
     for model in models:
         logits = model(ids, **options).logits

@@ -58,5 +58,9 @@ def _reason(same: Sequence[Decision]) -> str:
 def _counts_text(counts: Sequence[int], without_any: str) -> str:
     if len(counts) < 2:
         return counted(counts[0], "token") if counts else f"{without_any} sizes"
-    runs = ([count for _, count in run] for _, run in itertools.groupby(enumerate(counts), lambda at: at[1] - at[0]))
-    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs) + " tokens"
+    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs_of(counts)) + " tokens"
+
+
+def runs_of(counts: Sequence[int]) -> list[list[int]]:
+    """Splits rising counts wherever one is missing."""
+    return [[count for _, count in run] for _, run in itertools.groupby(enumerate(counts), lambda at: at[1] - at[0])]

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.compiler import is_compiling
+from torch.fx.experimental.symbolic_shapes import guard_or_false, has_static_value
 from transformers.integrations import moe
 
 from kernelfarm.torch.grouped_linear import GROUPED_LINEAR, NO_ROUTER
@@ -26,6 +28,17 @@ class ExpertSizes:
     down: Sizes
     # Where the whole layer beats `batched_mm`.
     over_batched: Sizes
+    # The first and last count of tokens in the longest unbroken run of those.
+    unbroken: tuple[int, int]
+
+    def beat_batched(self, x: torch.Tensor) -> bool:
+        if not is_compiling() or has_static_value(tokens := x.shape[0]):
+            return self.over_batched.take(x, x.shape[1])
+        # The operator could not go back to `batched_mm` at another count. One range compiles three times at most.
+        first, last = self.unbroken
+        return (
+            self.over_batched.compiles_to_graphs and guard_or_false(first <= tokens) and guard_or_false(tokens <= last)
+        )
 
 
 class RoutedConfig:
@@ -78,15 +91,17 @@ def through_operators(
 def _routers(layer: torch.nn.Module, x: torch.Tensor, choices: torch.Tensor) -> tuple[int, int] | None:
     """Returns the router for each product, or None if the call stays with the layer's own implementation."""
     sizes, own = layer.kernelfarm_sizes, layer.config.own._experts_implementation
-    up, down = sizes.up.take(x, x.shape[-1]), sizes.down.take(x, x.shape[-1])
-    over_batched = sizes.over_batched.take(x, x.shape[-1])
-    if not (up or down or over_batched) or x.dim() != 2 or choices.shape != (x.shape[0], sizes.chosen):
+    if x.dim() != 2 or choices.shape != (x.shape[0], sizes.chosen):
+        return None
+    up, down = sizes.up.take(x, x.shape[1]), sizes.down.take(x, x.shape[1])
+    # `auto` takes time to choose, so it is asked only if a kernel could run.
+    if not (up or down or sizes.beat_batched(x)):
         return None
     if own == AUTO:
         own = moe.get_best_experts_implementation(layer, x, choices)
     if own == GROUPED and (up or down):
         return sizes.router if up else NO_ROUTER, sizes.router if down else NO_ROUTER
-    return (sizes.router, sizes.router) if own == BATCHED and over_batched else None
+    return (sizes.router, sizes.router) if own == BATCHED and sizes.beat_batched(x) else None
 
 
 def _forward(

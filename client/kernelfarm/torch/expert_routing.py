@@ -13,7 +13,7 @@ from functools import partial
 import torch
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
-from kernelfarm.torch.decisions import Decision, decided
+from kernelfarm.torch.decisions import Decision, decided, runs_of
 from kernelfarm.torch.expert_layers import BATCHED, ExpertSizes, RoutedConfig, through_operators
 from kernelfarm.torch.expert_weights import ExpertWeight, expert_weights
 from kernelfarm.torch.groups import Group
@@ -42,16 +42,17 @@ def route_experts(
         hidden, first = up.inputs, next(iter(alike.values()))
         products = [_of_layer(sizes.get((each, device), nothing), each, hidden) for each in (up, down)]
         counts = sorted(size // hidden for size in products[0].in_graphs & products[1].in_graphs)
-        shape = f"{up}, then {down.inputs} to {down.outputs}, in place of {BATCHED}"
+        shape = f"{up}, then {down.inputs} to {down.outputs}"
         if may_race and shape not in outcomes.expert_layers:
             outcomes.expert_layers[shape] = _race(first, counts, nothing.router)
         found = outcomes.expert_layers.get(shape, LayerOutcomes())
-        made = _decisions(tuple(alike), f"{shape} on {device}", counts, found)
-        # At a count that is not taken, the operator could not go back to `batched_mm`.
-        over_batched = replace(taken_sizes(nothing, made, hidden), operator_falls_back=False)
+        made = _decisions(tuple(alike), f"{shape} on {device}, in place of {BATCHED}", counts, found)
+        taken = runs_of([each.tokens for each in made if each.tokens and each.taken != "never"])
+        run = max(taken, key=len, default=[0])
+        over_batched = taken_sizes(nothing, made, hidden)
+        routed = ExpertSizes(nothing.router, up.chosen, products[0], products[1], over_batched, (run[0], run[-1]))
         for layer in (each.layer for each in alike.values()):
-            layer.kernelfarm_sizes = ExpertSizes(nothing.router, up.chosen, products[0], products[1], over_batched)
-            layer.config = RoutedConfig(layer.config)
+            layer.kernelfarm_sizes, layer.config = routed, RoutedConfig(layer.config)
         decisions += made
     return decisions
 
@@ -92,7 +93,8 @@ def _race(weight: ExpertWeight, counts: Sequence[int], router: int) -> LayerOutc
                 theirs()
                 ours()
                 found.launch_ns = found.launch_ns or host_ns(ours)
-                found.raced[tokens] = times_of(*stopwatch.samples_ns([theirs, ours]))
+                their_samples, our_samples = stopwatch.samples_ns([theirs, ours])
+                found.raced[tokens] = times_of(their_samples, our_samples)
             if _is_clear(decided((), "", tokens, found.raced[tokens], found.launch_ns)):
                 break
     return found

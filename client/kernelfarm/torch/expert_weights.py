@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+from collections.abc import Callable
 from functools import cache
 
 import torch
@@ -16,7 +17,7 @@ from kernelfarm_kinds.gemm.experts import typical_ends
 from kernelfarm_runtime.errors import DeviceError
 
 # What configs call the count of experts that each token goes to.
-_NAMES_OF_CHOSEN = "num_experts_per_tok", "top_k_experts", "moe_topk", "moe_k"
+_NAMES_OF_CHOSEN = "num_experts_per_tok", "top_k_experts", "moe_topk"
 _DTYPES = torch.bfloat16, torch.float16, torch.float32
 _CHECKED_TOKENS = 2
 
@@ -76,7 +77,7 @@ class ExpertWeight(Weight):
 def expert_weights(layer: torch.nn.Module) -> dict[str, Weight]:
     """Returns the stacks by name, in the order in which they run. Raises Obstacle if the layer cannot be taken."""
     kind = type(layer).__name__
-    if "forward" in vars(layer) or not _uses_the_interface(type(layer)):
+    if "forward" in vars(layer) or not _uses_the_interface(type(layer).forward):
         raise Obstacle(kind, "it has a forward of its own, or one for quantised experts")
     config = layer.config.own if isinstance(layer.config, RoutedConfig) else layer.config
     if (own := config._experts_implementation or "eager") not in (GROUPED, BATCHED, AUTO):
@@ -96,9 +97,9 @@ def expert_weights(layer: torch.nn.Module) -> dict[str, Weight]:
 
 
 @cache
-def _uses_the_interface(kind: type[torch.nn.Module]) -> bool:
+def _uses_the_interface(forward: Callable[..., object]) -> bool:
     """A subclass may have replaced the forward that looks implementations up, and FP8 experts look elsewhere."""
-    return any(each is ALL_EXPERTS_FUNCTIONS for each in inspect.getclosurevars(kind.forward).nonlocals.values())
+    return any(each is ALL_EXPERTS_FUNCTIONS for each in inspect.getclosurevars(forward).nonlocals.values())
 
 
 def _generation(device: torch.device) -> int:

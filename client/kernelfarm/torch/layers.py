@@ -27,7 +27,7 @@ def is_linear(layer: torch.nn.Module) -> bool:
 
 def is_experts(layer: torch.nn.Module) -> bool:
     """transformers gives these attributes to every layer that has its experts interface."""
-    return {"config", "has_gate", "has_bias", "is_transposed"} <= vars(layer).keys()
+    return all(each in vars(layer) for each in ("has_gate", "has_bias", "is_transposed", "config"))
 
 
 def weights_of(layer: torch.nn.Module, dtype: torch.dtype = torch.bfloat16) -> dict[str, Weight]:

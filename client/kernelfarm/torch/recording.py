@@ -163,7 +163,11 @@ class Listener(TorchDispatchMode):
 
 
 def _run(operator: Any, args: Any, kwargs: Any) -> Any:
-    if operator is torch.ops.aten._grouped_mm.default and args[0].is_meta and args[0].dtype.itemsize > 1:
+    if (
+        operator is torch.ops.aten._grouped_mm.default
+        and args[0].is_meta
+        and args[0].dtype in (torch.half, torch.float)
+    ):
         # On `meta` it takes only bfloat16, though a card takes other types too.
         x, weights, *others = args
         return x.new_empty(operator(_as_bfloat16(x), _as_bfloat16(weights), *others, **kwargs).shape)

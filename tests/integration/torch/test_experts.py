@@ -133,19 +133,22 @@ def test_batched_mm_is_replaced_only_where_the_whole_layer_wins(is_faster, tuned
     wanted, config, library, raced = layer(*call), layer.config, tuned(layer, 1, 3), set()
 
     def batched(layer, x, *others):
-        driver.pytorch_ns = 10**9 if is_faster else 1
-        raced.add(len(x))
+        if not torch.compiler.is_compiling():
+            driver.pytorch_ns = 10**9 if is_faster else 1
+            raced.add(len(x))
         return usual(layer, x, *others)
 
     monkeypatch.setitem(moe.ExpertsInterface._global_mapping, "batched_mm", batched)
     with accelerate(layer, library) as first:
         first.save(tmp_path / "decisions.json")
-    with accelerate(layer, library, decisions=tmp_path / "decisions.json") as done:
+    with accelerate(layer, library, graphs=True, decisions=tmp_path / "decisions.json") as done:
         assert (done.decisions, raced) == (first.decisions, {1} if is_faster else {1, 2, 3})
         # transformers' generate() may do this after the prompt.
         config._experts_implementation = "batched_mm"
         torch.testing.assert_close(layer(*call), wanted)
-        assert done.calls == ({"taken": 2} if is_faster else {})
+        compiled, untuned = torch.compile(layer, backend="eager", fullgraph=True, dynamic=True), inputs(4)
+        torch.testing.assert_close([compiled(*call), compiled(*untuned)], [wanted, usual(layer, *untuned)])
+        assert done.calls == ({"taken": 4} if is_faster else {})
 
 
 def test_a_small_gain_is_taken_in_graphs_and_in_code_compiled_for_them(tuned, driver):

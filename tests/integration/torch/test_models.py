@@ -140,7 +140,8 @@ def test_the_config_of_a_part_cannot_bring_code(tmp_path, monkeypatch):
     monkeypatch.setattr("builtins.input", lambda question: pytest.fail(question))
     halves = {half: {"model_type": "bert"} for half in ("encoder", "decoder")}
     part = {"model_type": "encoder-decoder", "auto_map": {"AutoModel": "own.Model"}, **halves}
-    with pytest.raises(InputError, match="cannot be built from its config"):
+    # Versions of transformers give up on this part at different steps.
+    with pytest.raises(InputError, match=r"cannot (read|be built from) its config.*(?i:encoder-?decoder)"):
         read_model(llava(tmp_path, vision_config=part), "1", None)
 
 
