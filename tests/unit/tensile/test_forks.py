@@ -34,7 +34,8 @@ def test_a_space_has_no_repeated_values_and_no_axes_without_effect():
 
 
 def test_a_space_keeps_every_parameter_that_resolving_reads():
-    assert {*DEFAULTS, *PROMISES_BY_POSITION} == HONOURED_PARAMETERS
+    # ScaleSums is for integer weights, which no config can name.
+    assert {*DEFAULTS, *PROMISES_BY_POSITION} - {"ScaleSums"} == HONOURED_PARAMETERS
 
 
 def test_the_entries_of_a_group_override_other_values():

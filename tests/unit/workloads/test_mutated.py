@@ -93,6 +93,8 @@ def test_every_line_is_a_product_or_a_header_or_is_counted(lines):
     if workload := accounted("\n".join(lines).encode()):
         # A line that closes a quoted cell is part of the row before it.
         closing = {at + 1 for at in range(1, len(lines)) if lines[at - 1].count('"') % 2 and '"' in lines[at]}
+        # So is the indented value of a YAML key that ends the line before it.
+        closing |= {at + 1 for at in range(1, len(lines)) if re.match(r"\s*\{[^}]*:\s*\n ", "\n".join(lines[at - 1 :]))}
         others = [line for number, line in enumerate(lines, 1) if number not in {*workload.lines, *closing}]
         assert [line for line in others if re.search(r"\w", line) and not Header.of(line)] == []
 
