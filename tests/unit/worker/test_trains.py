@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -74,6 +75,15 @@ def test_another_process_on_the_same_core_is_noticed():
     finally:
         os.sched_setaffinity(0, cores)
     assert crowding.running_share() < 0.66
+
+
+@pytest.mark.parametrize(("cores", "share"), [(1, 1), (2, 0.5)])
+def test_threads_that_wait_only_for_each_other_are_not_crowded(monkeypatch, cores, share):
+    readings = iter([{}, {"first": (500, 500), "second": (500, 500)}])
+    monkeypatch.setattr("kernelfarm_worker.timing.crowding._ran_and_waited_ns", readings.__next__)
+    monkeypatch.setattr("kernelfarm_worker.timing.crowding.usable_cores", lambda: cores)
+    monkeypatch.setattr("kernelfarm_worker.timing.crowding.time", SimpleNamespace(monotonic_ns=[1000, 0].pop))
+    assert Crowding().running_share() == share
 
 
 @pytest.mark.parametrize("best_ns", [None, 3000])

@@ -1,7 +1,10 @@
 """Notices other work on a CPU, which slows a long kernel so evenly that its samples do not show it."""
 
+import time
 from contextlib import suppress
 from pathlib import Path
+
+from kernelfarm_worker.processes import usable_cores
 
 # Linux lets a thread run for about this long in one go, so most shorter trains are not interrupted.
 _TIME_SLICE_NS = 3_000_000
@@ -13,6 +16,7 @@ class Crowding:
     """Measures how long this process's threads have waited for a core, since it was made."""
 
     def __init__(self) -> None:
+        self._cores, self._started_ns = usable_cores(), time.monotonic_ns()
         self._before = _ran_and_waited_ns()
 
     def running_share(self) -> float:
@@ -21,7 +25,9 @@ class Crowding:
         for thread, now in _ran_and_waited_ns().items():
             before = self._before.get(thread, (0, 0))
             ran, waited = ran + now[0] - before[0], waited + now[1] - before[1]
-        return ran / (ran + waited) if waited > _USUAL_WAITING * (ran + waited) else 1
+        # Under `taskset`, PoCL still starts a thread for each core of the host. Those wait only for each other.
+        wanted = min(ran + waited, self._cores * (time.monotonic_ns() - self._started_ns))
+        return ran / wanted if ran < (1 - _USUAL_WAITING) * wanted else 1
 
 
 def undisturbed_ns(time_ns: int, products: int, running_share: float) -> int:
