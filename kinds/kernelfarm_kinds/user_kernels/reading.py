@@ -25,7 +25,7 @@ def _key(*names: str) -> re.Pattern[bytes]:
 _OWN_KEY = _key(*REQUIRED, *SECTIONS)
 _TENSILE_KEY = _key("BenchmarkProblems", "GlobalParameters")
 _STORED_JOB_KEY = _key("size_names")
-_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|(?P<comment>//[^\n]*|/\*[\s\S]*?(?:\*/|\Z))')
+_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\r\n]|\\.)*+"?|(?P<comment>//[^\r\n]*|/\*[\s\S]*?(?:\*/|\Z))')
 
 
 def is_kernel_file(content: bytes) -> bool:
@@ -62,7 +62,7 @@ def _without_json_comments(text: str) -> str:
     if f'"{SECTIONS[0]}"' not in text:
         return text
     bare = _STRING_OR_COMMENT.sub(
-        lambda found: " " + "\n" * found[0].count("\n") if found["comment"] else found[0], text
+        lambda found: re.sub(r"[^\r\n]+", " ", found[0]) if found["comment"] else found[0], text
     )
     return bare.rstrip() if bare.lstrip().startswith("{") else text
 

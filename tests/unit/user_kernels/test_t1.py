@@ -142,6 +142,7 @@ def test_a_scalar_does_not_silently_keep_a_side_that_sizes_replaces():
     [
         (b'{\n\t"Conf', b'// "mine"\n{\n\t"Conf'),
         (b'\t"KernelSpec', b'\t// the kernel\n\t"KernelSpec'),
+        (b'\t"KernelSpec', b'\t// the kernel\r\t"KernelSpec'),
         (b'\t"KernelSpec', b'\t/* the\n kernel */\n\t"KernelSpec'),
         (b'"Size": 8', b'"Size": 8 // 2\n'),
         (b"\t}\n}", b"\t}\n}\n\t// the end"),
