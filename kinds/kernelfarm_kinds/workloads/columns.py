@@ -81,6 +81,10 @@ class Header(NamedTuple):
         """Returns whether a column holds any of these fields."""
         return any(name in self.fields for name in names)
 
+    def has_title(self, *titles: str) -> bool:
+        """Returns whether a column has any of these titles, whatever its case and punctuation."""
+        return not set(map(_plain, titles)).isdisjoint(map(_plain, self.titles))
+
 
 def cells_of(line: str, delimiter: str) -> list[str]:
     """Splits a row. Full-width digits and letters become plain ones."""
@@ -92,8 +96,12 @@ def cells_of(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
+def _plain(title: str) -> str:
+    return _NO_PART_OF_NAME.sub("", title.lower())
+
+
 def _fields_of(titles: tuple[str, ...], of_results: bool) -> tuple[str | None, ...]:
-    names = [_NO_PART_OF_NAME.sub("", title.lower()) for title in titles]
+    names = list(map(_plain, titles))
     meanings = dict(_FIELDS)
     if of_results:
         meanings["function"] = "function"

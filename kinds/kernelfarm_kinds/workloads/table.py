@@ -26,8 +26,8 @@ from kernelfarm_kinds.workloads.type_names import element_letter, in_letters, us
 _INPUT_TYPES = "type", "a_type", "b_type"
 _MATRIX_TYPES = "a_type", "b_type", "c_type", "d_type", "compute_type"
 _TRANSPOSES = "trans", "transa", "transb"
-_TITLES_ONLY_AITER_HAS = {"q_dtype_w", "cu_num", "bpreshuffle"}
-_TITLES_LIKE_AITERS = {"outdtype", "scaleAB"}
+_TITLES_ONLY_AITER_HAS = "q_dtype_w", "cu_num", "bpreshuffle"
+_TITLES_LIKE_AITERS = "outdtype", "scaleAB"
 _SWAPPED = {"m": "n", "n": "m", "a_type": "b_type", "b_type": "a_type"}
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([,\s'\u2019_])[0-9]{3}(\1[0-9]{3})*(\.0*)?|[1-9][0-9]{0,2}(\.[0-9]{3}){2,}")
 _AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
@@ -40,8 +40,8 @@ class Table:
     """Reads the rows below one header. `letters` and `transposes` are the user's, for columns that it lacks."""
 
     def __init__(self, header: Header, letters: str | None, transposes: str | None) -> None:
-        says_transposes = transposes or header.has(*_TRANSPOSES)
-        self._is_of_layers = not says_transposes and not _TITLES_ONLY_AITER_HAS.isdisjoint(header.titles)
+        self._is_aiters = header.has_title(*_TITLES_ONLY_AITER_HAS) and not header.has(*_TRANSPOSES)
+        self._is_of_layers = self._is_aiters and not transposes
         if self._is_of_layers:
             # A row-major linear layer is the column-major TN product that has the weights as A.
             header = header._replace(fields=tuple(name and _SWAPPED.get(name, name) for name in header.fields))
@@ -112,9 +112,11 @@ class Table:
             yield f"has no column for the type of A and B, so {taken}. --type says otherwise"
         if self._is_of_layers:
             yield "is AITER's, so its rows are linear layers: each is the TN product with M and N swapped"
+        elif self._is_aiters:
+            yield "is AITER's, but with --trans M and N are not swapped. For its linear layers, leave --trans out"
         if not (header.has(*_TRANSPOSES) or self._transposes):
             yield "has no transposes, so they are NN. --trans says otherwise"
-            if _TITLES_LIKE_AITERS.intersection(header.titles):
+            if header.has_title(*_TITLES_LIKE_AITERS):
                 yield "may be AITER's, whose sizes are a linear layer's. For those, swap M and N, and give --trans TN"
         columns = zip(header.titles, header.fields, strict=True)
         if unread := dict.fromkeys(f"'{shortened(title)}'" for title, name in columns if title and not name):

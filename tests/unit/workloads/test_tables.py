@@ -68,9 +68,14 @@ def test_every_column_that_is_not_read_is_named():
     ]
 
 
-def test_a_table_of_aiter_holds_linear_layers():
-    assert found("cu_num,M,N,K,dtype\n304,4,8,2,fp16") == [("HHS TN", PLAIN, 1)]
-    assert found("cu_num,M,N,K,dtype,trans\n304,8,4,2,fp16,NN") == [("HHS NN", PLAIN, 1)]
+@pytest.mark.parametrize("title", ["cu_num", "CU_NUM", "CU num"])
+def test_a_table_of_aiter_holds_linear_layers(title):
+    assert found(f"{title},M,N,K,dtype\n304,4,8,2,fp16") == [("HHS TN", PLAIN, 1)]
+    assert found(f"{title},M,N,K,dtype,trans\n304,8,4,2,fp16,NN") == [("HHS NN", PLAIN, 1)]
+
+
+def test_a_table_of_aiter_says_that_given_transposes_keep_m_and_n():
+    assert "M and N are not swapped" in read("cu_num,M,N,K,dtype\n304,8,4,2,fp16", None, "TN").notes[0]
 
 
 def test_a_table_that_may_be_aiters_says_how_to_get_its_layers():
