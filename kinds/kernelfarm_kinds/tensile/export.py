@@ -60,7 +60,7 @@ def export_logic(
         )
     for name, count in left_out.items():
         sizes = f"{counted(count, 'size')} of {name}"
-        notes.append(f"Only a release holds {sizes}, as Tensile's .yaml files cannot state that type")
+        notes.append(f"Not exported, as Tensile's .yaml files lack the type: {sizes}. A release holds any type")
     return Export(files, [*summary * bool(winners), *dict.fromkeys(notes)])
 
 
