@@ -118,7 +118,7 @@ def _afterword(job: JobView, failures: Sequence[MeasurementView]) -> Iterator[st
 def show_export(paths: Sequence[Path], notes: Sequence[str], folder: Path, *, to_stderr: bool = False) -> None:
     for note in notes:
         say(f"note: {note}", stderr=to_stderr)
-    say(f"Wrote {counted(len(paths), 'file')} to {folder}", stderr=to_stderr)
+    say(f"Wrote {counted(len(paths), 'file')} to {folder}" if paths else "There is nothing to export", stderr=to_stderr)
 
 
 def kernel_table(leaders: Sequence[Leader], title: str, kind: str | None = None) -> Table:

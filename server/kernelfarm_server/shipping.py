@@ -37,7 +37,7 @@ def of_jobs(connection: sa.Connection, job_ids: Sequence[int], *, unraced: bool)
     rows = winners.best_of_jobs(connection, job_ids)
     if not unraced:
         told["left out, as their races are not over"] = sum(not row.raced for row in rows)
-    told["left out, as they are not tuned: only the built-in parameters ran"] = sum(not row.tuned for row in rows)
+    told["left out, as no parameters but the built-in ones were tried on them"] = sum(not row.tuned for row in rows)
     tuned = [row for row in rows if row.tuned and not _has_no_verdict(row)]
     too_busy = "left out, as the device was too busy to tell their winners from the built-in parameters"
     told[too_busy] = sum(row.tuned for row in rows) - len(tuned)
