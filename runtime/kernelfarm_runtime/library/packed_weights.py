@@ -66,41 +66,51 @@ class PackedWeights:
 
     def unpack(self) -> Unpacked:
         """Returns what `pack` was given, bit for bit."""
-        arrays = module_of(self.codes)
-        middle = 1 << self.bits - 1
-        codes = self._stored_codes() ^ middle
-        dtype = arrays.int8 if self.signed else arrays.uint8
-        scales, *others = (_copy(each, each.dtype) for each in self._stored_scales())
-        zeros = _copy(_copy(others[0], arrays.float32) + (0 if self.signed else middle), dtype) if self.zeros else None
-        codes = _copy((codes - middle).view(dtype) if self.signed else codes, dtype)
+        arrays, groups = module_of(self.codes), ceil_div(self.inputs, self.group or self.inputs)
+        dtype, middle = (arrays.int8, 0) if self.signed else (arrays.uint8, 1 << self.bits - 1)
+        scales, *others = (_copy(each[:, :groups], each.dtype) for each in self._padded_scales())
+        zeros = _copy(_copy(others[0], arrays.float32) + middle, dtype) if self.zeros else None
+        codes = _copy(self._padded_codes()[:, : self.inputs].view(dtype), dtype)
+        codes += middle
         return Unpacked(codes, scales, zeros, others[0] if self.offsets else None)
 
     def dequantised(self) -> Any:
-        """Returns the weights as a matrix of outputs by inputs, in the type of the scales."""
+        """Returns the weights as a matrix of outputs by inputs, in the type of the scales. Each is rounded once.
+
+        A model waits for this on a long prompt, so tensors are never widened to float32.
+        """
         arrays = module_of(self.codes)
-        middle, (scales, *others) = 1 << self.bits - 1, self._stored_scales()
-        groups = scales.shape[1]
-        weights = _zeros(scales, (self.outputs, groups * (self.group or self.inputs)), arrays.float32)
-        weights[:, : self.inputs] = self._stored_codes() ^ middle
-        grouped = weights.reshape(self.outputs, groups, -1)
-        grouped -= middle
+        scales, *others = (_copy(each, each.dtype)[..., None] for each in self._padded_scales())
+        codes = self._padded_codes().reshape(self.outputs, scales.shape[1], -1)
         if self.zeros:
-            grouped -= others[0][..., None]
-        grouped *= scales[..., None]
-        if self.offsets:
-            grouped += others[0][..., None]
-        return _copy(weights[:, : self.inputs], scales.dtype)
+            # Both types hold every difference exactly.
+            weights = codes - others[0]
+            weights *= scales
+        elif not self.offsets:
+            weights = codes * scales
+        elif arrays is np:
+            weights = (codes * scales.astype(np.float32) + others[0]).astype(scales.dtype)
+        else:
+            weights = arrays.addcmul(others[0], codes, scales)
+        matrix = weights.reshape(self.outputs, -1)
+        return matrix if matrix.shape[1] == self.inputs else _copy(matrix[:, : self.inputs], matrix.dtype)
 
-    def _stored_codes(self) -> Any:
-        uint8 = module_of(self.codes).uint8
-        codes = _zeros(self.codes, _padded_shape(self.outputs, self.inputs), uint8)
-        packing.unpack_codes(self.codes.view(uint8), self.bits, codes)
-        return codes[: self.outputs, : self.inputs]
+    def _padded_codes(self) -> Any:
+        """Returns the codes as signed numbers, with a row for each output."""
+        arrays = module_of(self.codes)
+        codes = _zeros(self.codes, _padded_shape(self.outputs, self.inputs), arrays.uint8)
+        packing.unpack_codes(self.codes.view(arrays.uint8), self.bits, codes)
+        signed = codes[: self.outputs].view(arrays.int8)
+        if self.bits == 4:
+            # These shifts extend the sign.
+            signed <<= 4
+            signed >>= 4
+        return signed
 
-    def _stored_scales(self) -> list[Any]:
+    def _padded_scales(self) -> list[Any]:
+        """Returns the scales, and the zero points or offsets if there are any, each with a row for each output."""
         stored = self.scales.reshape(-1, round_up(self.outputs, packing.BAND), 1 + (self.zeros or self.offsets))
-        groups = ceil_div(self.inputs, self.group or self.inputs)
-        return [stored[:groups, : self.outputs, each].T for each in range(stored.shape[2])]
+        return [stored[:, : self.outputs, each].T for each in range(stored.shape[2])]
 
 
 def pack(
@@ -116,11 +126,10 @@ def pack(
     arrays, (outputs, inputs), signed = module_of(codes), codes.shape, element_name(codes) == "int8"
     group = _group(inputs, scales.shape[1], group)
     middle = 1 << bits - 1
-    lowest = -middle if signed else 0
-    _check_range("codes", codes, lowest, lowest + 2 * middle - 1)
+    lowest, highest = (-middle, middle - 1) if signed else (0, 2 * middle - 1)
+    _check_range("codes", codes, lowest, highest)
     if zeros is not None:
-        # GPTQ's checkpoints hold each zero point less one, so theirs reach one further.
-        _check_range("zeros", zeros, lowest, lowest + 2 * middle)
+        _check_range("zeros", zeros, lowest, highest)
         zeros = _copy(zeros, arrays.float32) - (lowest + middle)
 
     padded = _zeros(codes, _padded_shape(outputs, inputs), arrays.uint8)

@@ -80,7 +80,7 @@ def test_the_packed_layout_is_the_one_that_stored_kernels_read(bits, digest):
         ({"codes": CODES[:, :192]}, "do not fill 2 groups of 128. Give group"),
         ({"bits": 3}, "Give 4 or 8"),
         ({"zeros": SCALES}, r"Give \(4, 2\) of uint8"),
-        ({"zeros": CODES[:, :2] + 17}, "from 0 to 16"),
+        ({"zeros": CODES[:, :2] + 16}, "must be from 0 to 15"),
         ({"zeros": CODES[:, :2], "offsets": SCALES}, "not both"),
     ],
 )
@@ -96,12 +96,15 @@ def words(codes, bits=4, order=slice(None)):
 
 
 def test_checkpoints_give_their_codes_and_zero_points():
-    codes, zeros = (RANDOM.integers(1, 16, (24, each), dtype=np.uint8) for each in (256, 4))
+    codes, zeros = (RANDOM.integers(0, 16, (24, each), dtype=np.uint8) for each in (256, 4))
+    zeros[::5] = 0
     scales, awq = RANDOM.random((24, 4)).astype(np.float16), [0, 2, 4, 6, 1, 3, 5, 7]
-    gptq = {"qweight": words(codes).T, "scales": scales.T, "qzeros": words(zeros.T - 1), "g_idx": np.arange(256) // 64}
-    compressed = {"weight_scale": scales, "weight_shape": np.array([24, 256])}
+    gptq = {"qweight": words(codes).T, "scales": scales.T, "g_idx": np.arange(256) // 64}
+    gptq["qzeros"] = words(zeros.T) - 0x11111111
+    compressed = {"weight_scale": scales, "weight_shape": np.array([24, 256]), "weight_g_idx": np.full(256, -1)}
     for name, bits, tensors in [
         ("gptq", 4, gptq),
+        ("gptq", 8, gptq | {"qweight": words(codes, 8).T, "qzeros": words(zeros.T, 8) - 0x01010101}),
         ("gptq_v2", 8, {"qweight": words(codes, 8).T, "scales": scales.T, "qzeros": words(zeros.T, 8)}),
         ("awq", 4, {"qweight": words(codes.T, order=awq), "scales": scales.T, "qzeros": words(zeros.T, order=awq)}),
         ("compressed-tensors", 4, compressed | {"weight_packed": words(codes), "weight_zero_point": words(zeros.T).T}),
