@@ -2,8 +2,8 @@
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -85,11 +85,8 @@ class Acceleration:
 
     def undo(self) -> None:
         """CUDA graphs that were captured meanwhile still replay, unless they hold a repacked weight."""
-        for layer in self._layers:
-            if layers.router_of(layer) == self._router.number:
-                layers.restore(layer)
         self._sizes.clear()
-        self._router.close()
+        _undo(self._layers, self._router)
 
     def __enter__(self) -> Self:
         return self
@@ -133,7 +130,7 @@ def accelerate(
             raise refusal(decisions, cause)
         outcomes = saved
     router, sizes, made = Router(), {}, []
-    with torch.no_grad(), ExitStack() as stack:
+    with torch.no_grad(), ExitStack() as stack, _undone_on_failure(model, router):
         for kind in {each.type for each in cards}:
             stack.enter_context(torch.autocast(kind, enabled=False))
         for layer in model.modules():
@@ -154,6 +151,23 @@ def accelerate(
             made += route_experts(tuned, sizes, outcomes, nothing, may_race=saved is None)
     router.calls.clear()
     return Acceleration(model, made + untuned + unusable + left, outcomes if cards else None, router, sizes)
+
+
+def _undo(changed: Iterable[torch.nn.Module], router: Router) -> None:
+    for layer in changed:
+        if layers.router_of(layer) == router.number:
+            layers.restore(layer)
+    router.close()
+
+
+@contextmanager
+def _undone_on_failure(model: torch.nn.Module, router: Router) -> Iterator[None]:
+    """After an exception, or Ctrl-C, the caller has no Acceleration with which to get repacked weights back."""
+    try:
+        yield
+    except BaseException:
+        _undo(model.modules(), router)
+        raise
 
 
 def _wanted_counts(tokens: Iterable[int] | None, budget: float, decisions: object) -> list[int] | None:

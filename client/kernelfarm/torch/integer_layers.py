@@ -1,5 +1,6 @@
 """Linear layers with torchao's integer weights. `accelerate` replaces each weight with a packed one."""
 
+from contextlib import suppress
 from typing import Any, ClassVar, Self
 
 import torch
@@ -37,18 +38,30 @@ class PackedTensor(TorchAOBaseTensor):
     @classmethod
     def of(cls, weight: torch.Tensor, router: int) -> Self:
         """Raises DeviceError unless the weight can be made again from it, bit for bit."""
-        try:
-            format, packed = format_of(weight).read(weight)
-        except InputError as error:
-            raise DeviceError(f"its weight cannot be packed: {error}") from None
-        if not are_same(weight, format.written(packed)):
-            raise DeviceError("its weight would not come back from our layout as it was")
-        return cls(packed.codes, packed.scales, format, router)
+        with _mode_of(weight):
+            try:
+                format, packed = format_of(weight).read(weight)
+            except InputError as error:
+                raise DeviceError(f"its weight cannot be packed: {error}") from None
+            if not are_same(weight, format.written(packed)):
+                raise DeviceError("its weight would not come back from our layout as it was")
+            return cls(packed.codes, packed.scales, format, router)
+
+
+def _mode_of(weight: torch.Tensor) -> torch.inference_mode:
+    """Returns the mode in which the weight was made. One made in inference mode cannot be loaded or trained outside."""
+    return torch.inference_mode(weight.is_inference())
+
+
+def _parameter(weight: torch.Tensor) -> torch.nn.Parameter:
+    with _mode_of(weight):
+        return torch.nn.Parameter(weight, requires_grad=False)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _original(weight: PackedTensor) -> torch.Tensor:
-    return weight.format.written(packed_weights(weight.codes, weight.scales, weight.format.layout))
+    with _mode_of(weight):
+        return weight.format.written(packed_weights(weight.codes, weight.scales, weight.format.layout))
 
 
 def _multiply(input: torch.Tensor, weight: PackedTensor, bias: torch.Tensor | None = None) -> torch.Tensor:
@@ -78,7 +91,7 @@ class PackedLinear(torch.nn.Linear):
 
     def kernelfarm_unpack(self) -> None:
         if type(self.weight) is PackedTensor:
-            self.weight = torch.nn.Parameter(_original(self.weight), requires_grad=False)
+            self.weight = _parameter(_original(self.weight))
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -91,18 +104,15 @@ class PackedLinear(torch.nn.Linear):
             return
         self.kernelfarm_unpack()
         super()._load_from_state_dict(state_dict, prefix, *others)
-        try:
+        # A weight that has no kernels in this layer stays torchao's own tensor, and runs as it always did.
+        with suppress(DeviceError, Obstacle):
             packed = PackedTensor.of(self.weight, before.router)
-        except (DeviceError, Obstacle):
-            # torchao's own tensor stays, and runs as it always did.
-            return
-        if packed.format == before.format and packed.device == before.device:
-            # CUDA graphs hold the old addresses.
-            before.codes.copy_(packed.codes)
-            before.scales.copy_(packed.scales)
-            self.weight = before
-        else:
-            self.weight = torch.nn.Parameter(packed, requires_grad=False)
+            if packed.format == before.format and packed.device == before.device:
+                # CUDA graphs hold the old addresses.
+                with _mode_of(before):
+                    before.codes.copy_(packed.codes)
+                    before.scales.copy_(packed.scales)
+                self.weight = before
 
 
 class IntegerWeight(RepackedWeight):
@@ -149,7 +159,7 @@ class IntegerWeight(RepackedWeight):
 
     def replace(self, router: int) -> None:
         self._packed.router = router
-        self.layer.weight = torch.nn.Parameter(self._packed, requires_grad=False)
+        self.layer.weight = _parameter(self._packed)
 
     def forget(self) -> None:
         vars(self).pop("_packed", None)

@@ -75,8 +75,9 @@ def _repack(weight: RepackedWeight, router: Router) -> str | None:
         weight.prepare()
         x = weight.random(tokens, weight.form.inputs)
         check(router.routes[weight.form, weight.device, tokens], "its packed weight", weight, x, weight.theirs(x))
-        weight.replace(router.number)
+        # The layer is marked first, so that it is restored wherever this is interrupted.
         layers.route(weight, Sizes(router.number))
+        weight.replace(router.number)
     except DeviceError as error:
         return str(error)
     except torch.OutOfMemoryError:

@@ -208,12 +208,35 @@ def test_a_repacked_layer_loads_other_weights_and_saved_decisions(library_for, t
     assert done.calls == {"taken": 1} and model[0].weight.codes.data_ptr() == address
 
 
-def test_gradients_pass_through_a_repacked_layer(library_for):
+def test_gradients_and_loading_work_after_accelerate_in_inference_mode(library_for):
     model = INTEGERS[letters := "HHS+bias+int8row"]()
     untouched, x = copy.deepcopy(model), torch.randn(2, INPUTS).half().requires_grad_()
-    assert not accelerate(model, library_for(model, letters)).left
+    with torch.inference_mode():
+        done = accelerate(model, library_for(model, letters))
+    model.load_state_dict(untouched.state_dict())
+    assert not done.left and "Packed" in repr(model[0].weight)
     with torch.enable_grad():
         assert torch.equal(*(torch.autograd.grad(each(x).sum(), x)[0] for each in (model, untouched)))
+    with torch.inference_mode():
+        done.undo()
+    assert not model[0].weight.is_inference() and not model[0].weight.qdata.is_inference()
+
+
+def test_an_interrupted_accelerate_gives_every_weight_back(library_for, monkeypatch):
+    model = nn.Sequential(tiles()[0], tiles()[0])
+    untouched = copy.deepcopy(model)
+
+    def check(route, subject, weight, *others):
+        if weight.layer is model[1]:
+            assert type(model[0]) is not nn.Linear
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("kernelfarm.torch.repacking.check", check)
+    with pytest.raises(KeyboardInterrupt):
+        accelerate(model, library_for(model))
+    for layer, before in zip(model, untouched, strict=True):
+        assert type(layer) is nn.Linear
+        assert_same(layer.weight, before.weight)
 
 
 @pytest.mark.parametrize(
