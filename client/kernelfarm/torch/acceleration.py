@@ -247,7 +247,7 @@ def _why_not(saved: Outcomes, wanted: Outcomes, tuned: Sequence[Group], unusable
     if mismatch := saved.mismatch(wanted):
         return mismatch
     for group in tuned:
-        for outcome in saved.forms[str(group.form)].raced.values():
+        for outcome in saved.forms[str(group.form)].with_spare.values():
             if outcome.kernel not in group.candidates:
                 return f"the release has no kernel {outcome.kernel:.40} for the form '{group.form}'"
     return None

@@ -12,7 +12,7 @@ from kernelfarm_kinds.releases.tables import Table
 from kernelfarm_kinds.workloads.calls import Ignored, problem_type_of
 
 # Up to here, counts are the batches of decoding. Two far larger ones are more likely two prompts than a range's ends.
-_DECODING_TOKENS = 256
+DECODING_TOKENS = 256
 
 
 class Candidates:
@@ -42,7 +42,7 @@ class Candidates:
     def between(self) -> Iterator[int]:
         """Gives the counts of the tuned range that were not tuned themselves, in rising order."""
         for low, high in itertools.pairwise(self.tuned):
-            if high <= max(2 * low, _DECODING_TOKENS):
+            if high <= max(2 * low, DECODING_TOKENS):
                 yield from range(low + 1, high)
 
     def neighbours(self, tokens: int) -> list[int]:

@@ -55,6 +55,13 @@ class FormOutcomes(BaseModel, extra="forbid"):
     launch_ns: PositiveInt | None = None
     # The time to make an ordinary matrix of a repacked weight.
     dequantising_ns: PositiveInt | None = None
+    # Further counts that a repacked weight's calls are padded to. They do not decide whether it is repacked.
+    spare: dict[Tokens, Outcome] = Field(default_factory=dict)
+
+    @property
+    def with_spare(self) -> dict[int, Outcome]:
+        """Returns the outcome at every count that raced, in rising order."""
+        return dict(sorted((self.spare | self.raced).items()))
 
 
 class LayerOutcomes(BaseModel, extra="forbid"):

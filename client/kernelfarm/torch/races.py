@@ -5,11 +5,12 @@ import math
 import statistics
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 import torch
 
-from kernelfarm.torch.candidates import Candidates
+from kernelfarm.torch.candidates import DECODING_TOKENS, Candidates
 from kernelfarm.torch.checks import checked_route
 from kernelfarm.torch.outcomes import FormOutcomes, Outcome, Times
 from kernelfarm.torch.routes import Route
@@ -47,6 +48,26 @@ class Races:
             self.outcomes.failures[tokens] = str(error)
         except torch.OutOfMemoryError:
             self.outcomes.failures[tokens] = OUT_OF_MEMORY
+
+    def race_spare_counts(self) -> None:
+        """Finds a repacked weight's kernels for the powers of two that have none.
+
+        PyTorch cannot take its calls over. If only 1 token and a long prompt had kernels, a batch of 2 would be padded
+        to that prompt.
+        """
+        outcomes = self.outcomes
+        if not outcomes.raced or outcomes.dequantising_ns is None:
+            return
+        powers = (1 << each for each in range(max(DECODING_TOKENS, *outcomes.raced).bit_length()))
+        for tokens in (each for each in powers if each not in outcomes.raced):
+            most = max(outcomes.with_spare)
+            in_pieces_ns = outcomes.with_spare[most].time_ns * tokens / most
+            with suppress(DeviceError, torch.OutOfMemoryError), self._stopwatch.running():
+                found = self._outcome(tokens)
+                if tokens > most and found.time_ns >= min(in_pieces_ns, outcomes.dequantising_ns):
+                    # From here on, pieces of the largest count or dequantising are as fast.
+                    return
+                outcomes.spare[tokens] = found
 
     def _outcome(self, tokens: int) -> Outcome:
         weights = prepared(self._weights, min(self._products(tokens), self._most_products))
@@ -107,7 +128,7 @@ def times_of(pytorch: Sequence[float], ours: Sequence[float], calls: int = 1) ->
 
 
 def race_all(forms: Sequence[Races], wanted: Sequence[int] | None, budget_seconds: float) -> None:
-    """Races the tuned counts, and then the others from the smallest up while the budget lasts."""
+    """Races the tuned counts, then the others from the smallest up while the budget lasts, and then spare ones."""
     for races in forms:
         for tokens in races.candidates.tuned:
             if wanted is None or tokens in wanted:
@@ -125,3 +146,4 @@ def race_all(forms: Sequence[Races], wanted: Sequence[int] | None, budget_second
         forms[index].race(tokens)
     for index, races in enumerate(forms):
         races.outcomes.unraced_from = next((tokens for tokens, _ in waiting(index)), None)
+        races.race_spare_counts()

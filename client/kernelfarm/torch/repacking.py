@@ -34,7 +34,7 @@ def repack_group(group: Group, outcomes: FormOutcomes, card: TensorGemm, router:
     taken, shape = tuple(by_reason.pop(None, ())), group.subject[1]
     decisions = [Decision(tuple(names), shape, None, "never", str(reason)) for reason, names in by_reason.items()]
     if taken:
-        raced = sorted(outcomes.raced.items())
+        raced = outcomes.with_spare.items()
         decisions += [decided(taken, shape, tokens, each, None)._replace(taken="always") for tokens, each in raced]
         most = router.pieces[group.form, group.device].most_tokens
         reason = f"up to {counted(most, 'token')} in pieces of those counts, and above that by dequantising"
@@ -57,13 +57,14 @@ def _why_not(outcomes: FormOutcomes) -> str | None:
 
 def _add_pieces(group: Group, outcomes: FormOutcomes, card: TensorGemm, router: Router) -> str | None:
     """Returns the reason if a count has no kernel."""
-    counts, place = sorted(outcomes.raced), (group.form, group.device)
-    if failures := add_routes(group, {each: outcomes.raced[each].kernel for each in counts}, card, router):
+    raced, place = outcomes.with_spare, (group.form, group.device)
+    counts = list(raced)
+    if failures := add_routes(group, {tokens: each.kernel for tokens, each in raced.items()}, card, router):
         return _why_not(outcomes.model_copy(update={"failures": failures}))
     router.pieces[place] = Pieces(counts, counts[-1])
     outcomes.launch_ns = outcomes.launch_ns or launch_ns(group, counts[0], router)
     assert outcomes.dequantising_ns is not None
-    piece_ns = max(outcomes.raced[counts[-1]].time_ns, outcomes.launch_ns)
+    piece_ns = max(raced[counts[-1]].time_ns, outcomes.launch_ns)
     router.pieces[place] = Pieces(counts, counts[-1] * max(outcomes.dequantising_ns // piece_ns, 1))
     return None
 

@@ -124,9 +124,9 @@ FLOAT8 = {
 
 @pytest.fixture
 def library_for(library_of, queue, kernels):
-    def library_for(model, letters="BBS+int4g128+offsets"):
+    def library_for(model, letters="BBS+int4g128+offsets", tuned=(2, 4)):
         here, outputs = environment(model=queue.device.name.strip()), model[0].out_features
-        return library_of(*(winner((outputs, tokens, 1, INPUTS), 1000, letters, "TN", here) for tokens in (2, 4)))
+        return library_of(*(winner((outputs, tokens, 1, INPUTS), 1000, letters, "TN", here) for tokens in tuned))
 
     torch.manual_seed(0)
     with torch.no_grad():
@@ -172,8 +172,8 @@ def test_a_layer_is_recorded_taken_and_given_back(letters, library_for, driver):
 def test_a_repacked_layer_serves_every_count_from_one_copy(library_for, driver):
     model = tiles(outputs=64)
     untouched, original = copy.deepcopy(model), weakref.ref(model[0].weight.qdata)
-    # Dequantising takes as long as PyTorch, which is four of our products.
-    driver.pytorch_ns, driver.kernel_ns = 4 * 10**9, lambda threads, tokens: 10**9
+    # Dequantising takes as long as PyTorch, which is four of our products at 4 tokens.
+    driver.pytorch_ns, driver.kernel_ns = 16 * 10**9, lambda threads, tokens: tokens * 10**9
     done = accelerate(model, library_for(model))
     gc.collect()
     assert original() is None and "up to 16 tokens in pieces" in done.report() and "Packed" in repr(model)
@@ -197,6 +197,21 @@ def test_a_repacked_layer_serves_every_count_from_one_copy(library_for, driver):
     done.undo()
     assert_close(copies[0](x[:2]), untouched(x[:2]))
     assert_close(nn.functional.linear(x[:2], copies[1]), untouched(x[:2]))
+
+
+@pytest.mark.parametrize(
+    ("tuned", "counts"), [((1,), [1, 2, 4, 8]), ((1, 300), [*(2**each for each in range(9)), 300])]
+)
+def test_a_repacked_layer_has_kernels_for_counts_that_were_not_tuned(library_for, driver, tmp_path, tuned, counts):
+    model, x = tiles(outputs=64), torch.randn(5, INPUTS).bfloat16()
+    expected, library = model(x), library_for(model, tuned=tuned)
+    # Up to 8 tokens take as long as one.
+    driver.pytorch_ns, driver.kernel_ns = 10**11, lambda threads, tokens: max(tokens, 8) * 10**8
+    accelerate(model, library).save(path := tmp_path / "decisions.json")
+    assert [each.tokens for each in accelerate(model, library, decisions=path).decisions if each.tokens] == counts
+    driver.launches.clear()
+    assert_close(out := model(x), expected)
+    assert len(driver.launches) == 1 and out.untyped_storage().nbytes() == 8 * out[0].nbytes
 
 
 def test_a_repacked_layer_loads_other_weights_and_saved_decisions(library_for, tmp_path):

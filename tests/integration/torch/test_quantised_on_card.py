@@ -60,7 +60,7 @@ def test_a_layer_is_taken_and_given_back(case):
     model, library = case
     untouched = copy.deepcopy(model)
     with accelerate(model, library, tokens=[1, 3, 4]) as done:
-        for tokens in (3, 2, 2000):
+        for tokens in (3, 5, 2000):
             x = torch.randn(tokens, INPUTS, device="cuda").bfloat16()
             expected = untouched(x)
             with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
