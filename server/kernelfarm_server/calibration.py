@@ -38,13 +38,15 @@ def record(connection: sa.Connection, device: Row, calibration: Calibration, *, 
             f"its last {len(latest)} calibrations were {median_low(siblings) / max(latest):.1f} times as fast as its "
             f"siblings, and the limit is {_LEAD_LIMIT}"
         )
-    return _drift(latest, own, 1, "its own record") or _drift(latest, siblings, _FEWEST_SIBLINGS, "its siblings")
+    # A sibling with such a timer must not make a sound card look slow.
+    believable = [each for each in siblings if _LEAD_LIMIT * each >= median_high(siblings)]
+    return _drift(latest, own, 1, "its own record") or _drift(latest, believable, _FEWEST_SIBLINGS, "its siblings")
 
 
 def _drift(latest: Sequence[int], others: Sequence[int], fewest: int, whose: str) -> str | None:
-    if len(others) < fewest or min(latest) <= DRIFT_LIMIT * median_high(others):
+    if len(others) < fewest or min(latest) <= DRIFT_LIMIT * median(others):
         return None
     return (
-        f"its last {len(latest)} calibrations took {min(latest) / median_high(others):.2f} times as long as {whose}, "
+        f"its last {len(latest)} calibrations took {min(latest) / median(others):.2f} times as long as {whose}, "
         f"and the limit is {DRIFT_LIMIT}"
     )

@@ -31,6 +31,12 @@ def test_a_card_that_lags_its_siblings_is_quarantined(farm):
     assert "its siblings" in calibrate(farm.card(), 2000, 2000, 2000).reason
 
 
+def test_one_slower_sibling_does_not_hide_a_card_that_lags(farm):
+    calibrate(farm.card(slot="0"), 1000, 1000, 1000)
+    calibrate(farm.card(slot="1"), 1300, 1300, 1300)
+    assert "1.48 times as long as its siblings" in calibrate(farm.card(slot="2"), 1700, 1700, 1700).reason
+
+
 def test_a_card_whose_timer_runs_fast_is_quarantined_and_its_siblings_are_not(farm):
     faulty, first, second = (farm.card(slot=slot) for slot in "012")
     calibrate(faulty, 100, 100, 100)
