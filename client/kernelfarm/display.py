@@ -74,7 +74,9 @@ def outcomes_text(job: JobSummary) -> str:
 
 def headline(job: JobSummary) -> str:
     parts = [f"job {job.id} ({job.name}) {job.state}", outcomes_text(job)]
-    if job.eta_seconds is not None:
+    if job.overrun_seconds:
+        parts.append(f"{duration(job.overrun_seconds)} past its budget, {counted(job.sizes_left, 'size')} to finish")
+    elif job.eta_seconds is not None:
         left = f"about {duration(job.eta_seconds)} left" if job.eta_seconds >= 1 else "finishing"
         parts.append(f"{job.progress:.0%}, {left}")
     elif job.finished_at:
@@ -160,7 +162,7 @@ def job_table(jobs: Sequence[JobSummary]) -> Table:
     if any(job.labels for job in jobs):
         columns["labels"] = [" ".join(job.labels) for job in jobs]
     columns |= {"owner": [job.owner for job in jobs], "state": [job.state for job in jobs]}
-    columns["progress"] = [f"{job.progress:.0%}" for job in jobs]
+    columns["progress"] = ["past its budget" if job.overrun_seconds else f"{job.progress:.0%}" for job in jobs]
     columns["outcomes"] = list(map(outcomes_text, jobs))
     columns["waiting for"] = [job.waiting_for or "" for job in jobs]
     return column_table(columns)
@@ -240,7 +242,9 @@ class Watch:
 
     def show(self, jobs: Sequence[JobProgress]) -> None:
         if self._live:
-            parts: list[RenderableType] = [ProgressBar(len(jobs), sum(job.progress for job in jobs), width=60), ""]
+            overrun = all(job.overrun_seconds for job in jobs if not job.state.is_final)
+            bar = ProgressBar(len(jobs), sum(job.progress for job in jobs), width=60, pulse=overrun)
+            parts: list[RenderableType] = [bar, ""]
             parts += map(headline, sorted(jobs, key=lambda job: job.state.is_final)[:12])
             if len(jobs) == 1 and jobs[0].best_so_far:
                 parts.append(kernel_table(jobs[0].best_so_far, "best so far", jobs[0].kind))

@@ -1,20 +1,27 @@
 """Chooses what an export or a release holds: trusted results only, and on each size those of one set of conditions."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import sqlalchemy as sa
 
+from kernelfarm_kinds.registry import problem_text, size_text
 from kernelfarm_kinds.releases.tables import Table
 from kernelfarm_kinds.releases.views import Place, ReleaseRequest, conditions_by_place, rows_by_place
-from kernelfarm_server.store import jobs, winners
+from kernelfarm_server.store import jobs, runs, winners
 from kernelfarm_server.store.conditions import conditions_of
 from kernelfarm_server.store.database import Row
 from kernelfarm_server.timed_kernels import TimedKernels
 from kernelfarm_shared.spaces import BUILT_IN, TIMING_METHOD, is_noise
 from kernelfarm_shared.views import Doubt
+
+_SIZES_NAMED = 8
+
+# What the user is told has happened to some sizes, and a result on each of those.
+_Told = defaultdict[str, list[Row]]
 
 
 @dataclass(frozen=True)
@@ -34,14 +41,11 @@ def of_jobs(connection: sa.Connection, job_ids: Sequence[int], *, unraced: bool)
 
     With `unraced`, a size that has no winner yet gets its fastest kernel so far.
     """
-    told: Counter[str] = Counter()
+    told: _Told = defaultdict(list)
     rows = winners.best_of_jobs(connection, job_ids)
     if not unraced:
-        told["left out, as their races are not over"] = sum(not row.raced for row in rows)
-    told["left out, as no parameters but the built-in ones were tried on them"] = sum(not row.tuned for row in rows)
-    tuned = [row for row in rows if row.tuned and not _has_no_verdict(row)]
-    too_busy = "left out, as the device was too busy to tell their winners from the built-in parameters"
-    told[too_busy] = sum(row.tuned for row in rows) - len(tuned)
+        told["left out, as their races are not over"] = [row for row in rows if not row.raced]
+    tuned = _compared_with_built_in(rows, told)
     wanted = (row for row in tuned if row.raced or unraced)
     kernels = TimedKernels(connection)
     trusted = (_trusted(row, partial(winners.trusted_of_target, connection), kernels, told) for row in wanted)
@@ -52,11 +56,11 @@ def of_jobs(connection: sa.Connection, job_ids: Sequence[int], *, unraced: bool)
         last = max(rivals, key=lambda row: turn[row.job_id])
         alike = [row for row in rivals if not _differences(last, row)]
         if other := next((row for row in rivals if _differences(last, row)), None):
-            told[f"taken from job {last.job_id}, which is named last, {_unlike(last, other)}"] += 1
+            told[f"taken from job {last.job_id}, which is named last, {_unlike(last, other)}"].append(last)
         results += alike
-    told["with the best kernel so far, which has not been through the final race and its full validation"] = sum(
-        not row.raced for row in results
-    )
+    told["with the best kernel so far, which has not been through the final race and its full validation"] = [
+        row for row in results if not row.raced
+    ]
     results.sort(key=lambda row: (row.job_id, row.target_id))
     return Shipment(results, _notes(told), only_untuned=bool(rows) and not tuned)
 
@@ -69,7 +73,7 @@ def latest(
     Unless the newest are asked for, a size keeps the conditions under which it was last `released`. It also keeps its
     kernel against a slower winner that never raced it, and against one whose time is noise.
     """
-    told: Counter[str] = Counter()
+    told: _Told = defaultdict(list)
     results, undecided, kernels = [], [], TimedKernels(connection)
     held_conditions, held_rows = ({}, {}) if asked.newest else (conditions_by_place(released), rows_by_place(released))
     for place, rows in _by_place(winners.latest_of_each(connection, kind, project)).items():
@@ -79,12 +83,15 @@ def latest(
         held = held_conditions.get(place)
         if chosen := next((row for row in options if held and held.is_like(conditions_of(row))), None):
             if chosen is not options[0]:
-                told[f"kept from job {chosen.job_id}, {_unlike(chosen, options[0])}; --newest takes those"] += 1
+                cause = _unlike(chosen, options[0])
+                told[f"kept from job {chosen.job_id}, {cause}; --newest takes those"].append(chosen)
             if not asked.allow_slower and (kept := _steadier(connection, held_rows[place].kernel, chosen, kernels)):
-                told[f"kept from job {kept.job_id}, as job {chosen.job_id}'s device was too busy to time on"] += 1
+                cause = f"job {chosen.job_id}'s device was too busy to time on"
+                told[f"kept from job {kept.job_id}, as {cause}"].append(kept)
                 chosen = kept
             elif not asked.allow_slower and (kept := _unbeaten(connection, held_rows[place].kernel, chosen, kernels)):
-                told[f"kept from job {kept.job_id}, as job {chosen.job_id}'s winner is slower and did not race it"] += 1
+                cause = f"job {chosen.job_id}'s winner is slower and did not race it"
+                told[f"kept from job {kept.job_id}, as {cause}"].append(kept)
                 chosen = kept
             results.append(chosen)
         elif options:
@@ -93,6 +100,30 @@ def latest(
             if len(current) > 1 and not asked.newest:
                 undecided.append(current)
     return Shipment(results, _notes(told), _question(undecided) if undecided else None)
+
+
+def _compared_with_built_in(rows: Sequence[Row], told: _Told) -> list[Row]:
+    """Leaves out CLBlast's results that are not known to be as good as its built-in parameters."""
+    noisy = [row for row in rows if row.tuned and _has_no_verdict(row)]
+    # One set of parameters serves all sizes, so noise on any of them puts the whole choice in doubt.
+    families = {(row.job_id, row.environment, row.name) for row in noisy}
+    tiers = {(row.job_id, row.environment, _tier(row)) for row in noisy}
+    kept = []
+    for row in rows:
+        run = row.job_id, row.environment
+        if not row.tuned:
+            told["left out, as no parameters but the built-in ones were tried on them"].append(row)
+        elif (*run, row.name) in families:
+            told["left out, as the device was too busy to tell their winners from the built-in parameters"].append(row)
+        elif tiers and any((*run, lower) in tiers for lower in range(_tier(row))):
+            told["left out, as they were timed with other winners in use that are left out"].append(row)
+        else:
+            kept.append(row)
+    return kept
+
+
+def _tier(row: Row) -> int:
+    return int(json.loads(row.settings).get(runs.TIER_SETTING, 0))
 
 
 def _alike(connection: sa.Connection, row: Row) -> list[Row]:
@@ -122,17 +153,18 @@ def _is_noisy(row: Row) -> bool:
 
 
 def _has_no_verdict(row: Row) -> bool:
-    """Says whether a race against the built-in parameters was noise. A job of 0.1.0 still exports all that it did."""
-    return row.baseline == BUILT_IN and row.timing_method > 1 and _is_noisy(row)
+    """Says whether the winner's time was noise, or that of the built-in parameters, which is then not stored.
+
+    A job of 0.1.0 still exports all that it did.
+    """
+    return row.baseline == BUILT_IN and row.timing_method > 1 and (_is_noisy(row) or row.baseline_ns is None)
 
 
 def place_of(row: Row) -> Place:
     return row.environment, row.name, row.size
 
 
-def _trusted(
-    row: Row, substitutes: Callable[[Row], Iterable[Row]], kernels: TimedKernels, told: Counter[str]
-) -> Row | None:
+def _trusted(row: Row, substitutes: Callable[[Row], Iterable[Row]], kernels: TimedKernels, told: _Told) -> Row | None:
     """Returns the result if it is trusted and its kernel is to be had, and else the first such substitute, if any."""
     if row.doubt is not None:
         cause = f"as job {row.job_id}'s best is not trusted: {Doubt(row.doubt).text}"
@@ -142,7 +174,7 @@ def _trusted(
     else:
         cause, remedy = f"as job {row.job_id}'s best so far is of an earlier generator", "submit it again"
     substitute = next(filter(kernels.of, substitutes(row)), None)
-    told[f"given to the best trusted kernel, {cause}" if substitute else f"left out, {cause}; {remedy}"] += 1
+    told[f"given to the best trusted kernel, {cause}" if substitute else f"left out, {cause}; {remedy}"].append(row)
     return substitute
 
 
@@ -170,5 +202,12 @@ def _question(undecided: Sequence[Sequence[Row]]) -> str:
     )
 
 
-def _notes(told: Mapping[str, int]) -> list[str]:
-    return [f"Sizes {what}: {count}" for what, count in told.items() if count]
+def _notes(told: _Told) -> list[str]:
+    return [f"Sizes {what}: {_named(rows)}" for what, rows in told.items() if rows]
+
+
+def _named(rows: Sequence[Row]) -> str:
+    sizes = list({(row.name, row.size): row for row in rows}.values())
+    names = [f"{problem_text(row.kind, row.name)} at {size_text(row.kind, row.size)}" for row in sizes[:_SIZES_NAMED]]
+    more = len(sizes) - len(names)
+    return "; ".join(names) + (f"; and {more:,} more" if more else "")

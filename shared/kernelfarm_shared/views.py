@@ -222,6 +222,20 @@ class JobSummary(Value):
     project: str
     labels: list[str]
 
+    @property
+    def overrun_seconds(self) -> float | None:
+        """How far a running job is past its budget, if it is so in every environment that is still at work.
+
+        What remains then may be a compile of any length, so people are shown this in place of the estimate.
+        """
+        running = [run for run in self.runs if run.state == "running" and self.state is JobState.RUNNING]
+        past = [run.used_seconds - run.budget_seconds if run.budget_seconds else 0 for run in running]
+        return max(past) if past and min(past) >= 1 else None
+
+    @property
+    def sizes_left(self) -> int:
+        return sum(run.sizes - run.sizes_decided for run in self.runs if run.state == "running")
+
 
 class JobChange(Value, extra="forbid"):
     """A change to what a job is found by. What is left out stays as it is."""

@@ -23,6 +23,8 @@ def print_results(
         lines = [_line(each, parameters, metrics, verbose=verbose) for each in own]
         counts = ", ".join(f"{count:,} {name}" for name, count in Counter(each["outcome"] for each in own).items())
         best = _line(device["best_config"], parameters, metrics, verbose=verbose)
+        if device["ties"]:
+            best += f" (tied with {device['ties']} more: the race could not tell them apart)"
         validation = "" if env["validated"] else ", not validated"
         say("\n".join([*lines, f"Best on {device['device_name']} ({counts}{validation}):", best]), stderr=False)
     for note in env["notes"]:

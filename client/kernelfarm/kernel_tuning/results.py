@@ -46,18 +46,19 @@ def results_of(
 
     notes = [each for each in ended.job.notes if each != NOT_VALIDATED]
     notes += [f"{run.environment}: {run.failure}" for run in ended.job.runs if run.failure]
-    devices = []
+    devices: list[Env] = []
     for winner in ended.job.winners:
         own = [pair for pair in zip(verdicts, results, strict=True) if pair[0].environment == winner.environment]
         valid = [result for verdict, result in own if verdict.outcome is Outcome.OK]
         best = next(result for verdict, result in own if _key(verdict) == canonical_json(winner.solution))
+        ties = winner.ties
         if not objective.ranks_as_time_does(valid):
-            best = objective.best_of(valid)
+            best, ties = objective.best_of(valid), 0
             notes.append(
                 f"{objective.name} does not rank as time does, so best_config is the result with the best "
                 f"{objective.name}. The search and the final race went by time"
             )
-        devices.append(_described(ended, winner.environment) | {"best_config": best})
+        devices.append(_described(ended, winner.environment) | {"best_config": best, "ties": ties})
     best = objective.best_of([each["best_config"] for each in devices])
     env = next(each for each in devices if each["best_config"] is best).copy()
     env |= {"devices": devices, "job": ended.job.id, "validated": job.data.is_validated}

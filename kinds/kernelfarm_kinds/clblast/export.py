@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pydantic import TypeAdapter
 
 from kernelfarm_kinds.clblast.database import merged
-from kernelfarm_kinds.clblast.families import WHOLE_GEMM
+from kernelfarm_kinds.clblast.families import WHOLE_GEMM, size_text
 from kernelfarm_kinds.clblast.override_header import OVERRIDE_FILE, override_header
 from kernelfarm_kinds.clblast.sections import Section, Values
 from kernelfarm_kinds.clblast.space import every_solution
 from kernelfarm_kinds.clblast.subject import Subject, idle_families
 from kernelfarm_kinds.clblast.tuner_json import CONDITIONS, NOT_FOR_UPSTREAM, Timings, tuner_files
 from kernelfarm_shared.environment import Environment
-from kernelfarm_shared.phrases import mnk_text
 from kernelfarm_shared.spaces import Export, Winner
 
 SECTIONS_FORMAT = "clblast-sections"
@@ -47,7 +46,7 @@ def _sections(winners: Sequence[Winner]) -> list[tuple[Environment, Section]]:
         winner = min(leaders & set(times) or times, key=times.__getitem__)
         assert environment.architecture.clblast
         sizes = sorted(each.size for each in group)
-        timed = ", ".join([*map(mnk_text, sizes), group[0].conditions.text])
+        timed = ", ".join([*map(size_text, sizes), group[0].conditions.text])
         section = Section(
             device=environment.architecture.clblast.device,
             family=family.id,
@@ -127,7 +126,7 @@ def _unfit_for_upstream(subject: Subject, winner: Winner, timings: Timings) -> s
     listed = [solution for solution, _ in timings]
     wanted = every_solution(subject, winner.environment.architecture)
     if wanted is None or any(each not in listed for each in wanted):
-        return "it comes from a partial search, and could spoil the defaults of other devices"
+        return "results of a partial search could spoil the defaults of other devices"
     return None
 
 

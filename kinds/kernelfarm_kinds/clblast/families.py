@@ -8,10 +8,26 @@ from typing import Any
 from kernelfarm_kinds.clblast import rules
 from kernelfarm_kinds.clblast.rules import Parameters, Rule, at_least, local_memory, multiple, only_if, threads
 from kernelfarm_shared.errors import InputError
+from kernelfarm_shared.phrases import mnk_names, mnk_text
 from kernelfarm_shared.spaces import SizeKey
 
 # Values by parameter. Names joined by "=" take the same value.
 Variation = Mapping[str, Sequence[int]]
+
+
+_CONVOLUTION_NAMES = "height", "width", "channels", "filters", "batch"
+
+
+def size_text(size: SizeKey) -> str:
+    """Spells a size as `--sizes` does. Only a convolution has five numbers."""
+    if len(size) != len(_CONVOLUTION_NAMES):
+        return mnk_text(size)
+    *sides, batch = size
+    return "x".join(map(str, sides)) + (f":{batch}" if batch != 1 else "")
+
+
+def size_names(size: SizeKey) -> Sequence[str]:
+    return _CONVOLUTION_NAMES if len(size) == len(_CONVOLUTION_NAMES) else mnk_names(size)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from kernelfarm_kinds.clblast.export import EXPORTERS
-from kernelfarm_kinds.clblast.families import FAMILIES, WHOLE_GEMM
+from kernelfarm_kinds.clblast.families import FAMILIES, WHOLE_GEMM, size_names, size_text
 from kernelfarm_kinds.clblast.precisions import PRECISIONS
 from kernelfarm_kinds.clblast.space import ClblastSpace
 from kernelfarm_kinds.clblast.subject import Subject, idle_families
@@ -13,7 +13,6 @@ from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.environment import Environment
 from kernelfarm_shared.kernel import ClblastCall, Kernel, LaunchPlan
 from kernelfarm_shared.kind import Kind
-from kernelfarm_shared.phrases import mnk_names, mnk_text
 from kernelfarm_shared.spaces import Export, Problem, SizeKey, Space, Submission, Winner
 
 _MOVING_BYTES = frozenset(
@@ -72,10 +71,10 @@ class ClblastKind(Kind):
         return Kernel(source="", plan=LaunchPlan(launches=()), call=call)
 
     def size_text(self, size: SizeKey) -> str:
-        return mnk_text(size)
+        return size_text(size)
 
     def size_names(self, problem: Problem, size: SizeKey) -> Sequence[str]:
-        return mnk_names(size)
+        return size_names(size)
 
     def operations(self, problem: Problem, size: SizeKey) -> int:
         return Subject.from_problem(problem).work(size)

@@ -69,6 +69,7 @@ def test_the_best_is_a_valid_result_with_its_metrics(script):
     assert best["twice"] == 2 * best["rate"] == 200 / best["time"]
     heading = script.printed.index(f"Best on {script.env['device_name']} (2 ok, 1 compile_error, 1 wrong_result):")
     assert script.printed[heading + 1].startswith(f"block_size_x={best['block_size_x']}, fault=0, time=")
+    assert ("(tied with 1 more" in script.printed[heading + 1]) == (script.env["ties"] == 1)
 
 
 def test_the_cache_gets_the_results_and_another_tools_file_is_kept(script, folder):

@@ -153,7 +153,7 @@ def test_a_family_whose_race_held_only_the_built_in_parameters_is_not_tuned(farm
     assert "not tuned" in next(line for line in capsys.readouterr().out.splitlines() if "XgemvSingle" in line)
     export = exports.export(farm.database, [job.id], "clblast")
     assert {name.partition("/")[0] for name in export.files} == {"pad"}
-    assert "Sizes left out, as no parameters but the built-in ones were tried on them: 1" in export.notes
+    assert export.notes[-1].endswith("but the built-in ones were tried on them: XgemvSingle at 2048x2048")
 
     alone = farm.finish(submit(farm, "xgemv"), farm.card(judge, clblast=WITH_CLBLAST))
     assert exports.export(farm.database, [alone.id], "clblast-override").files == {}

@@ -49,7 +49,7 @@ def test_a_release_calls_noise_neither_faster_nor_slower_and_keeps_its_steady_ke
     noisy = farm.finish(farm.submit(config(sizes, DepthU=[16])), card)
     assert not any("faster" in each for each in noisy.notes)
     assert releases.preview(ReleaseRequest()).notes == [
-        "Sizes kept from job 1, as job 2's device was too busy to time on: 1"
+        "Sizes kept from job 1, as job 2's device was too busy to time on: fp32 NT at 64x64x64"
     ]
     assert [row.time_ns for table in farm.release() for row in table.rows] == [995]
     with pytest.raises(Conflict, match="Nothing was made"):
@@ -63,7 +63,7 @@ def test_clblast_gets_no_gain_and_no_row_from_noise(farm):
     job = farm.finish(submit(farm, "xgemv"), card)
     export = exports.export(farm.database, [job.id], "clblast")
     assert ([each.speedup for each in job.winners], export.files) == ([None], {})
-    assert "too busy to tell their winners from the built-in parameters: 1" in export.notes[-1]
+    assert "too busy to tell their winners from the built-in parameters: XgemvSingle at 2048x2048" in export.notes[-1]
 
 
 def test_a_steady_winner_claims_no_gain_over_a_starting_point_that_is_noise(farm):
@@ -74,8 +74,26 @@ def test_a_steady_winner_claims_no_gain_over_a_starting_point_that_is_noise(farm
     assert [(each.solution["WGS1"], each.speedup) for each in noisy.winners] == [(32, None)]
     assert sum("too busy" in each for each in noisy.notes) == 1
     assert {each.header: list(each.cells) for each in kernel_table(noisy.winners, "").columns}["gain"] == ["too noisy"]
+    assert exports.export(farm.database, [noisy.id], "clblast").files == {}
     [quiet] = farm.finish(submit(farm, "xgemv"), card()).winners
     assert (quiet.reused, quiet.speedup) == (False, 1512 / 1032)
+
+
+def test_noise_on_one_size_leaves_out_the_whole_family(farm):
+    card = farm.card(lambda task, each: task.size[0] + each["WGS1"], clblast=WITH_CLBLAST)
+    job = farm.finish(submit(farm, "xgemv", sizes="1024x1024,4096x4096"), busy(card, lambda each: each.time_ns > 4096))
+    assert [each.speedup is None for each in job.winners] == [False, True]
+    assert exports.export(farm.database, [job.id], "clblast").files == {}
+
+
+def test_the_threshold_is_left_out_with_a_winner_that_was_in_use_when_it_raced(farm):
+    card = farm.card(lambda _, each: 1000 + each.get("XGEMM_MIN_INDIRECT_SIZE", 5000), clblast=WITH_CLBLAST)
+    job_id = submit(farm, "xgemv", "gemm_routine", sizes="64x64x64")
+    job = farm.finish(job_id, busy(card, lambda each: each.time_ns == 6000))
+    assert next(each.speedup for each in job.winners if each.problem_type == "GemmRoutineSingle")
+    export = exports.export(farm.database, [job_id], "clblast")
+    assert export.files == {}
+    assert any("in use that are left out: GemmRoutineSingle at 64x64x64" in each for each in export.notes)
 
 
 def asking(batch):

@@ -52,7 +52,8 @@ def test_a_revoked_kernel_flags_its_releases_and_gives_way_to_the_runner_up(farm
     flags = [each["revoked"] for each in client.get("/releases").json()["items"]]
     assert flags == [{}, {row.kernel: "NaN", before.general: "NaN"}]
     notes = export(farm.database, [1], "logic").notes
-    assert "Sizes given to the best trusted kernel, as job 1's best is not trusted: its kernel is revoked: 2" in notes
+    assert notes[-1].startswith("Sizes given to the best trusted kernel, as job 1's best is not trusted: its kernel is")
+    assert notes[-1].count("fp32 NT at ") == 2
 
 
 def revocation(client, kernel):

@@ -6,6 +6,7 @@ import pytest
 
 from kernelfarm import Client
 from kernelfarm.commands.fleet import list_fleet
+from kernelfarm.display import headline
 from kernelfarm_kinds.gemm_kind.kind import GemmKind
 from kernelfarm_kinds.gemm_kind.submission import type_submission
 from kernelfarm_server import control, dispatch, exports, queries, submitting
@@ -125,6 +126,7 @@ def test_progress_counts_the_races_that_outlast_the_budget(farm):
     assert job.runs[0].sizes_decided == 0
     assert job.eta_seconds > 1
     assert job.progress < 0.9
+    assert headline(job).endswith(f"; 1s past its budget, {job.runs[0].sizes} sizes to finish")
 
 
 def test_a_job_of_which_nothing_can_run_is_refused_with_the_rule(farm):

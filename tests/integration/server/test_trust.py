@@ -98,7 +98,7 @@ def test_a_narrow_config_neither_blocks_nor_slows_the_default_release(farm):
     farm.release()
     farm.finish(farm.submit(config(ONE, DepthU=[16])), card)
     [note] = Releases(farm.database).preview(ReleaseRequest()).notes
-    assert note == "Sizes kept from job 1, as job 2's winner is slower and did not race it: 1"
+    assert note == "Sizes kept from job 1, as job 2's winner is slower and did not race it: fp32 NT at 64x64x64"
     assert [times(farm), times(farm, allow_slower=True)] == [[995], [1075]]
 
 
@@ -125,7 +125,7 @@ def test_a_winner_that_is_later_found_wrong_is_not_trusted_on_that_size(farm):
     assert times(farm) == [1000, 995]
     kernels, notes = exported(farm, first)
     assert [each["PrefetchGlobalRead"] for each in kernels] == [0, 1]
-    assert "its kernel later gave a wrong result on that size: 1" in notes
+    assert "its kernel later gave a wrong result on that size: fp32 NT at 64x64x64" in notes
 
     card.quarantine()
     dispatch.clear_quarantine(farm.farm, card.id)

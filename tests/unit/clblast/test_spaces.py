@@ -83,6 +83,14 @@ def test_each_size_goes_to_the_families_of_its_form_and_products_get_the_whole_c
     ]
 
 
+@pytest.mark.parametrize(
+    ("family", "typed"), [("xconvgemm", "66x34x32x8:16"), ("xconvgemm", "66x34x32x8"), ("xgemm", "64x32x16:2")]
+)
+def test_a_size_is_shown_as_it_was_typed(family, typed):
+    _, [size] = submitted(clblast_submission([family], ["s"], typed))[0]
+    assert ClblastKind().size_text(size) == typed
+
+
 def test_a_product_that_never_reaches_a_family_has_no_say_in_its_winner():
     def sides(family, sizes):
         return [size[0] for size in spaces(family, sizes=sizes, on=architecture(GemmRoutineSingle=(896,)))[0].sizes]
