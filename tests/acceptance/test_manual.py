@@ -18,11 +18,11 @@ from tests.manual import ROOT, examples, sections
 PATHS = {title: text for title, text in sections((ROOT / "README.md").read_text()).items() if examples(text)}
 PATHS["Tutorial"] = (ROOT / "docs/tutorial.md").read_text()
 RESULTS = {
-    "A model": "release.zip",
-    "Your own kernel": "out/blur_tuned.h",
-    "CLBlast": "out/xaxpy/xaxpy_32.hpp",
-    "A matrix product, or a Tensile config": "out/*/kernels/*.cl",
-    "A farm": "out/*/kernels/*.cl",
+    "A model": "out/model/release.zip",
+    "Your own kernel": "out/blur/blur_tuned.h",
+    "CLBlast": "out/clblast/xaxpy/xaxpy_32.hpp",
+    "A matrix product, or a Tensile config": "out/gemm/*/kernels/*.cl",
+    "A farm": "out/farm/*/kernels/*.cl",
     "Tutorial": "out/report.html",
 }
 
