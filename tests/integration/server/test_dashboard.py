@@ -275,6 +275,17 @@ def test_a_job_waits_for_those_of_a_higher_priority_and_shares_with_its_equals(f
 
 
 @ON_SQLITE
+def test_a_job_past_its_budget_shows_no_estimate(farm, visitor):
+    card, job_id, client = farm.card(), farm.submit(budget_seconds=1), visitor("viewer")
+    farm.tick()
+    card.claim()
+    farm.tick(21)
+    for path in ("/", f"/jobs/{job_id}"):
+        text = client.page(path).text
+        assert "past its budget, 2 sizes to finish" in text and "<progress value" not in text
+
+
+@ON_SQLITE
 def test_an_address_that_leads_nowhere_gets_a_page(visitor):
     client = visitor("viewer")
     for address in "/job/1", "/jobs/99/winners.csv", "/jobs/99/measurements.csv":
