@@ -75,12 +75,11 @@ class Sweep:
 
     def time(self, wanted: Mapping[str, Kernels]) -> None:
         builds = {case: [self._build(case, each) for each in kernels] for case, kernels in wanted.items()}
-        built = {case: [each.result() for each in own] for case, own in builds.items()}
-        say(self._started, f"{len(self._builds)} kernels are compiled")
         for case, kernels in wanted.items():
             notes = [note | {"solution": solution.to_json()} for solution, note in kernels.items()]
-            self._card.add({"case": case}, "time_kernels", case, list(zip(notes, built[case], strict=True)))
-        say(self._started, "they are timed")
+            built = [each.result() for each in builds[case]]
+            self._card.add({"case": case}, "time_kernels", case, list(zip(notes, built, strict=True)))
+        say(self._started, f"{len(self._builds)} kernels are compiled and timed")
 
     def _build(self, case: str, solution: Solution) -> Future:
         if (key := (*case.split("/")[:2], solution)) not in self._builds:
