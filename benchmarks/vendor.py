@@ -18,6 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -52,11 +53,12 @@ def generator_digest() -> str:
 def tuned(wanted: Sequence[str], done: Sequence[Row], arguments: argparse.Namespace, folder: Path) -> list[Row]:
     """The races come later, as a worker stands back from a card that another process uses."""
     options = JobOptions(budget_seconds=parse_duration(arguments.budget), cache=arguments.cache, fresh=True)
-    rows = []
+    rows, exports = [], []
     with (
         servers.Api(data=arguments.keep or folder) as api,
         servers.Worker(api, api.token(f"worker-{time.time_ns()}", "worker"), arguments.device, baseline="on"),
         Client(api.url, api.token(f"benchmark-{time.time_ns()}", "submitter")) as client,
+        ThreadPoolExecutor(1) as exporter,
     ):
         common = {"device": next(client.devices()).details.device_model, "generator": generator_digest()}
         common["cache"] = arguments.cache
@@ -70,10 +72,16 @@ def tuned(wanted: Sequence[str], done: Sequence[Row], arguments: argparse.Namesp
             outcomes = {name: count for name, count in job.outcomes.items() if count}
             print(f"{case}: {seconds:.1f} s, {job.failure or json.dumps(outcomes)}", file=sys.stderr, flush=True)
             for winner in job.winners:
-                write_export(client.export([job.id]), folder / str(job.id))
+                exports.append(exporter.submit(_export, client, job.id, folder))
                 found = {"tuning_seconds": seconds, "outcomes": outcomes, "winner": winner.model_dump(mode="json")}
                 rows.append({"case": case, "run": run} | common | found)
+    for each in exports:
+        each.result()
     return rows
+
+
+def _export(client: Client, job: int, folder: Path) -> None:
+    write_export(client.export([job]), folder / str(job))
 
 
 def raced(row: Row, folder: Path) -> Row:
@@ -164,8 +172,9 @@ def table(rows: Sequence[Row]) -> Iterator[str]:
 def show(rows: Sequence[Row]) -> None:
     """Prints the rows that have the last one's card model, kernels and cache."""
     alike = [row for row in rows if all(row[key] == rows[-1][key] for key in ("device", "generator", "cache"))]
-    parts = {"The suite": cases(SUITE), "Outside the suite": cases(OUTSIDE)}
-    parts["Others"] = list(dict.fromkeys(row["case"] for row in alike if row["case"] not in cases(SUITE | OUTSIDE)))
+    parts = {"The suite": cases(SUITE), "Outside the suite": cases(OUTSIDE), "Known losses": cases(LOSSES)}
+    listed = cases(SUITE | OUTSIDE | LOSSES)
+    parts["Others"] = list(dict.fromkeys(row["case"] for row in alike if row["case"] not in listed))
     for title, names in parts.items():
         if found := [row for case in names for row in alike if row["case"] == case]:
             print(f"\n{title} on {rows[-1]['device']}, with a {rows[-1]['cache']} cache\n", *table(found), sep="\n")

@@ -111,7 +111,7 @@ def resolve(
         store_width = power_of_two_in(store_width)
         if store_width < natural_run(problem_type, solution, architecture) and not solution.store_remap_width:
             solution = replace(solution, store_width=int(store_width))
-    if solution.cluster.k > 1:
+    if solution.trim_edges or solution.cluster.k > 1:
         solution = with_stages_that_fit(problem_type, solution, architecture)
     return solution_rules.first_failure(tiling_of(problem_type, solution, architecture), architecture) or solution
 

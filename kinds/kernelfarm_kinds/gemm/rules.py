@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 from kernelfarm_kinds.gemm.datatypes import DataType
 from kernelfarm_kinds.gemm.matrix_cores import depth_unit
 from kernelfarm_kinds.gemm.problem_type import ProblemType
-from kernelfarm_kinds.gemm.tiling import Tiling
+from kernelfarm_kinds.gemm.tiling import BORROWER_REGISTERS, Tiling
 from kernelfarm_shared.architectures import Architecture, KernelPath
 from kernelfarm_shared.spaces import Rejection
 
@@ -116,7 +116,9 @@ def depth_divides_evenly(tiling: Tiling, architecture: Architecture) -> str | No
 @solution_rules.rule("sums-fit-registers")
 def sums_fit_registers(tiling: Tiling, architecture: Architecture) -> str | None:
     limit = MAX_ACCUMULATORS_PER_THREAD
-    if tiling.solution.path is KernelPath.WGMMA:
+    if tiling.solution.lends_registers:
+        limit = BORROWER_REGISTERS - _SPARE_REGISTERS
+    elif tiling.solution.path is KernelPath.WGMMA:
         # wgmma's accumulators cannot spill. The producer warp shares a quarter with one warp of each warpgroup.
         limit = min(limit, _REGISTERS_PER_LANE // (tiling.computing_threads // 128 + 1)) - _SPARE_REGISTERS
         limit -= tiling.working_registers

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple, Self
 from kernelfarm_shared.architectures import KernelPath
 from kernelfarm_shared.canonical import Json
 
+# Two warpgroups and a warp have 168 registers for each thread, of which wgmma needs 32 beside its accumulators.
+_MOST_SUMS_WITHOUT_LOAN = 136
+
 
 class EdgeType(StrEnum):
     BRANCH = "Branch"
@@ -135,12 +138,25 @@ class Solution:
         return Cluster(*self.cluster_shape)
 
     @property
+    def lends_registers(self) -> bool:
+        """Whether wgmma's producer is a whole warpgroup, which gives its registers to two that have many sums."""
+        if self.path is not KernelPath.WGMMA or not self.trim_edges:
+            return False
+        side, _, _, _, _, _, repeats, along_m, along_n = self.matrix_instruction
+        return along_m * along_n * (1 + self.ping_pong) == 2 and side * repeats // 2 > _MOST_SUMS_WITHOUT_LOAN
+
+    @property
+    def feeding_threads(self) -> int:
+        """The threads that only fetch slabs for the others."""
+        return 128 if self.lends_registers else 32 if self.path is KernelPath.WGMMA else 0
+
+    @property
     def threads(self) -> int:
         if self.path is KernelPath.VECTOR:
             return self.work_group[0] * self.work_group[1] * self.work_group[2]
         waves = self.matrix_instruction[7] * self.matrix_instruction[8] * self.local_split * (1 + self.ping_pong)
-        # wgmma is issued by four warps together, and one more warp feeds them all.
-        return lanes_of(self.path) * (4 * waves + 1 if self.path is KernelPath.WGMMA else waves)
+        # wgmma is issued by four warps together.
+        return lanes_of(self.path) * (4 * waves if self.path is KernelPath.WGMMA else waves) + self.feeding_threads
 
     def to_json(self) -> Json:
         """Returns the parameters under Tensile's names, with `Path` and `MacroTile` added."""

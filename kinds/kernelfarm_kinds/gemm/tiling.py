@@ -17,8 +17,10 @@ WARPGROUP_SIDE = 64
 # TMA moves boxes whose rows are one swizzle span long. The pattern repeats every 8 rows.
 SWIZZLE_BYTES = 128
 SWIZZLE_PERIOD_BYTES = 8 * SWIZZLE_BYTES
-# To store with TMA, a warp has two boxes of 16 columns in local memory. It fills one while TMA reads the other.
-STORE_BYTES_PER_WARP = 2 * 16 * SWIZZLE_BYTES
+# To store with TMA, a warp fills boxes of 16 columns in local memory. With two, it fills one while TMA reads the other.
+STORE_BOX_BYTES = 16 * SWIZZLE_BYTES
+# The registers of each thread after a loan. One lender and two borrowers share 3 x 168.
+LENDER_REGISTERS, BORROWER_REGISTERS = 24, 240
 # A group of the repacking kernel is 32 by 8 threads.
 REPACK_LANES, REPACK_WARPS = 32, 8
 # A slab is aligned for the widest vector, double16.
@@ -190,7 +192,7 @@ class Tiling:
 
     @cached_property
     def computing_threads(self) -> int:
-        return self.solution.threads - 32 * (self.solution.path is KernelPath.WGMMA)
+        return self.solution.threads - self.solution.feeding_threads
 
     @cached_property
     def accumulators_per_thread(self) -> int:
@@ -237,14 +239,14 @@ class Tiling:
     @property
     def inboxes(self) -> int:
         """The most warps whose parts of the tile one group finishes, in a cluster that splits K."""
-        teams = self.computing_threads // 32 // self.storing_warps
+        teams = self.warps // self.storing_warps
         return self.storing_warps * ceil_div(teams, self.cluster.k) if self.cluster.k > 1 else 0
 
     @property
     def inbox_bytes(self) -> int:
         """Such a warp gets the other groups' sums there. Afterwards it holds the warp's boxes for storing."""
         parts = (self.cluster.k - 1) * 32 * self.accumulators_per_thread * self.real_bytes
-        return max(round_up(parts, SWIZZLE_PERIOD_BYTES), STORE_BYTES_PER_WARP)
+        return max(round_up(parts, SWIZZLE_PERIOD_BYTES), 2 * STORE_BOX_BYTES)
 
     @property
     def k_fastest(self) -> bool:
@@ -284,14 +286,33 @@ class Tiling:
         return self.tile_m + 8 * (self.solution.path is KernelPath.MMA and not self.problem_type.is_quantised)
 
     @cached_property
+    def store_boxes(self) -> int:
+        """The boxes that each warp has beside the stages, to store with TMA. They give way to a further stage.
+
+        A group that has only one tile can do with none, and put them where the slabs were.
+        """
+        if self.solution.path is not KernelPath.WGMMA or not self.solution.store_remap_width or self.inboxes:
+            return 0
+        has_room = self._ring_bytes + self.warps * 2 * STORE_BOX_BYTES <= self.architecture.local_memory_bytes
+        return 2 if has_room or not self.solution.trim_edges else 1 if self.solution.persistent_kernel else 0
+
+    @property
+    def warps(self) -> int:
+        return self.computing_threads // 32
+
+    @property
+    def _ring_bytes(self) -> int:
+        """What wgmma takes for its stages, their alignment and the barriers."""
+        # The instruction reads all 64 columns of B, even if the last slab has fewer.
+        overhang = max(WARPGROUP_SIDE - self.tile_n, 0) * SWIZZLE_BYTES
+        barriers = 2 * self.stages + self.inboxes + 2 * self.solution.ping_pong
+        return self.stages * self.stage_bytes + SWIZZLE_PERIOD_BYTES + overhang + 8 * barriers + 4 * self.merges
+
+    @cached_property
     def lds_bytes(self) -> int:
-        slabs = self.stages * self.stage_bytes
         if self.solution.path is KernelPath.WGMMA:
-            store_boxes = bool(self.solution.store_remap_width) * self.computing_threads // 32 * STORE_BYTES_PER_WARP
-            # The instruction reads all 64 columns of B, even if the last slab has fewer.
-            overhang = max(WARPGROUP_SIDE - self.tile_n, 0) * SWIZZLE_BYTES
-            barriers = 2 * self.stages + self.inboxes + 2 * self.solution.ping_pong
-            slabs += SWIZZLE_PERIOD_BYTES + (self.inboxes * self.inbox_bytes or store_boxes) + overhang + 8 * barriers
-        elif self.local_split > 1 or self.remaps:
+            return self._ring_bytes + self.inboxes * self.inbox_bytes + self.warps * self.store_boxes * STORE_BOX_BYTES
+        slabs = self.stages * self.stage_bytes
+        if self.local_split > 1 or self.remaps:
             slabs = max(slabs, self.shares * self.staged_pitch * self.tile_n * self.real_bytes)
         return slabs + 4 * self.merges

@@ -80,7 +80,7 @@ _NAMES_BY_LEGAL = (
     (_THREAD_TILE, "ThreadTile"),
     (_MATRIX_INSTRUCTION, "MatrixInstruction"),
     (_DEPTH, "DepthU"),
-    (_between(0, 7), "PrefetchGlobalRead"),
+    (_between(0, 15), "PrefetchGlobalRead"),
     (_one_of(*KernelPath), "Path"),
     (FLAG, "AsyncCopy BypassLds LateCopy RepackA RepackB"),
     (_one_of(0, 1, 2, 4, 8, 16, 32), "WarpLanesM"),

@@ -11,6 +11,7 @@ from kernelfarm_kinds.gemm.automatic import automatic_spaces
 from kernelfarm_kinds.gemm.generator import generate
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.resolve import resolve
+from kernelfarm_kinds.gemm.tiling import BORROWER_REGISTERS, LENDER_REGISTERS
 from kernelfarm_runtime.cuda.graphs import IDLE_KERNEL
 from kernelfarm_runtime.cuda.ptx import ptx_for_cuda
 from kernelfarm_shared.architectures import ARCHITECTURES
@@ -32,7 +33,10 @@ def assembled(code, folder, *options):
 def assembler_log(letters, transposes, size, folder):
     problem_type = ProblemType.from_letters(letters, transposes)
     space = automatic_spaces(problem_type, [size], SM_90)[0]
-    solution = space.resolve(space.first_points(size, 132)[0])
+    return log_of(problem_type, space.resolve(space.first_points(size, 132)[0]), folder)
+
+
+def log_of(problem_type, solution, folder):
     kernel = generate(problem_type, solution, SM_90)
     code = ptx(kernel)
     # The driver states the threads, which limits the registers.
@@ -63,6 +67,18 @@ def test_nothing_holds_up_the_tensor_cores(case, tmp_path):
 @pytest.mark.parametrize("letters", ["HHS", "F8HS", "S", "D"])
 def test_the_first_large_kernel_keeps_its_sums_in_registers(letters, tmp_path):
     assert " 0 bytes spill stores" in assembler_log(letters, "TN", (4096, 4096, 1, 4096), tmp_path)[1]
+
+
+@pytest.mark.parametrize("side", [144, 208])
+def test_a_group_that_lends_registers_starts_with_all_that_it_will_ask_for(side, tmp_path):
+    problem_type = ProblemType.from_letters("HHS", "TN")
+    asked = {"MatrixInstruction": (side, 64, 16, 1, 1, 1, 2, 1, 1), "PingPong": True, "PersistentKernel": 1}
+    solution = resolve(problem_type, asked | {"TrimEdges": True, "StoreRemapVectorWidth": 8}, SM_90)
+    log = log_of(problem_type, solution, tmp_path)[1]
+    # With fewer, the borrowers would wait for ever.
+    assert f"Used {(LENDER_REGISTERS + 2 * BORROWER_REGISTERS) // 3} registers" in log
+    assert " 0 bytes spill stores" in log
+    assert "(C75" not in log
 
 
 def test_the_timers_idle_kernel_assembles(tmp_path):

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -29,6 +29,9 @@ _USUAL_COMPUTE_UNITS = 128
 _HOPELESS = 1.5
 _LARGE_INPUT_BYTES = 3 << 20
 _FIRST_STARTS = 14
+# The estimate guesses better than a model that has seen few times, so its further favourites come before the model's.
+_MOST_STARTS = 48
+_PLAUSIBLE = 1.25
 _MOST_STARTS_OF_ONE_TILE = 3
 _STARTS_WITH_NEIGHBOURS = 2
 _LARGEST_CACHE_BYTES = 128 << 20
@@ -39,13 +42,16 @@ class AutomaticSpace(GemmSpace):
     """One family's space. Its axes are the tile, the split of K, and others that list their likeliest value first."""
 
     def first_points(self, size: SizeKey, compute_units: int) -> Sequence[Point]:
-        dimensions = Size.of(self.problem_type, size)
-        starts: list[Point] = []
-        for _, point in self.ranked(dimensions, compute_units):
-            if sum(point[0] == each[0] for each in starts) < _MOST_STARTS_OF_ONE_TILE and len(starts) < _FIRST_STARTS:
+        ranked, starts, uses = self.ranked(Size.of(self.problem_type, size), compute_units), [], Counter[int]()
+        for cycles, point in ranked:
+            if len(starts) >= (_MOST_STARTS if cycles <= _PLAUSIBLE * ranked[0][0] else _FIRST_STARTS):
+                break
+            uses[point[0]] += 1
+            if uses[point[0]] <= _MOST_STARTS_OF_ONE_TILE:
                 starts.append(point)
         nearby = (each for start in starts[:_STARTS_WITH_NEIGHBOURS] for each in self.neighbours(start))
-        return list(dict.fromkeys(starts + [each for each in nearby if isinstance(self.resolve(each), Solution)]))
+        runnable = (each for each in nearby if isinstance(self.resolve(each), Solution))
+        return list(dict.fromkeys([*starts[:_FIRST_STARTS], *runnable, *starts[_FIRST_STARTS:]]))
 
     def for_warm_cache(self) -> Self:
         """Leaves out evict-first loads, unless no size's operands can stay in the cache anyway.
@@ -100,7 +106,9 @@ def automatic_spaces(
     for key in sizes:
         size = Size.of(problem_type, key)
         traits = traits_of(problem_type, size)
-        for family in _promising(problem_type, architecture, traits, *map(_roughly, key[:4])):
+        # These traits only add to wgmma's kernels. Its usual ones are enough to compare the families.
+        plain = traits._replace(ragged_n=False, across_lines=False, long_k=False)
+        for family in _promising(problem_type, architecture, plain, *map(_roughly, key[:4])):
             served[traits, family].append(key)
     return [
         AutomaticSpace(problem_type, architecture, keys, axes, exhaustive=False)

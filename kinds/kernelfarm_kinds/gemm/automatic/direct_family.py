@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterator
 
 from kernelfarm_kinds.gemm.automatic.axes import GpuFamily, axes_of
-from kernelfarm_kinds.gemm.tiling import WIDEST_ACCESS_BYTES
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.spaces import Axis
 
@@ -14,12 +13,7 @@ class DirectFamily(GpuFamily):
         traits = self.traits
         tiles = list(self._streaming_tiles() if self.skinny else ())
         if traits.skinny_k:
-            rows = max(WIDEST_ACCESS_BYTES // self.problem_type.dest_type.bytes, 2)
-            groups = (32, 8, 1), (64, 4, 1), (128, 1, 1), (8, 8, 1)
-            tiles += [
-                {"WorkGroup": group, "ThreadTile": (rows, columns), "DepthU": min(traits.skinny_k, 4)}
-                for group, columns in itertools.product(groups, (4, 8, 2))
-            ]
+            tiles += self._storing_tiles()
         loads = self._loads((False, False))[0] | {"StoreVectorWidth": traits.store_width}
         return axes_of(
             tiles,
@@ -27,8 +21,20 @@ class DirectFamily(GpuFamily):
             PrefetchGlobalRead=(1, 0),
             PersistentKernel=(0, 2, 4),
             ReadOnce=self._read_once(),
-            Fixed=[loads | {"BypassLds": True, "VectorWidth": 16 // min(self.bytes, 4), "WorkGroupMapping": 1}],
+            Fixed=[loads | {"BypassLds": True, "WorkGroupMapping": 1}],
         )
+
+    def _storing_tiles(self) -> Iterator[Json]:
+        """Yields tiles for a short K. A thread's runs are as wide as D allows, so that a warp's stores are adjacent."""
+        widest, depth = self.traits.store_width, min(self.traits.skinny_k, 4)
+        shapes = [(widest, widest * runs, columns) for runs in (1, 2, 4) for columns in (2, 4, 8)]
+        # The smallest products end soonest if each thread has next to nothing to do.
+        shapes += [(min(widest, 2), min(widest, 2), columns) for columns in (1, 4)]
+        for group, (width, rows, columns) in itertools.product(
+            ((32, 8, 1), (32, 4, 1), (128, 1, 1), (8, 8, 1)), shapes
+        ):
+            if rows <= max(widest, 4):
+                yield {"WorkGroup": group, "ThreadTile": (rows, columns), "VectorWidth": width, "DepthU": depth}
 
     def _streaming_tiles(self) -> Iterator[Json]:
         """Yields tiles that read the long operand once, in vectors, along whichever way it is contiguous."""
@@ -46,6 +52,7 @@ class DirectFamily(GpuFamily):
                 yield {
                     "WorkGroup": (along, 1, along_k) if tall else (1, along, along_k),
                     "ThreadTile": (share, short) if tall else (short, share),
+                    "VectorWidth": 16 // min(self.bytes, 4),
                     "LocalDotLayout": dot,
                     "DepthU": steps * along_k * dot,
                 }

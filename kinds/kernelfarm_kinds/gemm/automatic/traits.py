@@ -6,11 +6,12 @@ from typing import NamedTuple
 from kernelfarm_kinds.gemm.experts import as_batch
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.size import Layout, Size
-from kernelfarm_kinds.gemm.tiling import WARPGROUP_SIDE, WIDEST_ACCESS_BYTES, round_up
+from kernelfarm_kinds.gemm.tiling import SWIZZLE_BYTES, WARPGROUP_SIDE, WIDEST_ACCESS_BYTES
 
 # Up to this side a product is bound by memory.
 _SKINNY_SIDE = 32
 _SHORT_K = 128
+_LONG_K_BYTES = 4096
 MOST_TOKENS = 256
 
 
@@ -28,8 +29,12 @@ class Traits(NamedTuple):
     short_k: bool
     # "A" or "B", if an input of 8 or 16 bits is so much longer than the other that it only streams past.
     long_input: str = ""
-    # Whether wgmma's multiples of 64 columns would waste much of its work.
+    # Whether wgmma's usual tiles of 128 columns would leave a partial one.
     ragged_n: bool = False
+    # Whether an input of 8 or 16 bits has rows that do not begin with a cache line.
+    across_lines: bool = False
+    # Whether such inputs have enough slabs along K to gain from a deep ring of stages.
+    long_k: bool = False
 
 
 def traits_of(problem_type: ProblemType, size: Size) -> Traits:
@@ -51,6 +56,8 @@ def traits_of(problem_type: ProblemType, size: Size) -> Traits:
         # Most experts should fit one tile, as a second one reads their weights again.
         wanted = min(size.n, 2 * as_batch(problem_type, size).n + 4)
         m, n = 0, 1 << (wanted - 1).bit_length() if wanted <= _SKINNY_SIDE else 0
+    element_bytes = problem_type.data_type.bytes
+    is_for_wide_tiles = element_bytes <= 2 and not (m or n or problem_type.grouped)
     return Traits(
         width(size.a, inputs, to_the_edge=not problem_type.transpose_a),
         width(size.b, inputs, to_the_edge=problem_type.transpose_b),
@@ -61,14 +68,10 @@ def traits_of(problem_type: ProblemType, size: Size) -> Traits:
         k,
         size.k <= _SHORT_K,
         "" if m or n or problem_type.grouped else _long_input(problem_type, size),
-        not (m or problem_type.grouped) and _is_ragged(problem_type, size),
+        is_for_wide_tiles and size.n > WARPGROUP_SIDE and size.n % (2 * WARPGROUP_SIDE) > 0,
+        is_for_wide_tiles and any(each.leading * element_bytes % SWIZZLE_BYTES for each in (size.a, size.b)),
+        is_for_wide_tiles and size.k * element_bytes >= _LONG_K_BYTES,
     )
-
-
-def _is_ragged(problem_type: ProblemType, size: Size) -> bool:
-    """Tiles of 128 columns are the usual ones. Up to 128, the time is that of the memory anyway."""
-    is_wasteful = size.n > 2 * WARPGROUP_SIDE and round_up(size.n, 2 * WARPGROUP_SIDE) > 1.08 * size.n
-    return is_wasteful and problem_type.data_type.bytes <= 2 and size.k > _SHORT_K and size.n % WARPGROUP_SIDE > 0
 
 
 def _long_input(problem_type: ProblemType, size: Size) -> str:

@@ -17,6 +17,7 @@ _PER_ROW_FETCHED = 1.2
 _PER_ROW_RECEIVED = 1.5
 _PER_TILE = 340
 _PER_ACCUMULATOR = 5.8
+_PER_ACCUMULATOR_WITH_ONE_BOX = 13.3
 _PER_BYTE_SENT = 0.017
 _PER_OUTPUT_STORED = 0.25
 _CLUSTER_SUM = 780
@@ -65,8 +66,9 @@ def warpgroup_cycles(tiling: Tiling, size: Size, compute_units: int) -> float:
     rows, columns = min(tiling.tile_m, size.m), min(tiling.tile_n, size.n)
     output_bytes = tiling.problem_type.dest_type.bytes
     per_output = _PER_BYTE_SENT * output_bytes if solution.store_remap_width else _PER_OUTPUT_STORED
-    finishers = min(cluster.k, tiling.computing_threads // 32 // tiling.storing_warps)
-    storing = _PER_TILE + tiling.accumulators_per_thread * _PER_ACCUMULATOR + rows * columns * per_output / finishers
+    finishers = min(cluster.k, tiling.warps // tiling.storing_warps)
+    per_accumulator = _PER_ACCUMULATOR_WITH_ONE_BOX if tiling.store_boxes == 1 else _PER_ACCUMULATOR
+    storing = _PER_TILE + tiling.accumulators_per_thread * per_accumulator + rows * columns * per_output / finishers
     # The first slabs are all fetched at once. Each later one waits until a stage is free.
     waiting = _ROUND_TRIP / (tiling.stages - 1) / resident * max(1 - tiling.stages * resident / own_slabs, 0)
     working = own_slabs * _slab_cycles(tiling, size, waiting) + (starts - 1) * _NEW_GROUP

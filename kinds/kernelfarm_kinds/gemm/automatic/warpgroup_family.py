@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from kernelfarm_kinds.gemm.automatic.axes import AS_THE_TILE_SAYS, GpuFamily, axes_of, splits_of
-from kernelfarm_kinds.gemm.tiling import STORE_BYTES_PER_WARP, SWIZZLE_BYTES, WARPGROUP_SIDE, round_up
+from kernelfarm_kinds.gemm.tiling import STORE_BOX_BYTES, SWIZZLE_BYTES, WARPGROUP_SIDE, round_up
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.spaces import Axis
 
@@ -27,23 +27,27 @@ _SHAPES = [
     *(_Shape(m) for m in (192, 160, 128, 112, 96, 80, 64, 48, 32)),
     *(_Shape(m, 3) for m in (160, 144, 128, 64)),
     *(_Shape(m, 2, repeats=2) for m in (128, 104)),
-    *(_Shape(m, repeats=2, ping_pong=True) for m in (128, 112)),
+    *(_Shape(m, repeats=2, ping_pong=True) for m in (208, 192, 176, 160, 128, 112, 96)),
     _Shape(192, ping_pong=True),
     *(_Shape(m, columns=32) for m in (64, 32)),
 ]
 _TRANSPOSED_SHAPES = [
     *(_Shape(n, 2, transposed=True) for n in range(72, 248, 8) if n % WARPGROUP_SIDE),
-    *(_Shape(n, transposed=True) for n in (72, 88, 104, 136, 152, 168, 200, 224)),
+    *(_Shape(n, transposed=True) for n in (72, 80, 88, 96, 104, 112, 136, 152, 160, 168, 200, 224)),
     *(_Shape(n, 2, repeats=2, transposed=True) for n in (72, 88, 104, 120)),
+    *(_Shape(n, repeats=2, ping_pong=True, transposed=True) for n in (96, 112, 144, 160, 176, 200)),
 ]
 _GROUPED_SHAPES = [
     *(_Shape(m, warpgroups) for m in (256, 192, 128, 64) for warpgroups in (2, 1)),
     *(_Shape(128, 2, repeats=2), _Shape(160, 2), _Shape(96, 2), _Shape(96), _Shape(48, 2), _Shape(32, 2), _Shape(32)),
     *(_Shape(m, columns=32) for m in (64, 32)),
 ]
+_MOST_AHEAD = 11
 # Splits of K within one launch, each with its cluster along M, N and K.
 _SPLITS = [*((count, (1, 1, count)) for count in (2, 3, 4, 6, 8)), (16, (1, 1, 2)), (56, (1, 1, 8))]
 _MULTICASTS = [(count, (*pair, count)) for count in (1, 2, 4) for pair in ((1, 2), (2, 1))]
+# These leave some compute units idle. That pays only where TMA is slow, as it is on rows that lie across cache lines.
+_WIDE_MULTICASTS = [(1, (*sharers, 1)) for sharers in ((2, 2), (1, 4), (4, 1))]
 
 
 class WarpgroupFamily(GpuFamily):
@@ -58,7 +62,7 @@ class WarpgroupFamily(GpuFamily):
             # The instruction for integers has fewer widths.
             [self._tile(each) for each in self._shapes() if each.m <= 32 or each.m % 16 == 0 or not self._is_integer],
             self._splits() if grouped else self._splits_and_clusters(),
-            PrefetchGlobalRead=(AS_THE_TILE_SAYS, 3, 2),
+            PrefetchGlobalRead=self._slabs_ahead(),
             PersistentKernel=(0, AS_THE_TILE_SAYS) if grouped else (AS_THE_TILE_SAYS,),
             WorkGroupMapping=(1,) if self.skinny else (16, 4),
             StoreRemapVectorWidth=(8,) if traits.mappable[2] and not self.skinny else (0,),
@@ -70,6 +74,12 @@ class WarpgroupFamily(GpuFamily):
     @property
     def _is_integer(self) -> bool:
         return self.problem_type.scalars.a.is_integer
+
+    def _slabs_ahead(self) -> list[Json | int]:
+        """The deepest ring that fits hides the memory best, but starts later and leaves less room for storing."""
+        if self.skinny or self.traits.short_k or self.problem_type.grouped:
+            return [AS_THE_TILE_SAYS, 3, 2]
+        return [_MOST_AHEAD, AS_THE_TILE_SAYS, 3] if self.traits.long_k else [AS_THE_TILE_SAYS, 5, 3, _MOST_AHEAD]
 
     def _shapes(self) -> list[_Shape]:
         traits = self.traits
@@ -91,7 +101,7 @@ class WarpgroupFamily(GpuFamily):
         )
         spans = 1 if traits.short_k else 4 if slab <= 7 << 10 else 2 if slab <= 14 << 10 else 1
         warps = 4 * (2 if shape.ping_pong else shape.warpgroups)
-        room = self.architecture.local_memory_bytes - warps * STORE_BYTES_PER_WARP - 2048
+        room = self.architecture.local_memory_bytes - warps * 2 * STORE_BOX_BYTES - 2048
         # Of a grouped product's groups, some find no tile. Two for each unit keep the memory busy meanwhile.
         sharers = 2 if self.problem_type.grouped and self.skinny else 1
         stages = min(room // (spans * slab * sharers), 3 if traits.short_k else 8)
@@ -110,9 +120,10 @@ class WarpgroupFamily(GpuFamily):
         }
 
     def _splits_and_clusters(self) -> list[Json]:
+        multicasts = [] if self.skinny else _MULTICASTS + (_WIDE_MULTICASTS if self.traits.across_lines else [])
         in_clusters = [
             splits_of([count], "MultipleBufferSingleKernel")[0] | {"ClusterShape": cluster}
-            for count, cluster in _SPLITS + ([] if self.skinny else _MULTICASTS)
+            for count, cluster in _SPLITS + multicasts
             if count == 1 or not self.traits.short_k
         ]
         whole: list[Json] = [{}, {"PersistentKernel": 0}]

@@ -9,7 +9,7 @@ TYPES = "f16", "bf16", "e4m3", "e5m2", "s8", "tf32", "f32", "s32", "f64"
 _HINT = r"(?:\.L2::cache_hint)?"
 _LOAD_BOX = r"cp\.async\.bulk\.tensor\.3d\.shared::cluster\.global\.tile\.mbarrier::complete_tx::bytes"
 _FUNCTIONS = {
-    r"fence\..*|pmevent|prefetch\..*|createpolicy\..*|wgmma\.fence\.sync\.aligned": "nothing",
+    r"fence\..*|pmevent|setmaxnreg\..*|prefetch\..*|createpolicy\..*|wgmma\.fence\.sync\.aligned": "nothing",
     r"bar\.sync": "barrier",
     r"bar\.warp\.sync": "meet_warp",
     r"barrier\.cluster\.arrive\.relaxed\.aligned": "arrive_in_cluster",
