@@ -42,7 +42,8 @@ class AutomaticSpace(GemmSpace):
     """One family's space. Its axes are the tile, the split of K, and others that list their likeliest value first."""
 
     def first_points(self, size: SizeKey, compute_units: int) -> Sequence[Point]:
-        ranked, starts, uses = self.ranked(Size.of(self.problem_type, size), compute_units), [], Counter[int]()
+        ranked, uses = self.ranked(Size.of(self.problem_type, size), compute_units), Counter[int]()
+        starts: list[Point] = []
         for cycles, point in ranked:
             if len(starts) >= (_MOST_STARTS if cycles <= _PLAUSIBLE * ranked[0][0] else _FIRST_STARTS):
                 break
