@@ -34,6 +34,7 @@ def test_every_type_has_candidates_for_an_awkward_size(letters, architecture):
         ("S", (6809, 1513, 1, 2), {"vector"}),
         ("S", (439, 11905, 1, 16), {"mma", "vector"}),
         ("HHS", (8418, 1408, 1, 130), {"wgmma", "mma"}),
+        ("F8HS", (16, 1280, 1, 48), {"wgmma", "mma"}),
         ("C", (4096, 4096, 1, 4096), {"vector"}),
     ],
 )

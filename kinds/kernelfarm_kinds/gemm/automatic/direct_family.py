@@ -47,8 +47,10 @@ class DirectFamily(GpuFamily):
             shapes = [(*grid, self.widest) for grid in grids]
         else:
             shapes = [(along, 256 // along, self.widest, 4) for along in (2, 4, 8, 16, 32)]
+        # Each 8-bit float takes many instructions to widen. With more of them, a kernel takes ten seconds to compile.
+        most_loaded = 128 if self.problem_type.scalars.a.is_float8 else 640 // self.bytes
         for (along, along_k, share, dot), steps in itertools.product(shapes, (2, 1, 4)):
-            if steps * dot * (share + short) * self.bytes <= 640 and share * short <= 64:
+            if steps * dot * (share + short) <= most_loaded and share * short <= 64:
                 yield {
                     "WorkGroup": (along, 1, along_k) if tall else (1, along, along_k),
                     "ThreadTile": (share, short) if tall else (short, share),

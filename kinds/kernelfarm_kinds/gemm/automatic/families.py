@@ -18,9 +18,11 @@ def families(problem_type: ProblemType, architecture: Architecture, traits: Trai
         return [_cpu(problem_type, traits)]
     tile = MatrixTile(64, 64, 1, 1, warpgroups=True, side=16)
     has_waves = wave_instruction(tile, problem_type, architecture, 1)
-    # Where there is mma, FMAs win only by starting sooner. But mma takes floats as doubles, which some cards do slowly.
+    # Where there is mma, FMAs win only on 16-bit types with a short K, by starting sooner.
+    starts_sooner = traits.skinny_k and problem_type.data_type.bytes == 2
+    # But mma takes floats as doubles, which some cards do slowly.
     is_float = problem_type.scalars.a is Scalar.FLOAT
-    outdone = has_waves and architecture.vendor == "nvidia" and not (traits.skinny_k or is_float)
+    outdone = has_waves and architecture.vendor == "nvidia" and not (starts_sooner or is_float)
     found: list[type[GpuFamily]] = [] if outdone else [SlabFamily]
     # A grouped product is never repacked, so wgmma must be able to read it as it lies.
     as_it_lies = all(traits.mappable[:2]) and (problem_type.transpose_a or problem_type.data_type.bytes == 2)
