@@ -42,6 +42,11 @@ def test_a_size_is_tried_on_the_paths_that_have_a_chance(letters, size, paths):
     assert {solution.path for solution in first_solutions(letters, "TN", size)} == paths
 
 
+@pytest.mark.parametrize(("architecture", "wanted"), [("sm_80", True), ("gfx1100", True), ("sm_89", False)])
+def test_eight_columns_of_fp8_are_read_directly_only_without_matrix_cores_for_them(architecture, wanted):
+    assert any(each.bypass_lds for each in first_solutions("F8HS", "TN", (4096, 8, 1, 4096), architecture)) == wanted
+
+
 def test_one_token_starts_with_many_small_groups():
     first = next(each for each in first_solutions("BBS", "TN", (3584, 1, 1, 18944)) if each.bypass_lds)
     assert first.macro_tile[0] <= 4 and first.global_split_u == 1

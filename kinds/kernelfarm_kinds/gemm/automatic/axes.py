@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from kernelfarm_kinds.gemm.automatic.traits import Traits
+from kernelfarm_kinds.gemm.matrix_tile import MatrixTile, wave_instruction
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.tiling import WIDEST_ACCESS_BYTES
 from kernelfarm_shared.architectures import Architecture
@@ -11,6 +12,8 @@ from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.spaces import Axis
 
 AS_THE_TILE_SAYS: Json = {}
+# Every matrix path has this tile, if it takes a type at all.
+PLAIN_TILE = MatrixTile(64, 64, 1, 1, warpgroups=True, side=16)
 
 
 def axes_of(tiles: Sequence[Json], splits: Sequence[Json], **parameters: Sequence[object]) -> list[Axis]:
@@ -25,6 +28,11 @@ def splits_of(counts: Sequence[int], algorithm: str) -> list[Json]:
 
 def repacking(*choices: tuple[bool, bool]) -> list[Json]:
     return [{"RepackA": a, "RepackB": b} for a, b in dict.fromkeys(choices)]
+
+
+def has_matrix_cores(problem_type: ProblemType, architecture: Architecture) -> bool:
+    """Says whether mma, MFMA or WMMA takes the type."""
+    return wave_instruction(PLAIN_TILE, problem_type, architecture, 1) is not None
 
 
 class GpuFamily(ABC):

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from kernelfarm_kinds.gemm.automatic.axes import GpuFamily, axes_of
+from kernelfarm_kinds.gemm.automatic.axes import GpuFamily, axes_of, has_matrix_cores
 from kernelfarm_shared.canonical import Json
 from kernelfarm_shared.spaces import Axis
 
@@ -47,8 +47,9 @@ class DirectFamily(GpuFamily):
             shapes = [(*grid, self.widest) for grid in grids]
         else:
             shapes = [(along, 256 // along, self.widest, 4) for along in (2, 4, 8, 16, 32)]
-        # Each 8-bit float takes many instructions to widen. With more of them, a kernel takes ten seconds to compile.
-        most_loaded = 128 if self.problem_type.scalars.a.is_float8 else 640 // self.bytes
+        # Widening many 8-bit floats makes a kernel take ten seconds to compile, and matrix cores are faster anyway.
+        is_outdone = self.problem_type.scalars.a.is_float8 and has_matrix_cores(self.problem_type, self.architecture)
+        most_loaded = 128 if is_outdone else 640 // self.bytes
         for (along, along_k, share, dot), steps in itertools.product(shapes, (2, 1, 4)):
             if steps * dot * (share + short) <= most_loaded and share * short <= 64:
                 yield {

@@ -1,12 +1,12 @@
 """Which families of kernels can multiply a problem on a device."""
 
-from kernelfarm_kinds.gemm.automatic.axes import GpuFamily, axes_of, repacking, splits_of
+from kernelfarm_kinds.gemm.automatic.axes import PLAIN_TILE, GpuFamily, axes_of, has_matrix_cores, repacking, splits_of
 from kernelfarm_kinds.gemm.automatic.direct_family import DirectFamily
 from kernelfarm_kinds.gemm.automatic.tiled_families import SlabFamily, WaveFamily
 from kernelfarm_kinds.gemm.automatic.traits import Traits
 from kernelfarm_kinds.gemm.automatic.warpgroup_family import WarpgroupFamily
 from kernelfarm_kinds.gemm.datatypes import Scalar
-from kernelfarm_kinds.gemm.matrix_tile import MatrixTile, warpgroup_instruction, wave_instruction
+from kernelfarm_kinds.gemm.matrix_tile import warpgroup_instruction
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_shared.architectures import Architecture
 from kernelfarm_shared.canonical import Json
@@ -16,8 +16,7 @@ from kernelfarm_shared.spaces import Axis
 def families(problem_type: ProblemType, architecture: Architecture, traits: Traits) -> list[list[Axis]]:
     if architecture.cpu:
         return [_cpu(problem_type, traits)]
-    tile = MatrixTile(64, 64, 1, 1, warpgroups=True, side=16)
-    has_waves = wave_instruction(tile, problem_type, architecture, 1)
+    has_waves = has_matrix_cores(problem_type, architecture)
     # Where there is mma, FMAs win only on 16-bit types with a short K, by starting sooner.
     starts_sooner = traits.skinny_k and problem_type.data_type.bytes == 2
     # But mma takes floats as doubles, which some cards do slowly.
@@ -26,7 +25,7 @@ def families(problem_type: ProblemType, architecture: Architecture, traits: Trai
     found: list[type[GpuFamily]] = [] if outdone else [SlabFamily]
     # A grouped product is never repacked, so wgmma must be able to read it as it lies.
     as_it_lies = all(traits.mappable[:2]) and (problem_type.transpose_a or problem_type.data_type.bytes == 2)
-    if warpgroup_instruction(tile, problem_type, architecture, (True, True)) and (
+    if warpgroup_instruction(PLAIN_TILE, problem_type, architecture, (True, True)) and (
         as_it_lies or not problem_type.grouped
     ):
         found.append(WarpgroupFamily)
