@@ -213,11 +213,11 @@ def _detail(measurement: MeasurementView) -> str:
 def _remarks(leader: Leader) -> str:
     if not isinstance(leader, WinnerView):
         return ""
-    remarks = [f"tied with {leader.ties} more"] * bool(leader.ties)
-    remarks += [f"keep {leader.baseline}"] * (leader.keep_baseline and leader.baseline not in _UNTUNED)
     is_untuned = leader.baseline in _UNTUNED and leader.baseline_ns == leader.time_ns
     kept = f"the {leader.baseline}" if is_untuned else "kept from an earlier job"
-    remarks += [kept] * leader.incumbent + ["reused"] * leader.reused
+    remarks = [kept] * leader.incumbent + [f"tied with {leader.ties} more"] * bool(leader.ties)
+    remarks += [f"keep {leader.baseline}"] * (leader.keep_baseline and leader.baseline not in _UNTUNED)
+    remarks += ["reused"] * leader.reused
     if leader.doubt:
         remarks.append(f"not trusted: {leader.doubt.text}")
     return f" ({', '.join(remarks)})" * bool(remarks)
