@@ -22,7 +22,7 @@ Device = Annotated[
 
 
 def rerun(
-    kernel: Annotated[str, typer.Argument(metavar="KERNEL", help="As its page in the dashboard names it.")],
+    kernel: Annotated[str, typer.Argument(metavar="ID", help="As its page in the dashboard names it.")],
     device: Device = None,
     local: o.Local = False,
     data: o.LocalData = None,
