@@ -98,7 +98,7 @@ def fill(database: Database, size_count: int, kernel_count: int) -> None:
     with database.write() as connection:
         runs.add(connection, job_id, _ENVIRONMENT.id)
         [run] = runs.of_jobs(connection, [job_id])
-    lay_out(database.write, run, kind, [space], options)
+    lay_out(database.write, run, _ENVIRONMENT, kind, [space], options)
     solutions = some_solutions(space, kernel_count)
     ids, clock = list(solutions), itertools.count(time.time() - 3000, 3000 / size_count / kernel_count / 1.2)
     kernel = kind.kernel(space.problem, solutions[ids[0]], GENERIC)

@@ -40,6 +40,7 @@ class Replica(uvicorn.Server):
         super().__init__(config)
         # Each report makes thousands of objects, which would have the collector search every module again and again.
         gc.freeze()
+        gc.set_threshold(50_000)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._farm.bell.close()

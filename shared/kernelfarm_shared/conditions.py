@@ -38,6 +38,9 @@ class Conditions(Value):
 
         `across_environments` is for a user who asks how one environment compares with another.
         """
+        # This is the usual case, and a comparison of two jobs may ask for thousands of sizes.
+        if self == other:
+            return []
         own, others = self._aspects(), other._aspects()
         compared = (name for name in own if not (across_environments and name == "environment"))
         return [f"{own[name]} against {others[name]}" for name in compared if own[name] != others[name]]
