@@ -51,6 +51,7 @@ DEFAULTS: Json = {
     **dict.fromkeys(("AssertFree0ElementMultiple", "AssertFree1ElementMultiple", "AssertSummationElementMultiple"), 1),
     **dict.fromkeys(("PersistentKernel", "StoreRemapVectorWidth", "StreamK", "NonTemporalA", "NonTemporalB"), 0),
     "ScaleSums": False,
+    "VectorTypeHint": False,
     "TransposeTile": False,
     "PingPong": False,
     "TrimEdges": False,
@@ -235,6 +236,7 @@ def _direct(wish: _Wish, work_group: tuple[int, ...], thread_tile: tuple[int, ..
     along_k = wish.k_contiguous(matrix=False, bypass_lds=True)
     return {
         "bypass_lds": True,
+        "vector_type_hint": bool(asked["VectorTypeHint"] and wish.architecture.cpu and runs[0] > 1),
         "work_group": work_group,
         "thread_tile": thread_tile,
         "vector_width": max(runs) if max(runs) % min(runs) == 0 else width,

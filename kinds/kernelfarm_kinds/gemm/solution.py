@@ -95,6 +95,7 @@ class Solution:
     store_width: int = _option("StoreVectorWidth", 0)
     stream_k: int = _option("StreamK", 0)
     bypass_lds: bool = _option("BypassLds", False)
+    vector_type_hint: bool = _option("VectorTypeHint", False)
     async_copy: bool = _option("AsyncCopy", False)
     late_copy: bool = _option("LateCopy", False)
     scale_sums: bool = _option("ScaleSums", False)

@@ -82,7 +82,7 @@ _NAMES_BY_LEGAL = (
     (_DEPTH, "DepthU"),
     (_between(0, 15), "PrefetchGlobalRead"),
     (_one_of(*KernelPath), "Path"),
-    (FLAG, "AsyncCopy BypassLds LateCopy RepackA RepackB"),
+    (FLAG, "AsyncCopy BypassLds LateCopy RepackA RepackB VectorTypeHint"),
     (_one_of(0, 1, 2, 4, 8, 16, 32), "WarpLanesM"),
     (_one_of(0, 8, 16, 32), "WarpgroupColumns"),
     (FLAG, "PingPong TransposeTile TrimEdges"),

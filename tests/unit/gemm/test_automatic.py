@@ -3,6 +3,7 @@ import json
 import pytest
 
 from kernelfarm_kinds.gemm.automatic import automatic_spaces
+from kernelfarm_kinds.gemm.generator import generate
 from kernelfarm_kinds.gemm.problem_type import ProblemType
 from kernelfarm_kinds.gemm.resolve import resolve
 from kernelfarm_kinds.registry import kind_named
@@ -69,6 +70,12 @@ def test_evict_first_loads_are_tried_only_on_operands_that_are_not_in_the_cache(
 def test_large_operands_that_the_accelerator_cannot_address_are_repacked():
     first = first_solutions("HHS", "TN", (4096, 4096, 1, 4095))[0]
     assert (first.path, first.repack_a, first.repack_b) == ("wgmma", True, True)
+
+
+def test_a_cpus_compiler_is_told_that_the_kernel_has_vectors_already():
+    solution = first_solutions("S", "NN", (1024, 1024, 1, 1024), "generic")[0]
+    source = generate(ProblemType.from_letters("S", "NN"), solution, ARCHITECTURES["generic"]).source
+    assert f"vec_type_hint(float{solution.vector_width})" in source
 
 
 def test_a_cpu_gets_register_blocks_and_no_local_memory():

@@ -41,6 +41,7 @@ def test_every_real_config_gives_the_groups_that_tensile_finds(configs):
 def test_every_parameter_of_tensile_is_known_with_its_legal_values():
     facts = json.loads((corpus() / "facts/tensile-parameters.json").read_text())
     ours = "Path", "AsyncCopy", "BypassLds", "LateCopy", "RepackA", "RepackB", "WarpLanesM", "WarpgroupColumns"
+    ours += ("VectorTypeHint",)
     assert set(PARAMETERS) == {*facts, *ours, "ClusterShape", "PingPong", "TransposeTile", "TrimEdges"}
     for name, fact in facts.items():
         legal = fact["legal"]

@@ -46,6 +46,7 @@ def _cpu(problem_type: ProblemType, traits: Traits) -> list[Axis]:
     ]
     if traits.skinny_m:
         tiles += [{"VectorWidth": 1, "ThreadTile": (rows, 4)} for rows in {1, min(traits.skinny_m, 4)}]
+    direct = {"BypassLds": True, "VectorTypeHint": True, "PrefetchGlobalRead": 0}
     packs = not (traits.skinny_m or traits.skinny_n or traits.skinny_k)
     return axes_of(
         tiles,
@@ -53,5 +54,5 @@ def _cpu(problem_type: ProblemType, traits: Traits) -> list[Axis]:
         WorkGroup=((4, 8, 1), (2, 16, 1), (1, 32, 1), (8, 4, 1)),
         Repack=repacking((packs, False), (not packs, False), (True, True)),
         DepthU=(4, 1, 8),
-        Fixed=[{"BypassLds": True, "PrefetchGlobalRead": 0, "GlobalLoadVectorWidthB": 1, "WorkGroupMapping": 1}],
+        Fixed=[direct | {"GlobalLoadVectorWidthB": 1, "WorkGroupMapping": 1}],
     )
