@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import json
+import signal
 import sys
 from typing import Annotated, NoReturn
 
@@ -25,6 +26,7 @@ from kernelfarm.commands import (
     workload,
 )
 from kernelfarm.errors import FarmError
+from kernelfarm.interrupts import heeding_ctrl_c
 from kernelfarm.terminal import say
 from kernelfarm_shared.errors import InputError
 
@@ -81,7 +83,10 @@ def main() -> None:
         # A name that the terminal's encoding lacks must not cost the user their results.
         sys.stdout.reconfigure(errors="replace")
     try:
-        app(prog_name="kernelfarm")
+        with heeding_ctrl_c():
+            app(prog_name="kernelfarm")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except InputError as error:
         _leave(2, str(error))
     except FarmError as error:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from kernelfarm import display
 from kernelfarm.errors import FarmError
+from kernelfarm.interrupts import heeding_ctrl_c
 from kernelfarm.kernel_tuning.verifying import Verifier
 from kernelfarm.terminal import say
 from kernelfarm.tuning import local_run
@@ -35,6 +36,7 @@ class EndedJob:
     measurements: list[MeasurementView]
 
 
+@heeding_ctrl_c()
 def run_here(
     job: KernelJob,
     files: Mapping[str, bytes],
@@ -64,6 +66,7 @@ def run_here(
             return EndedJob(run.records.job(run.job_id), environments, _measurements(run.records, run.job_id))
 
 
+@heeding_ctrl_c()
 def run_on_farm(
     farm: "Client", job: KernelJob, files: Mapping[str, bytes], options: JobOptions, *, quiet: bool
 ) -> EndedJob:
