@@ -144,7 +144,8 @@ class GemmKind(Kind):
         if export_format == "c":
             return _c_export(winners, revoked)
         submissions = {winner.job: winner.submission for winner in winners}.values()
-        logic = export_logic(winners, _library_names, revoked, for_tensile=any(map(has_config, submissions)))
+        for_tensile = any(map(has_config, submissions))
+        logic = export_logic(winners, _library_names, revoked, for_tensile=for_tensile, type_text=type_text)
         if not any(has_config(each) and submitted_config(each).wants_client for each in submissions):
             return logic
         client = _c_export(winners, revoked)

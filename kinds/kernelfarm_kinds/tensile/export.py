@@ -28,6 +28,7 @@ def export_logic(
     revoked: Collection[str],
     *,
     for_tensile: bool,
+    type_text: Callable[[str], str],
 ) -> Export:
     """Writes winners, which may come from several jobs, as library logic with their kernels.
 
@@ -36,7 +37,7 @@ def export_logic(
     files: dict[str, bytes] = {}
     notes: list[str] = []
     solutions = stand_ins = rows = 0
-    left_out = Counter(" ".join(each.spelling) for each in map(_type_of, winners) if not each.is_known_to_tensile)
+    left_out = Counter(type_text(each.name) for each in map(_type_of, winners) if not each.is_known_to_tensile)
     winners = [each for each in winners if _type_of(each).is_known_to_tensile]
     for rivals in _by_logic_file(winners):
         kept, names, environment = _one_for_each_row(rivals), _newest_names(rivals, names_of), rivals[0].environment

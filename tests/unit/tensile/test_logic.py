@@ -12,6 +12,7 @@ from kernelfarm_kinds.tensile.logic import logic_text, rewritten
 from kernelfarm_kinds.tensile.logic_reader import read_logic
 from kernelfarm_kinds.tensile.merging import merge
 from kernelfarm_kinds.tensile.our_logic import retiming_config, shrunk_logic
+from kernelfarm_kinds.workloads.type_names import in_letters
 from kernelfarm_shared.architectures import GENERIC
 from kernelfarm_shared.errors import InputError
 from tests.needs import corpus
@@ -158,11 +159,11 @@ def test_retiming_tries_exactly_the_files_kernels():
         retiming_config([tensiles()], None)
 
 
-@pytest.mark.parametrize("letters", ["BBS+bias", "F8HS+scales", "F8BS"])
-def test_the_export_says_which_types_it_left_out(letters):
-    export = GEMM.export("logic", [winner(), beyond := winner(letters=letters)])
+@pytest.mark.parametrize("name", ["bf16+bias", "fp8+scales", "F8BS"])
+def test_the_export_says_which_types_it_left_out(name):
+    export = GEMM.export("logic", [winner(), beyond := winner(letters=in_letters(name))])
     assert not any(beyond.problem.name in name for name in export.files)
-    assert f"Only a release can hold 1 size of {letters} " in export.notes[-1]
+    assert f"Only a release can hold 1 size of {name} " in export.notes[-1]
 
 
 def test_a_cold_time_is_not_held_against_a_warm_one():
