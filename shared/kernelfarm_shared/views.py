@@ -281,6 +281,11 @@ class DeviceView(Value):
     seen_at: datetime
     baseline_version: str | None
 
+    @property
+    def is_of_an_ended_tune(self) -> bool:
+        """Says whether it is offline only because its `kernelfarm tune` has ended. The fleet does not miss it."""
+        return self.owner.startswith(LOCAL_OWNER) and self.state == "offline"
+
 
 class CalibrationView(Value):
     id: int

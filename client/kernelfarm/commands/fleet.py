@@ -22,7 +22,7 @@ def list_fleet(
     """List the farm's devices. Retired ones are listed only with --state retired."""
     from kernelfarm import display
     from kernelfarm.client import Client
-    from kernelfarm_shared.views import LOCAL_OWNER, DeviceFilter
+    from kernelfarm_shared.views import DeviceFilter
 
     wanted = o.checked(DeviceFilter, state=state, model=model, sort=sort)
     with Client() as client:
@@ -30,8 +30,7 @@ def list_fleet(
     if as_json:
         display.show_json(found)
         return
-    # The device of a `tune` that has ended is not missing from the fleet.
-    found = [each for each in found if not (each.owner.startswith(LOCAL_OWNER) and each.state == "offline")]
+    found = [each for each in found if not each.is_of_an_ended_tune]
     rows = ((each.id, each.host, each.slot, each.environment, each.state, each.reason) for each in found)
     display.show(display.table(("device", "host", "slot", "environment", "state", "reason"), rows))
 

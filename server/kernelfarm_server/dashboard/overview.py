@@ -47,7 +47,8 @@ class Health:
 
 
 def overview(database: Database) -> Json:
-    fleet = queries.device_page(database, DeviceFilter(limit=1000)).items
+    enrolled = queries.device_page(database, DeviceFilter(limit=1000)).items
+    fleet = [each for each in enrolled if not each.is_of_an_ended_tune]
     fleet.sort(key=lambda each: (_TROUBLE_FIRST.index(each.state), each.host, each.slot))
     waiting = (JobState.RUNNING, JobState.QUEUED, JobState.PAUSED)
     queue = [job for state in waiting for job in queries.every_job(database, JobFilter(state=state, limit=250))]

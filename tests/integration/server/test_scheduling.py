@@ -11,6 +11,7 @@ from kernelfarm_kinds.gemm_kind.kind import GemmKind
 from kernelfarm_kinds.gemm_kind.submission import type_submission
 from kernelfarm_server import control, dispatch, exports, queries, submitting
 from kernelfarm_server.access import Caller
+from kernelfarm_server.dashboard.overview import overview
 from kernelfarm_server.errors import Conflict
 from kernelfarm_shared.errors import InputError
 from kernelfarm_shared.jobs import JobOptions
@@ -184,6 +185,8 @@ def test_the_device_of_a_tune_that_shares_the_database_is_not_the_farms(farm, mo
     monkeypatch.setattr(Client, "devices", lambda _, wanted: queries.device_page(farm.database, wanted).items)
     list_fleet()
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines() if "offline" in line] == [str(card.id)]
+    shown = overview(farm.database)
+    assert ([each.device.id for each in shown["devices"]], shown["device_states"]) == ([card.id], {"offline": 1})
 
 
 def test_where_joined_jobs_overlap_the_faster_winner_stays(farm):
