@@ -84,9 +84,14 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")
     try:
         with heeding_ctrl_c():
-            app(prog_name="kernelfarm")
+            _run_command()
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+
+
+def _run_command() -> None:
+    try:
+        app(prog_name="kernelfarm")
     except InputError as error:
         _leave(2, str(error))
     except FarmError as error:

@@ -12,8 +12,9 @@ from kernelfarm.interrupts import heeding_ctrl_c
 
 @pytest.fixture(autouse=True)
 def pythons_handler(monkeypatch):
-    # pytest's hook would keep a dropped exception alive, and a shell's background job ignores the signal.
+    # pytest would warn of each dropped exception.
     monkeypatch.setattr("sys.unraisablehook", lambda _unraisable: None)
+    # A shell's background job ignores the signal.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
@@ -32,44 +33,59 @@ def press_where_errors_are_cleared():
         press()
 
 
-def press_where_errors_are_replaced():
+def press_where_errors_are_kept():
     try:
         press()
     except BaseException as error:
-        raise ImportError from error
+        return error
+
+
+def press_where_errors_are_replaced():
+    press_where_errors_are_cleared()
+    raise ImportError
 
 
 @pytest.mark.parametrize(
-    "pressing", [press, press_in_a_finalizer, press_where_errors_are_cleared, press_where_errors_are_replaced]
+    "pressing",
+    [
+        press,
+        press_in_a_finalizer,
+        press_where_errors_are_cleared,
+        press_where_errors_are_kept,
+        press_where_errors_are_replaced,
+    ],
 )
-def test_ctrl_c_stops_the_work_wherever_it_lands(pressing):
+def test_one_press_stops_the_work_wherever_it_lands_and_lets_it_clean_up(pressing):
     reached = []
 
     def work():
-        pressing()
-        time.sleep(20)
-        reached.append("the end")
+        try:
+            _kept = pressing()
+            time.sleep(20)
+            reached.append("the end")
+        finally:
+            time.sleep(0.3)
+            reached.append("cleaned up")
+
+    with pytest.raises(KeyboardInterrupt), heeding_ctrl_c():
+        work()
+    assert reached == ["cleaned up"]
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_second_press_ends_the_cleaning_up():
+    reached = []
+
+    def work():
+        try:
+            press()
+        finally:
+            press()
+            reached.append("cleaned up")
 
     with pytest.raises(KeyboardInterrupt), heeding_ctrl_c():
         work()
     assert not reached
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-
-
-def test_one_press_does_not_interrupt_the_cleaning_up():
-    cleaned = []
-
-    def work():
-        try:
-            press_in_a_finalizer()
-            time.sleep(20)
-        finally:
-            time.sleep(0.3)
-            cleaned.append(True)
-
-    with pytest.raises(KeyboardInterrupt), heeding_ctrl_c():
-        work()
-    assert cleaned
 
 
 def test_a_programs_own_handler_and_other_threads_are_left_alone():
@@ -82,9 +98,13 @@ def test_a_programs_own_handler_and_other_threads_are_left_alone():
     assert heard == [signal.SIGINT]
 
 
-def test_a_command_that_dropped_ctrl_c_exits_with_130(monkeypatch):
-    monkeypatch.setattr(cli, "app", lambda prog_name: press_in_a_finalizer())
+def test_a_command_that_dropped_ctrl_c_still_tells_its_error_and_exits_with_130(monkeypatch, capsys):
+    def command(prog_name):
+        press_in_a_finalizer()
+        raise OSError("the disk is full")
+
+    monkeypatch.setattr(cli, "app", command)
     monkeypatch.setattr("gc.set_threshold", lambda _count: None)
     with pytest.raises(SystemExit) as leaving:
         cli.main()
-    assert leaving.value.code == 130
+    assert (leaving.value.code, capsys.readouterr().err) == (130, "the disk is full\n")

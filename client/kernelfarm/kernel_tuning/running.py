@@ -66,7 +66,6 @@ def run_here(
             return EndedJob(run.records.job(run.job_id), environments, _measurements(run.records, run.job_id))
 
 
-@heeding_ctrl_c()
 def run_on_farm(
     farm: "Client", job: KernelJob, files: Mapping[str, bytes], options: JobOptions, *, quiet: bool
 ) -> EndedJob:
@@ -79,7 +78,7 @@ def run_on_farm(
     try:
         if not quiet:
             say(f"Submitted job {job_id}: {farm.url}/jobs/{job_id}")
-        with _showing_progress(quiet) as show:
+        with heeding_ctrl_c(), _showing_progress(quiet) as show:
             for progress in farm.follow(job_id):
                 show(progress)
     except KeyboardInterrupt:
