@@ -14,6 +14,10 @@ from types import FrameType
 _REPEAT_SECONDS = 0.1
 
 
+class _Interrupt(KeyboardInterrupt):
+    """Once a plain KeyboardInterrupt has passed through `exec`, Python ends by the signal, even if it is caught."""
+
+
 class _Handler:
     """Raises KeyboardInterrupt for each press, and for a repeat only if no exception is on its way out."""
 
@@ -31,7 +35,7 @@ class _Handler:
             self._repeater.start()
         is_cleaning_up = self._ended.is_set() or sys.exception() is not self._callers_exception
         if not (is_repeat and is_cleaning_up):
-            raise KeyboardInterrupt
+            raise _Interrupt
 
     def stop_repeating(self) -> None:
         self._ended.set()
@@ -60,5 +64,5 @@ def heeding_ctrl_c() -> Iterator[None]:
         if signal.getsignal(signal.SIGINT) is handler:
             signal.signal(signal.SIGINT, signal.default_int_handler)
         # A library may have turned the exception into one of its own, such as ImportError.
-        if handler.pressed and not isinstance(sys.exception(), KeyboardInterrupt):
+        if handler.pressed:
             raise KeyboardInterrupt

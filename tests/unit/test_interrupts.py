@@ -1,4 +1,6 @@
 import signal
+import subprocess
+import sys
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -108,3 +110,14 @@ def test_a_command_that_dropped_ctrl_c_still_tells_its_error_and_exits_with_130(
     with pytest.raises(SystemExit) as leaving:
         cli.main()
     assert (leaving.value.code, capsys.readouterr().err) == (130, "the disk is full\n")
+
+
+def test_the_status_is_130_also_where_ctrl_c_lands_in_generated_code(tmp_path):
+    (tmp_path / "command.py").write_text(
+        "import signal\n"
+        "from kernelfarm import cli\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "cli.app = lambda prog_name: exec('signal.raise_signal(signal.SIGINT)')\n"
+        "cli.main()\n"
+    )
+    assert subprocess.run([sys.executable, "-m", "command"], cwd=tmp_path, check=False).returncode == 130
