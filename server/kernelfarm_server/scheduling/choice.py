@@ -12,7 +12,9 @@ from kernelfarm_server.store.database import Row
 from kernelfarm_shared.spaces import GAIN_OVER_BASELINE
 
 # A screen is too brief to order kernels that are closer together than this.
-_WITHIN_REACH = 1.25
+_GPU_REACH = 1.25
+# Other work on the host can halve a CPU's speed for a whole screen.
+_CPU_REACH = 2.5
 _MOST_COMPARED = 100_000
 
 # The measurements of those who passed a race, by solution.
@@ -20,7 +22,7 @@ Race = Mapping[str, Row]
 Result = TypeVar("Result")
 
 
-def finalists(connection: sa.Connection, peers: Sequence[Target], count: int, baseline: str) -> list[str]:
+def finalists(connection: sa.Connection, peers: Sequence[Target], count: int, baseline: str, *, gpu: bool) -> list[str]:
     if len(peers) > 1:
         screens = (measurements.fastest_unraced(connection, each.id, _MOST_COMPARED, scaled=True) for each in peers)
         scores = [{row.solution_id: row.score_ns for row in rows} for rows in screens if rows]
@@ -30,8 +32,9 @@ def finalists(connection: sa.Connection, peers: Sequence[Target], count: int, ba
     scaled = measurements.fastest_unraced(connection, peers[0].id, count, scaled=True)
     # One bad timing of the yardstick must not keep a fast kernel out.
     unscaled = measurements.fastest_unraced(connection, peers[0].id, count // 3, scaled=False)
-    near = [row for at, row in enumerate(scaled) if at < 2 or row.score_ns <= _WITHIN_REACH * scaled[0].score_ns]
-    near += [row for row in unscaled if row.time_ns <= _WITHIN_REACH * unscaled[0].time_ns]
+    reach = _GPU_REACH if gpu else _CPU_REACH
+    near = [row for at, row in enumerate(scaled) if at < 2 or row.score_ns <= reach * scaled[0].score_ns]
+    near += [row for row in unscaled if row.time_ns <= reach * unscaled[0].time_ns]
     return [row.solution_id for row in near]
 
 

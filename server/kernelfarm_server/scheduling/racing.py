@@ -151,9 +151,10 @@ class Racing:
         unscreened = list(fixed)
         for peer in target.peers:
             unscreened += self._earlier_finalists.get((peer.problem_id, peer.size), [])
+        gpu = self._environment.device_type != "cpu"
         with self._database.read() as connection:
             revoked = revocations.hashes(connection) if unscreened else set()
-            screened = choice.finalists(connection, target.peers, finalists, _baseline_id(target))
+            screened = choice.finalists(connection, target.peers, finalists, _baseline_id(target), gpu=gpu)
         nominees = [each for each in unscreened if not (revoked and self._hash(target, each, fixed) in revoked)]
         if not (self._options.fresh or target.contest.tier):
             nominees += filter(None, map(self._incumbents.nominee, target.peers))

@@ -20,6 +20,14 @@ def test_when_every_finalist_fails_the_finalist_checks_the_next_best_race(farm):
     assert (winning_depths(job), counted(job)) == ([4, 4], {"ok": 8, "wrong_result": 4})
 
 
+def test_a_cpus_best_kernel_wins_though_its_screen_ran_at_half_speed(farm):
+    def judge(task, solution):
+        is_disturbed = task.purpose == "screen" and solution["DepthU"] == 8
+        return usual_time(solution) * (2 if is_disturbed else 1)
+
+    assert winning_depths(farm.finish(farm.submit(), farm.card(judge, device_type="cpu"))) == [8, 8]
+
+
 def test_if_most_kernels_are_wrong_the_job_stops_early_and_suspects_the_check(farm):
     card = farm.card(lambda task, solution: "wrong_result")
     job = farm.finish(farm.submit(LARGE), card)

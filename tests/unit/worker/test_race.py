@@ -184,7 +184,7 @@ def test_slow_evictions_do_not_lengthen_a_race():
         return Lap(card.lap(order).times_ns, throttled=False, overhead_ns=60 * MILLISECOND)
 
     assert [len(each) for each in card.race(BRIEF, lap=lap).samples.values()] == [3, 3]
-    assert len(screen(lap, 0, None).samples_ns) == 2
+    assert len(screen(lap, 0, None, gpu=True).samples_ns) == 2
 
 
 @pytest.mark.parametrize(("power_share", "length"), [(0.6, COOL), (0.97, HEATING), (None, HEATING)])

@@ -91,7 +91,7 @@ def test_screens_rank_close_kernels_as_a_race_does(best_ns):
     device, screened = Device({0: 3100, 1: 3200, 2: 3050}, START_NS), {}
     for number in device.times_ns:
         fit_screen_train(device.stopwatch, number, best_ns)
-        screened[number] = screen(device.stopwatch.lap, number, best_ns).time_ns
+        screened[number] = screen(device.stopwatch.lap, number, best_ns, gpu=True).time_ns
     assert sorted(screened, key=screened.get) == [2, 0, 1]
     assert screened[0] == pytest.approx(3100, rel=0.06)
 
@@ -127,7 +127,7 @@ def test_a_warm_kernel_finds_in_the_cache_only_what_it_keeps_there_itself():
 def test_a_long_kernel_is_screened_with_no_extra_run():
     device = Device({0: 9_000_000})
     fit_screen_train(device.stopwatch, 0, 1_000_000)
-    assert screen(device.stopwatch.lap, 0, 1_000_000).time_ns == 9_000_000
+    assert screen(device.stopwatch.lap, 0, 1_000_000, gpu=True).time_ns == 9_000_000
     assert device.lengths == [1]
 
 

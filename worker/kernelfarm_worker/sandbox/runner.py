@@ -64,6 +64,7 @@ class Runner:
 
     def __init__(self, listing: Listing, makers: Mapping[str, BenchesMaker], *, for_users: bool = False) -> None:
         self._listing, self._backends, self._for_users = listing, Backends(listing), for_users
+        self._is_gpu = listing.type != "cpu"
         # The contexts are made now, before the compilers queue at the driver for theirs. A user's kernel needs
         # only one, and may have this process start again and again.
         if not for_users:
@@ -115,7 +116,7 @@ class Runner:
                 timed = sampling.as_configured(stopwatch, CANDIDATE, trial.timing)
             else:
                 sampling.fit_screen_train(stopwatch, CANDIDATE, best_ns)
-                timed = sampling.screen(stopwatch.lap, CANDIDATE, best_ns)
+                timed = sampling.screen(stopwatch.lap, CANDIDATE, best_ns, gpu=self._is_gpu)
             yardstick_ns = None
             # What goes wrong with the yardstick is no fault of the candidate.
             with suppress(NoUsableTime, BuildError, LaunchFailed, *DEVICE_ERRORS):
@@ -137,7 +138,7 @@ class Runner:
         pipelined: bool,
         with_baseline: bool,
     ) -> dict[int, Verdict]:
-        names, gpu = {number: each.kernel_hash for number, each in entrants.items()}, self._listing.type != "cpu"
+        names = {number: each.kernel_hash for number, each in entrants.items()}
         with device_lock(self._listing.slot):
             baseline = version = None
             if with_baseline:
@@ -155,7 +156,7 @@ class Runner:
                     verdicts = configured_race(stopwatch, names, trial.timing)
                 else:
                     verdicts = interleaved_race(
-                        stopwatch, names, baseline, trial.timing, seconds_left=seconds_left, gpu=gpu
+                        stopwatch, names, baseline, trial.timing, seconds_left=seconds_left, gpu=self._is_gpu
                     )
             except NoUsableTime:
                 return dict.fromkeys(entrants, _IMPOSSIBLE)
@@ -232,7 +233,7 @@ class Runner:
         if not (last and last[0] == key):
             stopwatch.lap([YARDSTICK])  # A first launch is slow.
         sampling.fit_screen_train(stopwatch, YARDSTICK, best_ns)
-        time_ns = sampling.screen(stopwatch.lap, YARDSTICK, None).time_ns
+        time_ns = sampling.screen(stopwatch.lap, YARDSTICK, None, gpu=self._is_gpu).time_ns
         self._last_yardstick = key, time.monotonic(), time_ns
         return time_ns
 

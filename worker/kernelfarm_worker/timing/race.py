@@ -63,7 +63,8 @@ def length_for(times_ns: Sequence[int | None], operations_per_unit: float, *, gp
     if shortest < _HEATING_NS and not is_dense:
         return BRIEF
     if not gpu:
-        return RaceLength(warm_up=0, shortest=0.02, longest=min(1.0, 0.2 + shortest * 1e-7))
+        # The warm-up lets idle cores join in.
+        return RaceLength(warm_up=0.03, shortest=0.02, longest=min(1.0, 0.2 + shortest * 1e-7))
     return HEATING if operations_per_unit / shortest >= _HEATING_OPERATIONS_PER_NS_AND_UNIT else COOL
 
 

@@ -18,6 +18,9 @@ _FAR_BEHIND = 1.3
 _CHEAP_NS = 200_000
 _SCREEN_NS = 4_000_000
 _MOST_SCREEN_SAMPLES = 5
+# After a pause, a CPU may leave the work to fewer cores for some 10 ms, so its screens must outlast that.
+_CPU_SCREEN_NS = 30_000_000
+_MOST_CPU_SCREEN_SAMPLES = 24
 _ATTEMPTS = 3
 
 
@@ -35,14 +38,17 @@ def fit_screen_train(stopwatch: Stopwatch, number: int, best_ns: int | None) -> 
         stopwatch.fit_trains({number: max(best_ns, lone_ns // 4) if best_ns else lone_ns}, SCREEN_TRAIN_NS)
 
 
-def screen(lap: Callable[[Sequence[int]], Lap], number: int, best_ns: int | None) -> Timed:
+def screen(lap: Callable[[Sequence[int]], Lap], number: int, best_ns: int | None, *, gpu: bool) -> Timed:
+    cheap_ns, screen_ns = (_CHEAP_NS, _SCREEN_NS) if gpu else (_CPU_SCREEN_NS, _CPU_SCREEN_NS)
+    most_samples = _MOST_SCREEN_SAMPLES if gpu else _MOST_CPU_SCREEN_SAMPLES
     samples, last = _trusted(lap, [number])
     first = samples[0]
-    if best_ns is None or first < _CHEAP_NS or first <= _FAR_BEHIND * best_ns:
-        more = min(max(1, _SCREEN_NS // (first + last.overhead_ns)), _MOST_SCREEN_SAMPLES - 1)
+    if best_ns is None or first < cheap_ns or first <= _FAR_BEHIND * best_ns:
+        more = min(max(1, screen_ns // (first + last.overhead_ns)), most_samples - 1)
         later, last = _trusted(lap, [number] * more)
         samples += later
-    return Timed(samples, statistics.median_low(samples), last.throttled)
+    # Most of a CPU's samples may be disturbed, and that only makes them slower.
+    return Timed(samples, statistics.median_low(samples) if gpu else min(samples), last.throttled)
 
 
 def as_configured(stopwatch: Stopwatch, number: int, timing: Timing) -> Timed:
