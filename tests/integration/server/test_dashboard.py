@@ -21,6 +21,7 @@ from kernelfarm_server.store import schema
 from kernelfarm_shared.jobs import JobOptions
 from kernelfarm_shared.views import Role
 from tests.integration.server.simulation import config, usual_time
+from tests.integration.server.test_race_order_and_noise import busy
 
 HOSTILE = """=1+1"'></textarea></script><img src=x onerror=alert(1)>{{7*7}}"""
 BUILD_LOG = f"{HOSTILE}\nptxas info : Used 77 registers, 4096 bytes smem"
@@ -84,6 +85,15 @@ def hostile_job(farm):
     card.measure = lambda batch: [each.model_copy(update=texts) for each in measure(batch)]
     submission = config_submission(HOSTILE, f"# {HOSTILE}\n".encode() + config(), None)
     return farm.finish(submitting.submit(farm.farm, HOSTILE, submission, JobOptions()), card)
+
+
+@ON_SQLITE
+def test_the_winners_page_marks_a_noisy_time(farm, visitor):
+    client = visitor("admin")
+    farm.finish(farm.submit(), farm.card())
+    assert "too noisy" not in client.page("/winners").text
+    farm.finish(farm.submit(fresh=True), busy(farm.card()))
+    assert client.page("/winners").text.count("too noisy") == 2
 
 
 def test_every_link_leads_to_a_page_in_which_other_peoples_text_stays_text(farm, visitor):
