@@ -68,7 +68,7 @@ def export_logic(
         )
     for name, count in left_out.items():
         sizes = f"{counted(count, 'size')} of {name}"
-        notes.append(f"Only a release can hold {sizes}: library logic (the .yaml files) lacks that type")
+        notes.append(f"Library logic (the .yaml files) leaves out {sizes}, as it lacks that type. A release holds all")
     return Export(files, [*(summary if winners and for_tensile else ()), *dict.fromkeys(notes)])
 
 

@@ -163,7 +163,7 @@ def test_retiming_tries_exactly_the_files_kernels():
 def test_the_export_says_which_types_it_left_out(name):
     export = GEMM.export("logic", [winner(), beyond := winner(letters=in_letters(name))])
     assert not any(beyond.problem.name in name for name in export.files)
-    assert f"Only a release can hold 1 size of {name} " in export.notes[-1]
+    assert f"Library logic (the .yaml files) leaves out 1 size of {name} " in export.notes[-1]
 
 
 def test_a_cold_time_is_not_held_against_a_warm_one():
