@@ -210,3 +210,7 @@ def test_a_loser_stays_until_an_outlier_has_left_its_interval():
     now = itertools.count(step=0.01)
     result = race(lambda order: Lap([next(times[x]) for x in order], False), [0, 1], COOL, clock=lambda: next(now))
     assert standings(result.samples, {0: "a", 1: "b"})[1].high_ns == 30 * MILLISECOND
+
+
+def test_a_cpu_warms_up_only_for_short_kernels():
+    assert [length_for([time_ns], 1, gpu=False).warm_up for time_ns in (MILLISECOND, 500 * MILLISECOND)] == [0.03, 0]

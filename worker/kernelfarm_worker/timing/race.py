@@ -26,6 +26,8 @@ _HEATING_NS, _DENSE_OPERATIONS_PER_NS_AND_UNIT = 40_000, 1000
 # Nor do kernels that mostly wait for memory: this is a tenth of what a unit's plain arithmetic can do.
 _HEATING_OPERATIONS_PER_NS_AND_UNIT = 40
 _SAFE_POWER_SHARE = 0.85
+# This lets a CPU's idle cores join in. A kernel that takes longer hardly feels their delay.
+_CPU_WARM_UP_SECONDS = 0.03
 _STEADY_PARTS, _STEADY_SPREAD = 10, 1.02
 
 
@@ -63,8 +65,8 @@ def length_for(times_ns: Sequence[int | None], operations_per_unit: float, *, gp
     if shortest < _HEATING_NS and not is_dense:
         return BRIEF
     if not gpu:
-        # The warm-up lets idle cores join in.
-        return RaceLength(warm_up=0.03, shortest=0.02, longest=min(1.0, 0.2 + shortest * 1e-7))
+        warm_up_seconds = _CPU_WARM_UP_SECONDS if shortest / 1e9 < _CPU_WARM_UP_SECONDS else 0
+        return RaceLength(warm_up=warm_up_seconds, shortest=0.02, longest=min(1.0, 0.2 + shortest * 1e-7))
     return HEATING if operations_per_unit / shortest >= _HEATING_OPERATIONS_PER_NS_AND_UNIT else COOL
 
 
