@@ -82,8 +82,14 @@ class CudaLauncher:
         return ()
 
     def _set(self, name: str, number: complex) -> None:
-        content = np.array(number, dtype_named(self._types[name])).tobytes()
+        content = scalar_bytes(number, self._types[name])
         memmove(self._cells[name], content, len(content))
+
+
+def scalar_bytes(number: complex, type_name: str) -> bytes:
+    """The driver copies as many bytes as the kernel declares, so a negative integer needs its sign in all of them."""
+    scalar = np.array(number, dtype_named(type_name))
+    return (scalar.astype(np.int64) if scalar.dtype.kind == "i" else scalar).tobytes()
 
 
 def _allow_shared_memory(function: Any, shared_bytes: int) -> None:

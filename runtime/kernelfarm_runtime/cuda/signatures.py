@@ -21,7 +21,7 @@ def check_arguments(launch: Launch, mangled_name: str, ptx: str) -> None:
     for argument, size in zip(launch.arguments, sizes, strict=False):
         is_array = argument.type == "buffer"
         given = _POINTER_BYTES if is_array else dtype_named(argument.type).itemsize
-        # Scripts often pass an int32 for a size_t. The launcher fills it up with zeros.
+        # Scripts often pass an int32 for a size_t. The launcher widens it.
         if given != size and not re.fullmatch(r"u?int\d+|bool", argument.type):
             what = "pointer" if is_array else argument.type
             raise BuildError(f"{argument.name} is a {what} of {given} bytes, but {launch.function} takes {size} for it")

@@ -3,6 +3,7 @@
 import pytest
 
 from kernelfarm_runtime.cuda import nvrtc
+from kernelfarm_runtime.cuda.launcher import scalar_bytes
 from kernelfarm_runtime.errors import BuildError
 from kernelfarm_shared.kernel import Argument, Kernel, Launch, LaunchPlan, UserBuild
 from tests import needs
@@ -38,6 +39,12 @@ def test_a_kernel_may_include_cuda_h_as_those_for_nvcc_do():
 def test_arguments_of_the_right_sizes_pass_and_so_does_a_narrow_integer():
     parameters = "float *__restrict__ y, bool flag, double2 pair, size_t n, float alpha"
     assert "registers" in log_of(parameters, y="buffer", flag="bool", pair="complex128", n="int32", alpha="float32")
+
+
+@pytest.mark.parametrize(("number", "given"), [(-3, "int8"), (-3, "int32"), (-3, "int64"), (2**31, "uint32")])
+def test_an_integer_keeps_its_value_in_a_wider_parameter(number, given):
+    cell = scalar_bytes(number, given).ljust(8, b"\0")
+    assert int.from_bytes(cell, "little", signed=True) == number
 
 
 @pytest.mark.parametrize(
