@@ -18,7 +18,7 @@ from kernelfarm.torch.expert_layers import BATCHED, ExpertSizes, RoutedConfig, t
 from kernelfarm.torch.expert_weights import ExpertWeight, expert_weights
 from kernelfarm.torch.groups import Group
 from kernelfarm.torch.outcomes import LayerOutcomes, Outcomes
-from kernelfarm.torch.races import times_of
+from kernelfarm.torch.races import fastest_against
 from kernelfarm.torch.routes import Form
 from kernelfarm.torch.routing import host_ns, taken_sizes
 from kernelfarm.torch.sizes import Sizes
@@ -93,8 +93,7 @@ def _race(weight: ExpertWeight, counts: Sequence[int], router: int) -> LayerOutc
                 theirs()
                 ours()
                 found.launch_ns = found.launch_ns or host_ns(ours)
-                their_samples, our_samples = stopwatch.samples_ns([theirs, ours])
-                found.raced[tokens] = times_of(their_samples, our_samples)
+                _, found.raced[tokens] = fastest_against(theirs, [ours], stopwatch)
             if _is_clear(decided((), "", tokens, found.raced[tokens], found.launch_ns)):
                 break
     return found

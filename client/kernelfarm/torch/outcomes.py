@@ -32,6 +32,11 @@ class Times(Value, extra="forbid"):
         return beats_baseline(self.time_ns, self.high_ns, self.pytorch_ns)
 
     @property
+    def is_gain_in_doubt(self) -> bool:
+        """Our median gains, and only our slow samples speak against it."""
+        return not self.is_gain and beats_baseline(self.time_ns, self.time_ns, self.pytorch_ns)
+
+    @property
     def is_loss(self) -> bool:
         """PyTorch's time is taken to have an interval as wide as ours."""
         return beats_baseline(self.pytorch_ns, self.pytorch_ns + self.high_ns - self.time_ns, self.time_ns)

@@ -4,7 +4,7 @@ import heapq
 import math
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -21,6 +21,8 @@ from kernelfarm_runtime.library.tensors import TensorGemm
 
 # A graph has a product on each of several weights, so that its own launch is a small part of its time.
 _MOST_PRODUCTS, _GRAPH_NS = 16, 100_000
+# One pause of the host can spoil several samples, and a count that loses its race stays with PyTorch for good.
+_MOST_ATTEMPTS = 2
 OUT_OF_MEMORY = "the card had too little free memory to try it"
 
 
@@ -87,9 +89,9 @@ class Races:
         # Whatever a first call sets up must not happen in a capture.
         theirs()
         self._time_dequantising(weights[0])
-        pytorch, *others = self._stopwatch.samples_ns([theirs, *(partial(ours, each) for each in routes.values())])
-        kernel, fastest = min(zip(routes, others, strict=True), key=lambda each: statistics.median(each[1]))
-        return Outcome(kernel=kernel, **dict(times_of(pytorch, fastest, len(weights))))
+        entrants = [partial(ours, each) for each in routes.values()]
+        fastest, times = fastest_against(theirs, entrants, self._stopwatch, len(weights))
+        return Outcome(kernel=list(routes)[fastest], **dict(times))
 
     def _time_dequantising(self, weight: Weight) -> None:
         if isinstance(weight, RepackedWeight) and self.outcomes.dequantising_ns is None:
@@ -119,7 +121,19 @@ class Races:
         return routes
 
 
-def times_of(pytorch: Sequence[float], ours: Sequence[float], calls: int = 1) -> Times:
+def fastest_against(
+    theirs: Callable[[], object], ours: Sequence[Callable[[], object]], stopwatch: Stopwatch, calls: int = 1
+) -> tuple[int, Times]:
+    """Returns the position of our fastest entrant, and the times for one of the calls that an entrant makes."""
+    for _ in range(_MOST_ATTEMPTS):
+        pytorch, *others = stopwatch.samples_ns([theirs, *ours])
+        fastest = min(range(len(ours)), key=lambda each: statistics.median(others[each]))
+        if not (times := _times_of(pytorch, others[fastest], calls)).is_gain_in_doubt:
+            break
+    return fastest, times
+
+
+def _times_of(pytorch: Sequence[float], ours: Sequence[float], calls: int) -> Times:
     """Takes each side's samples in rising order, and returns the times for one of the calls in a sample."""
     # The interval leaves out the slowest sample, which a pause of the host may have spoilt.
     times = statistics.median(ours), ours[-2], statistics.median(pytorch)

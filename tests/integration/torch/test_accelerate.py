@@ -12,6 +12,7 @@ from torch.nn.utils import parametrize, prune
 
 from kernelfarm import InputError, Library
 from kernelfarm.torch import accelerate, record, routing
+from kernelfarm.torch.stopwatch import Stopwatch
 from kernelfarm_kinds.releases.catalogue import Catalogue
 from kernelfarm_shared.architectures import ARCHITECTURES
 from tests.unit.library.winners import environment, release_file, tables, winner
@@ -80,6 +81,19 @@ def test_it_takes_only_what_was_measured_faster_and_says_why(model, library, tak
     assert "  4-5 tokens: left to PyTorch: 0.50 to 1.01 times PyTorch's speed" in done.report().splitlines()
     assert done.calls == {"taken": 4}
     assert type(model[2]) is nn.Linear
+
+
+@pytest.mark.parametrize(("spoilt", "races", "taken"), [(0, 1, "always"), (1, 2, "always"), (9, 2, "never")])
+def test_a_gain_that_two_slow_samples_put_in_doubt_races_once_more(model, library, monkeypatch, spoilt, races, taken):
+    samples_ns, raced = Stopwatch.samples_ns, []
+
+    def with_pauses(stopwatch, entrants):
+        theirs, ours = samples_ns(stopwatch, entrants)
+        raced.append(ours)
+        return theirs, ours[:-2] + [2 * PYTORCH_NS] * 2 if len(raced) <= spoilt else ours
+
+    monkeypatch.setattr(Stopwatch, "samples_ns", with_pauses)
+    assert (accelerate(model, library, tokens=[1]).decisions[0].taken, len(raced)) == (taken, races)
 
 
 def test_a_gain_below_the_cost_of_a_launch_is_taken_in_graphs(model, library, driver, takes):
