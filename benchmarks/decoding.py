@@ -40,7 +40,7 @@ MODELS = {
 }
 _EXPERTS = {"num_experts": 128, "num_experts_per_tok": 8, "norm_topk_prob": True, "head_dim": 128}
 _SMALL_BATCHES = 1, 3, 13, 27
-_PROMPT, _STEPS, _TURNS = 8, 24, 3
+_PROMPT, _STEPS, _TURNS = 8, 24, 9
 
 # Decodes some steps, and returns the seconds of each.
 Decode = Callable[[], list[float]]
