@@ -16,5 +16,7 @@ class Verdict:
     standing: Standing | None = None
     # The part of the verdict's own time that went to timing.
     timing_seconds: float = field(default=0, compare=False)
+    # The part of its race's time in which the baseline started, and so compiled its kernels.
+    baseline_start_seconds: float = field(default=0, compare=False)
     # The kernel wrote outside of its buffers.
     strayed: bool = field(default=False, compare=False)

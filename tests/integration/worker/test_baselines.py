@@ -10,7 +10,7 @@ from kernelfarm_worker.sandbox import runner as runner_module
 from kernelfarm_worker.sandbox.runner import Runner
 from kernelfarm_worker.timing.baseline_turns import FIRST_CHOICE
 from kernelfarm_worker.verdict import Verdict
-from tests.integration.worker.scripted import measure, solution, task
+from tests.integration.worker.scripted import ScriptedCoordinator, measure, solution, task
 
 PLAIN = {"WorkGroup": [4, 2, 1], "ThreadTile": [2, 2], "DepthU": 4}
 
@@ -58,6 +58,21 @@ def test_a_library_that_crashes_costs_only_that_races_baseline(device, binaries,
     first, second = measure(device, binaries, *tasks)
     assert (first.outcome, had_clblast(first.standing), had_clblast(second.standing)) == ("ok", False, True)
     assert first.standing.baseline_version is None
+
+
+def race_beside_a_slow_library(runner, trial, entrants, **options) -> dict[int, Verdict]:
+    runner._bench(trial.setup).baseline = lambda *_, **__: time.sleep(1)
+    return runner.race(trial, entrants, **options)
+
+
+def test_the_start_of_a_library_counts_as_compiling(device, binaries, monkeypatch, request):
+    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath), prepend=os.pathsep)
+    device.sandbox.close()
+    monkeypatch.setattr(Runner, "race", race_beside_a_slow_library)
+    # The second batch has nothing of its own to compile.
+    for _ in range(2):
+        measure(device, binaries, race(device, "S", (15, 9, 1, 21)), coordinator=(coordinator := ScriptedCoordinator()))
+    assert coordinator.reports[-1].spent.compiling >= 1
 
 
 def race_beside_a_hanging_library(runner, trial, entrants, **options) -> dict[int, Verdict]:

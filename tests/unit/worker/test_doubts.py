@@ -28,7 +28,8 @@ def test_a_verdict_that_the_server_would_refuse_is_a_crash(forged):
 
 
 def test_a_verdict_keeps_only_what_its_process_can_know():
-    forged = replace(HONEST, timing_seconds=1e30, standing=PLACE.model_copy(update={"baseline": "\0"}))
+    standing = PLACE.model_copy(update={"baseline": "\0"})
+    forged = replace(HONEST, timing_seconds=1e30, baseline_start_seconds=1e30, standing=standing)
     verdict = believed(forged, 2, timed=True)
-    assert (verdict, verdict.timing_seconds) == (HONEST, 2)
+    assert (verdict, verdict.timing_seconds, verdict.baseline_start_seconds) == (HONEST, 2, 0)
     assert believed(replace(HONEST, outcome=Outcome.CRASH), 2, timed=True) == Verdict(Outcome.CRASH)

@@ -105,8 +105,7 @@ class BatchRun:
                 yardstick = yardstick or self._yardstick(task)
                 with self._spending("validating"):
                     verdict = self._device.sandbox.screen(trial, verdict, yardstick, best_ns)
-                self._seconds["validating"] -= verdict.timing_seconds
-                self._seconds["timing"] += verdict.timing_seconds
+                self._move_seconds(verdict.timing_seconds, "validating", to="timing")
             if self._device_is_at_fault([verdict]):
                 return
             if verdict.timed:
@@ -152,7 +151,13 @@ class BatchRun:
             return
         with self._spending("timing"):
             verdicts |= self._device.sandbox.race(trial, entrants, seconds_left=self._seconds_left)
+        self._move_seconds(max(each.baseline_start_seconds for each in verdicts.values()), "timing", to="compiling")
         self._reporter.add([_measurement(number, at, build, verdicts[at]) for at, build in enumerate(builds)])
+
+    def _move_seconds(self, seconds: float, counted_as: str, *, to: str) -> None:
+        """Only the sandbox knows how one of its calls spent its time."""
+        self._seconds[counted_as] -= seconds
+        self._seconds[to] += seconds
 
     def _device_is_at_fault(self, verdicts: Iterable[Verdict]) -> bool:
         """Before a batch blames its first kernel for a wrong result, a known good one must still be right."""

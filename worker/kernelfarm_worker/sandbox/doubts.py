@@ -34,4 +34,5 @@ def believed(verdict: Verdict | None, seconds: float, *, timed: bool) -> Verdict
         return IMPOSSIBLE
     # No library races against a user's kernel.
     standing = verdict.standing and Standing(**verdict.standing.model_dump(include=_PLACING))
-    return replace(verdict, standing=standing, timing_seconds=min(max(0, verdict.timing_seconds), seconds))
+    timing_seconds = min(max(0, verdict.timing_seconds), seconds)
+    return replace(verdict, standing=standing, timing_seconds=timing_seconds, baseline_start_seconds=0)

@@ -141,7 +141,9 @@ class Runner:
         names = {number: each.kernel_hash for number, each in entrants.items()}
         with device_lock(self._listing.slot):
             baseline = version = None
+            start_seconds = 0.0
             if with_baseline:
+                started = time.monotonic()
                 least, most = _BASELINE_START_SECONDS
                 announce(FIRST_CHOICE, max(least, min(seconds_left, most + trial.deadline_seconds)))
                 with suppress(BaselineFailed):
@@ -150,6 +152,7 @@ class Runner:
                         baseline = self._bench(trial.setup).baseline(correct, cold=trial.timing.cache == "cold")
                     version = self.baseline_version()
                 announce(None, trial.deadline_seconds)
+                start_seconds = time.monotonic() - started
             stopwatch = self._stopwatch(trial, entrants, pipelined=pipelined)
             try:
                 if trial.timing.protocol == "config":
@@ -160,7 +163,7 @@ class Runner:
                     )
             except NoUsableTime:
                 return dict.fromkeys(entrants, _IMPOSSIBLE)
-        return {number: _with_baseline_version(each, version) for number, each in verdicts.items()}
+        return {number: _with_baseline(each, version, start_seconds) for number, each in verdicts.items()}
 
     def _validate(self, trial: Trial, candidate: Candidate, *, finalist: bool) -> Verdict:
         def before_launch() -> None:
@@ -238,7 +241,6 @@ class Runner:
         return time_ns
 
 
-def _with_baseline_version(verdict: Verdict, version: str | None) -> Verdict:
-    return replace(
-        verdict, standing=verdict.standing and verdict.standing.model_copy(update={"baseline_version": version})
-    )
+def _with_baseline(verdict: Verdict, version: str | None, start_seconds: float) -> Verdict:
+    standing = verdict.standing and verdict.standing.model_copy(update={"baseline_version": version})
+    return replace(verdict, standing=standing, baseline_start_seconds=start_seconds)
