@@ -18,6 +18,7 @@ def make_races_steady(data):
     steady = "json_set(standing, '$.low_ns', time_ns, '$.high_ns', time_ns)"
     with closing(sqlite3.connect(data / "farm.sqlite")) as database, database:
         database.execute(f"UPDATE measurements SET standing = {steady} WHERE purpose = 'race' AND outcome = 'ok'")
+        database.execute("UPDATE winners SET baseline_ns = time_ns WHERE baseline_ns IS NULL")
 
 
 @pytest.mark.timeout(600)
@@ -30,13 +31,16 @@ def test_winners_go_into_headers_and_into_a_c_program(tmp_path):
     winners = {each["problem_type"]: each for each in job["winners"]}
     assert winners.keys() == {"XgemmDirectSingle", "XgerSingle", "GemmSingle"}
     assert all(each["time_ns"] <= each["baseline_ns"] for each in winners.values() if each["speedup"])
-    assert (out / "xger").exists() != is_noise(winners["XgerSingle"]["low_ns"], winners["XgerSingle"]["high_ns"])
+    xger = winners["XgerSingle"]
+    # The built-in parameters have no time if theirs was noise.
+    was_busy = is_noise(xger["low_ns"], xger["high_ns"]) or xger["baseline_ns"] is None
+    assert (out / "xger").exists() != was_busy
 
     make_races_steady(tmp_path)
     for export_format in ("clblast", "clblast-json", "clblast-override"):
         kernelfarm("export", job["id"], "--format", export_format, "--local", "--out", out, data=tmp_path)
     [row] = (each for each in read_database(out)["xger"][32].rows if each.place.name)
-    assert row.values == tuple(winners["XgerSingle"]["solution"].values())
+    assert row.values == tuple(xger["solution"].values())
     # So short a budget may end before any candidate of the first family has run.
     tuned = {"xger", "xgemm_direct"} if winners["XgemmDirectSingle"]["tuned"] else {"xger"}
     base = tmp_path / "base"
